@@ -1,0 +1,1 @@
+"""Live precision and recall from Kafka."""

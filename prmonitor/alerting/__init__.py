@@ -1,0 +1,1 @@
+"""Alert rules, diagnosis and estimates: functions of counts and time."""

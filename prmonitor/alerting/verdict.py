@@ -1,0 +1,67 @@
+"""What the alert rules have to say about one monitor."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Alert:
+    """One alert series, firing or not. The first six fields are its identity."""
+
+    name: str
+    severity: str
+    bound: str = ""
+    segment: str = ""
+    segment_value: str = ""
+    target: str = ""
+    """The class."""
+    firing: bool = False
+    fired_at_ms: int | None = None
+    resolved_at_ms: int | None = None
+    """Both are of the latest episode."""
+    summary: str = ""
+    description: str = ""
+    cause: str | None = None
+    suggested_threshold: float | None = None
+    details: Mapping[str, str] = field(default_factory=dict)
+    """Further annotations: value, limit, span, counts, worst segments."""
+
+
+@dataclass(frozen=True)
+class Point:
+    threshold: float
+    precision: float | None
+    recall: float | None
+
+
+@dataclass(frozen=True)
+class Advice:
+    """For one entry of `bounds`, firing or not."""
+
+    bound: str
+    feasible: tuple[float, float] | None = None
+    """The lowest and highest threshold that meet all of the entry's limits."""
+    suggestion: Point | None = None
+    baseline: Point | None = None
+    limits: Mapping[tuple[str, str], float] = field(default_factory=dict)
+    """Limits in force by metric and side (`lower`, `upper`), those from `max_drop` included."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A ratio over the live window, inferred from scores. Never a measurement."""
+
+    metric: str
+    window: str
+    target: str
+    threshold: float
+    value: float
+    error: float | None
+    """Mean absolute error of recent estimates against the labels that came later."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    alerts: tuple[Alert, ...] = ()
+    advice: tuple[Advice, ...] = ()
+    estimates: tuple[Estimate, ...] = ()

@@ -1,0 +1,1 @@
+"""The config file: its model, and loading with located errors."""

@@ -1,0 +1,83 @@
+"""Immutable pictures of a monitor, safe to hand to any thread."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from prmonitor.core.confusion import Confusion
+from prmonitor.core.curve import Curve
+from prmonitor.core.spec import MonitorSpec, View
+
+Stream = Literal["predictions", "labels"]
+STREAMS: tuple[Stream, ...] = ("predictions", "labels")
+OUTCOMES = (
+    "accepted", "duplicate", "conflict", "correction", "late", "too_old", "filtered", "sampled_out",
+)  # fmt: skip
+"""Every outcome but `rejected`, which comes with a reason."""
+FATES = ("pending", "labelled", "assumed_negative", "unlabelled", "shed")
+"""Where accepted predictions are now. `shed` ones were dropped from the sample while held."""
+DELAY_BOUNDS_S = (
+    1, 5, 15, 60, 300, 900, 3600, 14_400, 43_200, 86_400, 259_200, 604_800, 2_592_000, 7_776_000,
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Table:
+    """One window, view and class."""
+
+    window: str
+    view: View
+    target: str
+    """The class, or "" without classes."""
+    thresholds: tuple[float, ...]
+    total: Confusion
+    """Shape (thresholds,)."""
+    segments: Mapping[str, tuple[tuple[str, ...], Confusion]]
+    """For each field, its values and their counts in shape (values, thresholds)."""
+    curve: Curve
+    top: Confusion | None
+    """With classes: the counts when "flagged" means having the highest score. Shape ()."""
+
+
+@dataclass(frozen=True)
+class FeedState:
+    last_ms: int | None
+    """When the latest event before the clock arrived; None if none ever has."""
+    usual_gap_ms: int
+    """The longest silence that the feed's own history shows to be normal."""
+    stopped: bool
+    """Silent for far longer than that. For labels: while predictions kept coming."""
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """Where every event went, since the state was created."""
+
+    clock_ms: int
+    events: Mapping[tuple[Stream, str, str], int]
+    """By stream, outcome and reason. Only `rejected` has a reason."""
+    fates: Mapping[str, int]
+    matched_labels: int
+    """Accepted labels that found their prediction."""
+    orphan_labels: int
+    """Accepted labels that never did."""
+    delay_counts: tuple[int, ...]
+    """First labels by delay in event time, per DELAY_BOUNDS_S and one beyond; not cumulative."""
+    delay_sum_s: float
+    feeds: Mapping[Stream, FeedState]
+    held: int
+    """Predictions and labels in memory."""
+    held_bytes: int
+    sample_share: float
+    """The share of ids that is kept: 1 until memory runs out."""
+    losses: int
+    """How often events were deleted from Kafka before they were read."""
+    last_loss_ms: int | None
+    """The clock at the latest loss."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    spec: MonitorSpec
+    tables: tuple[Table, ...]
+    ledger: Ledger

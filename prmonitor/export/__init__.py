@@ -1,0 +1,1 @@
+"""Metrics, notifications, the page and reports."""

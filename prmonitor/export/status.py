@@ -1,0 +1,36 @@
+"""Everything that the exporters show, at one instant."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from prmonitor.alerting.verdict import Verdict
+from prmonitor.config.schema import MonitorConfig
+from prmonitor.core.reports import Problem, Refusal
+from prmonitor.core.snapshot import Snapshot
+from prmonitor.core.timeline import Timeline
+
+
+@dataclass(frozen=True)
+class MonitorStatus:
+    name: str
+    config: MonitorConfig
+    snapshot: Snapshot
+    verdict: Verdict
+    timelines: tuple[Timeline, ...] = ()
+    """Filled only when the reader asks for history."""
+    lag: Mapping[str, int] = field(default_factory=dict)
+    problems: tuple[Problem, ...] = ()
+    refusals: tuple[Refusal, ...] = ()
+    """The most recent few for each reason."""
+    caught_up: bool = True
+
+
+@dataclass(frozen=True)
+class Status:
+    now_ms: int
+    monitors: tuple[MonitorStatus, ...]
+    problems: tuple[Problem, ...] = ()
+    """Of the daemon as a whole, such as a full disk."""
+    reload_ok: bool = True
+    reloaded_at_ms: int = 0
+    checkpointed_at_ms: int | None = None

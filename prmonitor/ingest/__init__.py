@@ -1,0 +1,1 @@
+"""From Kafka and files to columns of events."""

@@ -1,0 +1,42 @@
+"""What the daemon needs from wherever events come from."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from prmonitor.core.events import Labels, Predictions
+from prmonitor.core.reports import Loss, Refusal, SourceStatus
+from prmonitor.core.snapshot import Stream
+
+
+@dataclass
+class Delivery:
+    """What one monitor gets from one read. Apply the events, then the losses, then the clock."""
+
+    predictions: list[Predictions] = field(default_factory=list)
+    labels: list[Labels] = field(default_factory=list)
+    refused: Counter[tuple[Stream, str, str]] = field(default_factory=Counter)
+    """By stream, outcome (`filtered` or `rejected`) and reason (only for `rejected`)."""
+    examples: list[Refusal] = field(default_factory=list)
+    """A few of the rejected events for each reason."""
+    losses: list[Loss] = field(default_factory=list)
+    clock_ms: int | None = None
+    """Everything that reached the monitor's topics before this time has been delivered."""
+
+
+class Source(Protocol):
+    """All methods are called by one thread, and none raises because Kafka is unwell."""
+
+    def poll(self, timeout_s: float) -> Mapping[str, Delivery]:
+        """Return what is new, by monitor, waiting at most about this long for it."""
+
+    def positions(self) -> Mapping[str, Any]:
+        """For each monitor, JSON from which to resume just after what `poll` has returned."""
+
+    def checkpointed(self) -> None:
+        """The latest `positions` are now durable."""
+
+    def status(self) -> SourceStatus: ...
+
+    def close(self) -> None: ...
