@@ -1,0 +1,3 @@
+from prmonitor.cli.main import main
+
+main()

@@ -1,0 +1,23 @@
+"""The `prmonitor` command."""
+
+import sys
+
+import typer
+
+from prmonitor.errors import Failure
+
+# Tracebacks stay plain: rich ones can show local variables, and so secrets.
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def _about() -> None:
+    """Live precision and recall from Kafka, with alerts on the tradeoff."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="prmonitor")
+    except Failure as failure:
+        print(failure, file=sys.stderr)
+        sys.exit(failure.exit_code)
