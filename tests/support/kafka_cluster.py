@@ -1,0 +1,192 @@
+"""Apache Kafka on loopback, in KRaft mode, from jars that Maven resolves into `.cache/`."""
+
+import functools
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from confluent_kafka import KafkaException
+from confluent_kafka.admin import AdminClient
+
+VERSION = "4.1.0"
+CACHE = Path(__file__).parents[2] / ".cache"
+CLUSTER_ID = "cHJtb25pdG9yLXRlc3RzMQ"
+POM = f"""<project><modelVersion>4.0.0</modelVersion>
+<groupId>prmonitor</groupId><artifactId>kafka</artifactId><version>1</version>
+<dependencies><dependency><groupId>org.apache.kafka</groupId>
+<artifactId>kafka_2.13</artifactId><version>{VERSION}</version></dependency></dependencies>
+</project>"""
+QUICK_START = ("-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")
+"""JVM options for a broker that lives for a minute. A benchmark should pass its own."""
+
+
+class KafkaUnavailable(Exception):
+    """This machine cannot run Apache Kafka."""
+
+
+@functools.cache
+def classpath():
+    jars = CACHE / f"kafka-{VERSION}"
+    for program in ["java"] if jars.exists() else ["java", "mvn"]:
+        if not shutil.which(program):
+            raise KafkaUnavailable(f"Apache Kafka needs `{program}` (Java 17 or later, and Maven)")
+    if not jars.exists():
+        CACHE.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+            Path(folder, "pom.xml").write_text(POM)
+            command = ["mvn", "-B", "-q", "dependency:copy-dependencies", "-DoutputDirectory=jars"]
+            done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+            if done.returncode:
+                raise KafkaUnavailable(f"Maven could not resolve Kafka: {done.stdout[:500]}")
+            if not jars.exists():
+                Path(folder, "jars").rename(jars)
+    return f"{jars}/*"
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        servers = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [server.getsockname()[1] for server in servers]
+
+
+class KafkaCluster:
+    """Brokers numbered from 1, each also a controller. Use it as a context manager.
+
+    `listeners` maps extra listener names to security protocols; `address` says where they are.
+    """
+
+    def __init__(
+        self, folder, size=1, *, listeners=None, settings=None, port=None, jvm=QUICK_START
+    ):
+        self.folder = Path(folder)
+        self.nodes = range(1, size + 1)
+        self._jvm = jvm
+        self._settings = settings or {}
+        self._protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
+        places = [(node, name) for node in self.nodes for name in self._protocols]
+        self._ports = dict(zip(places, free_ports(len(places)), strict=True))
+        if port:
+            self._ports[1, "PLAINTEXT"] = port
+        self._processes = {}
+
+    def address(self, listener="PLAINTEXT", node=1):
+        return f"127.0.0.1:{self._ports[node, listener]}"
+
+    @property
+    def brokers(self):
+        return ",".join(self.address(node=node) for node in self.nodes)
+
+    def __enter__(self):
+        try:
+            self.start()
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def __exit__(self, *exception):
+        self.kill()
+
+    def start(self, *nodes):
+        """Start these brokers, or all, with any data they had, and wait until they serve."""
+        nodes = [node for node in nodes or self.nodes if node not in self._processes]
+        for node in nodes:
+            properties = self._prepare(node)
+            with open(properties.with_suffix(".log"), "ab") as log:
+                command = self._java("kafka.Kafka", properties)
+                self._processes[node] = subprocess.Popen(command, stdout=log, stderr=log)
+        for node in nodes:
+            self._wait_for(node)
+
+    def stop(self, *nodes):
+        """A controlled shutdown, which hands leadership over first."""
+        self._end(nodes, signal.SIGTERM)
+
+    def kill(self, *nodes):
+        self._end(nodes, signal.SIGKILL)
+
+    def restart(self, *nodes):
+        self.stop(*nodes)
+        self.start(*nodes)
+
+    def freeze(self, node=1):
+        """The broker keeps its connections open and answers nothing."""
+        self._processes[node].send_signal(signal.SIGSTOP)
+
+    def thaw(self, node=1):
+        self._processes[node].send_signal(signal.SIGCONT)
+
+    def _end(self, nodes, how):
+        processes = [self._processes.pop(node) for node in nodes or list(self._processes)]
+        for process in processes:
+            process.send_signal(how)
+        for process in processes:
+            process.wait()
+
+    def _java(self, *arguments):
+        return ["java", *self._jvm, "-cp", classpath(), *map(str, arguments)]
+
+    def _prepare(self, node):
+        properties = self.folder / f"broker-{node}.properties"
+        if not properties.exists():
+            self.folder.mkdir(parents=True, exist_ok=True)
+            properties.write_text("".join(f"{k}={v}\n" for k, v in self._properties(node).items()))
+            format_storage = ["kafka.tools.StorageTool", "format", "-t", CLUSTER_ID, "-c"]
+            done = subprocess.run(
+                self._java(*format_storage, properties), capture_output=True, text=True
+            )
+            if done.returncode:
+                raise KafkaUnavailable(f"Kafka does not run: {(done.stdout + done.stderr)[-800:]}")
+        return properties
+
+    def _properties(self, node):
+        copies = len(self.nodes)
+        voters = (f"{n}@{self.address('CONTROLLER', n)}" for n in self.nodes)
+        protocols = (f"{name}:{protocol}" for name, protocol in self._protocols.items())
+        return {
+            "process.roles": "broker,controller",
+            "node.id": node,
+            "controller.quorum.voters": ",".join(voters),
+            "controller.listener.names": "CONTROLLER",
+            "listeners": ",".join(f"{n}://{self.address(n, node)}" for n in self._protocols),
+            "listener.security.protocol.map": ",".join(protocols),
+            "log.dirs": self.folder / f"data-{node}",
+            "auto.create.topics.enable": "false",
+            "default.replication.factor": copies,
+            "offsets.topic.replication.factor": copies,
+            "offsets.topic.num.partitions": 1,
+            "transaction.state.log.replication.factor": copies,
+            "transaction.state.log.min.isr": 1,
+            "transaction.state.log.num.partitions": 1,
+            "group.initial.rebalance.delay.ms": 0,
+            # Tests date their records years back, and a killed broker should be missed quickly.
+            "log.retention.ms": -1,
+            "broker.heartbeat.interval.ms": 300,
+            "broker.session.timeout.ms": 3000,
+            **self._settings,
+        }
+
+    def _wait_for(self, node):
+        admin = AdminClient(
+            {
+                "bootstrap.servers": self.address(node=node),
+                "reconnect.backoff.max.ms": 100,
+                "log_level": 0,
+            }
+        )
+        deadline = time.monotonic() + 180
+        while self._processes[node].poll() is None and time.monotonic() < deadline:
+            try:
+                if node in admin.list_topics(timeout=1).brokers:
+                    return
+            except KafkaException:
+                continue
+        log = (self.folder / f"broker-{node}.log").read_text()
+        raise RuntimeError(f"broker {node} did not start:\n{log[-2000:]}")
