@@ -26,6 +26,14 @@ class MonitorStatus:
 
 
 @dataclass(frozen=True)
+class Sends:
+    """Requests to one Alertmanager."""
+
+    total: int = 0
+    failed: int = 0
+
+
+@dataclass(frozen=True)
 class Status:
     now_ms: int
     monitors: tuple[MonitorStatus, ...]
@@ -34,3 +42,5 @@ class Status:
     reload_ok: bool = True
     reloaded_at_ms: int = 0
     checkpointed_at_ms: int | None = None
+    sends: Mapping[str, Sends] = field(default_factory=dict)
+    """By Alertmanager, as `Notifier.sends` gives them."""

@@ -1,0 +1,183 @@
+"""Pushes alerts to every Alertmanager, each from a thread of its own."""
+
+import logging
+import ssl
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import httpx
+
+from prmonitor.alerting.verdict import Alert
+from prmonitor.config.schema import Endpoint
+from prmonitor.errors import InputError
+from prmonitor.export.labels import alert_labels
+from prmonitor.export.readings import decimal
+from prmonitor.export.status import Sends
+from prmonitor.export.times import iso
+
+log = logging.getLogger(__name__)
+
+RESEND_MS = 60_000
+# Three resends may fail, or the daemon may restart, before Alertmanager lets an alert lapse.
+VALID_MS = 4 * RESEND_MS
+REPEAT_RESOLVED_MS = 5 * RESEND_MS
+FIRST_RETRY_MS, LAST_RETRY_MS = 1_000, 16_000
+TIMEOUT_S = 10
+CLOSE_S = 0.5
+
+
+@dataclass(frozen=True)
+class _Notice:
+    alert: Alert
+    starts_ms: int
+    ended_ms: int | None = None
+
+
+class Outbox:
+    """What Alertmanagers should be told. It is a state, not a queue, so it cannot pile up."""
+
+    def __init__(self) -> None:
+        self._notices: dict[tuple[tuple[str, str], ...], _Notice] = {}
+
+    def update(self, alerts: Mapping[str, Sequence[Alert]], now_ms: int) -> bool:
+        """Returns whether there is news that should not wait for the next resend."""
+        firing = {
+            tuple(alert_labels(monitor, alert).items()): alert
+            for monitor, listed in alerts.items()
+            for alert in listed
+            if alert.firing
+        }
+        notices, news = {}, False
+        for labels, alert in firing.items():
+            old = self._notices.get(labels)
+            ongoing = old if old and old.ended_ms is None else None
+            first_seen_ms = ongoing.starts_ms if ongoing else now_ms
+            notices[labels] = _Notice(alert, alert.fired_at_ms or first_seen_ms)
+            news |= ongoing is None or ongoing.alert.cause != alert.cause
+        for labels, old in self._notices.items():
+            if labels in firing:
+                continue
+            if old.ended_ms is None:
+                notices[labels], news = replace(old, ended_ms=now_ms), True
+            elif now_ms - old.ended_ms < REPEAT_RESOLVED_MS:
+                notices[labels] = old
+        # Senders read without a lock: they see either the old mapping or the new one.
+        self._notices = notices
+        return news
+
+    def body(self, now_ms: int) -> list[dict[str, Any]]:
+        body = []
+        for labels, notice in self._notices.items():
+            ends_ms = now_ms + VALID_MS if notice.ended_ms is None else notice.ended_ms
+            body.append(
+                {
+                    "labels": {"alertname": notice.alert.name} | {k: v for k, v in labels if v},
+                    "annotations": _annotations(notice.alert),
+                    # Alertmanager refuses an end before the start, as after a step of the clock.
+                    "startsAt": iso(min(notice.starts_ms, ends_ms)),
+                    "endsAt": iso(ends_ms),
+                }
+            )
+        return body
+
+
+def _annotations(alert: Alert) -> dict[str, str]:
+    annotations = {**alert.details, "summary": alert.summary, "description": alert.description}
+    if alert.cause:
+        annotations["cause"] = alert.cause
+    if alert.suggested_threshold is not None:
+        annotations["suggested_threshold"] = decimal(alert.suggested_threshold)
+    return annotations
+
+
+class _Sender:
+    def __init__(self, endpoint: Endpoint, body: Callable[[], list[dict[str, Any]]]) -> None:
+        url = httpx.URL(endpoint.url)
+        self.name = str(url.copy_with(userinfo=b"", query=None)).rstrip("/")
+        self.sends = Sends()
+        self.news = threading.Event()
+        self.closing = False
+        self._body = body
+        self._client = _client(endpoint, url)
+        self.thread = threading.Thread(target=self._run, name="alertmanager", daemon=True)
+
+    def _run(self) -> None:
+        retry_ms = 0
+        with self._client:
+            while True:
+                self.news.wait((retry_ms or RESEND_MS) / 1000)
+                self.news.clear()
+                if self.closing:
+                    return
+                if not (body := self._body()):
+                    retry_ms = 0
+                    continue
+                failure = self._post(body)
+                self.sends = Sends(self.sends.total + 1, self.sends.failed + bool(failure))
+                if failure and not retry_ms:
+                    log.warning("Cannot send alerts to %s: %s. Retrying.", self.name, failure)
+                elif retry_ms and not failure:
+                    log.info("Alerts reach %s again.", self.name)
+                retry_ms = min(2 * retry_ms or FIRST_RETRY_MS, LAST_RETRY_MS) if failure else 0
+
+    def _post(self, body: list[dict[str, Any]]) -> str | None:
+        """Returns what went wrong. After a 400, Alertmanager has kept the valid alerts."""
+        try:
+            response = self._client.post(f"{self.name}/api/v2/alerts", json=body)
+        except httpx.HTTPError as error:
+            return str(error) or type(error).__name__
+        if response.is_success:
+            return None
+        detail = f" {response.text[:200]!r}" if response.status_code == 400 else ""
+        return f"HTTP {response.status_code} {response.reason_phrase}{detail}"
+
+
+def _client(endpoint: Endpoint, url: httpx.URL) -> httpx.Client:
+    """Credentials in the URL are moved to a header, because httpx logs the URLs it requests."""
+    try:
+        verify = ssl.create_default_context(cafile=endpoint.ca_file)
+    except OSError as error:
+        raise InputError(f"alertmanagers: cannot use {endpoint.ca_file}: {error}") from error
+    auth = (url.username, url.password) if url.userinfo else None
+    if endpoint.basic_auth:
+        auth = (endpoint.basic_auth.username, endpoint.basic_auth.password.get_secret_value())
+    token = endpoint.token and endpoint.token.get_secret_value().strip()
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    return httpx.Client(auth=auth, headers=headers, verify=verify, timeout=TIMEOUT_S)
+
+
+def _wall_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class Notifier:
+    """`now` gives the wall clock in milliseconds."""
+
+    def __init__(self, endpoints: Sequence[Endpoint], now: Callable[[], int] = _wall_ms) -> None:
+        self._now = now
+        self._outbox = Outbox()
+        self._senders = [_Sender(e, lambda: self._outbox.body(now())) for e in endpoints]
+        for sender in self._senders:
+            sender.thread.start()
+
+    def update(self, alerts: Mapping[str, Sequence[Alert]]) -> None:
+        """Take all alerts of all monitors. One that was firing and is not listed is resolved."""
+        if self._senders and self._outbox.update(alerts, self._now()):
+            for sender in self._senders:
+                sender.news.set()
+
+    def sends(self) -> dict[str, Sends]:
+        """By URL, without its credentials."""
+        return {sender.name: sender.sends for sender in self._senders}
+
+    def close(self) -> None:
+        """Stop sending. Firing alerts stay valid for long enough to bridge a restart."""
+        deadline = time.monotonic() + CLOSE_S
+        for sender in self._senders:
+            sender.closing = True
+            sender.news.set()
+        for sender in self._senders:
+            sender.thread.join(max(0, deadline - time.monotonic()))

@@ -1,0 +1,233 @@
+"""A Status in Prometheus's text format."""
+
+import platform
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from importlib.metadata import version
+from itertools import accumulate
+
+from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
+from prometheus_client.registry import Collector
+from prometheus_client.samples import Sample
+
+from prmonitor.core.events import Floats
+from prmonitor.core.snapshot import DELAY_BOUNDS_S, FATES, OUTCOMES, STREAMS, Ledger, Table
+from prmonitor.core.spec import MonitorSpec
+from prmonitor.export import names
+from prmonitor.export.labels import alert_labels
+from prmonitor.export.limits import boxes
+from prmonitor.export.readings import (
+    CELLS,
+    PAIR,
+    SIDES,
+    Reading,
+    Readings,
+    average_precision,
+    decimal,
+    read,
+    read_segments,
+    top_class,
+)
+from prmonitor.export.status import MonitorStatus, Status
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+Labels = dict[str, str]
+
+
+def render(status: Status) -> bytes:
+    families = _Families()
+    _daemon(families, status)
+    for monitor in status.monitors:
+        labels = {"monitor": monitor.name}
+        for table in monitor.snapshot.tables:
+            _table(families, labels, table, monitor.snapshot.spec)
+        _top_class(families, monitor)
+        _verdict(families, monitor)
+        _ledger(families, labels, monitor.snapshot.ledger)
+        _source(families, labels, monitor)
+    registry = CollectorRegistry()
+    registry.register(families)
+    ProcessCollector(registry=registry)
+    return generate_latest(registry)
+
+
+class _Families(Collector):
+    def __init__(self) -> None:
+        self._samples: dict[names.Name, list[Sample]] = {name: [] for name in names.ALL}
+
+    def add(self, name: names.Name, labels: Labels, value: float | None, suffix: str = "") -> None:
+        """None and NaN are left out."""
+        if value is not None and value == value:
+            self._samples[name].append(Sample(name.text + suffix, labels, value))
+
+    def add_each(
+        self, name: names.Name, rows: Sequence[Labels], values: Floats, **more: str
+    ) -> None:
+        for labels, value in zip(rows, values.ravel().tolist(), strict=True):
+            self.add(name, labels | more, value)
+
+    def collect(self) -> Iterator[Metric]:
+        for name, samples in self._samples.items():
+            if samples:
+                family = Metric(name.text.removesuffix("_total"), name.help, name.kind)
+                family.samples = samples
+                yield family
+
+
+def _of_class(target: str) -> Labels:
+    return {"class": target} if target else {}
+
+
+def _table(out: _Families, monitor: Labels, table: Table, spec: MonitorSpec) -> None:
+    labels = monitor | {"window": table.window, "view": table.view} | _of_class(table.target)
+    rows = [labels | {"threshold": decimal(threshold)} for threshold in table.thresholds]
+    total = read(table.total, table.view, spec.missing_is_negative)
+    _matrix(out, rows, total, names.RATIO, names.CONFUSION, names.WITHHELD)
+    for metric, name in names.INTERVAL.items():
+        for side, limit in zip(SIDES, total.interval(metric), strict=True):
+            out.add_each(name, rows, limit, side=side)
+    flagged = table.total.flagged_share
+    out.add_each(names.FLAGGED, rows, flagged)
+    if table.total.both().any():
+        out.add(names.COVERAGE, labels, table.total.label_coverage[0])
+    else:
+        _withheld(out, names.WITHHELD, rows, "flagged", ["undefined"] * len(rows))
+        _withheld(out, names.WITHHELD, [labels], "label_coverage", ["undefined"])
+    _single(out, names.AVERAGE_PRECISION, labels, average_precision(table, spec))
+    for field, values, part in read_segments(table, spec, total):
+        split = [row | {"segment": field, "segment_value": v} for v in values for row in rows]
+        _matrix(
+            out, split, part, names.SEGMENT_RATIO, names.SEGMENT_CONFUSION, names.SEGMENT_WITHHELD
+        )
+
+
+def _matrix(
+    out: _Families,
+    rows: Sequence[Labels],
+    readings: Readings,
+    ratios: dict[str, names.Name],
+    confusion: names.Name,
+    withheld: names.Name,
+    prefix: str = "",
+) -> None:
+    for cell in CELLS:
+        out.add_each(confusion, rows, readings.cell(cell), cell=cell)
+    for metric, name in ratios.items():
+        out.add_each(name, rows, readings.ratios[metric])
+        _withheld(out, withheld, rows, prefix + metric, readings.reasons[metric].ravel().tolist())
+
+
+def _withheld(
+    out: _Families, name: names.Name, rows: Sequence[Labels], metric: str, reasons: Iterable[str]
+) -> None:
+    for labels, reason in zip(rows, reasons, strict=True):
+        if reason:
+            out.add(name, labels | {"metric": metric, "reason": reason}, 1)
+
+
+def _single(out: _Families, name: names.Name, labels: Labels, reading: Reading) -> None:
+    out.add(name, labels, reading.value)
+    metric = name.text.removeprefix("prmonitor_").removesuffix("_ratio")
+    _withheld(out, names.WITHHELD, [labels], metric, [reading.reason])
+
+
+def _top_class(out: _Families, monitor: MonitorStatus) -> None:
+    classes = monitor.snapshot.spec.classes
+    for window, view in dict.fromkeys((t.window, t.view) for t in monitor.snapshot.tables if t.top):
+        labels = {"monitor": monitor.name, "window": window, "view": view}
+        top = top_class(monitor.snapshot, window, view)
+        rows = [labels | _of_class(target) for target in classes]
+        _matrix(
+            out,
+            rows,
+            top.classes,
+            names.TOP_RATIO,
+            names.TOP_CONFUSION,
+            names.WITHHELD,
+            "top_class_",
+        )
+        for average, readings in top.averages.items():
+            for metric, name in names.TOP_MEAN.items():
+                _single(out, name, labels | {"average": average}, readings[metric])
+
+
+def _verdict(out: _Families, monitor: MonitorStatus) -> None:
+    for alert in monitor.verdict.alerts:
+        out.add(names.ALERT_FIRING, alert_labels(monitor.name, alert), alert.firing)
+    for box in boxes(monitor):
+        bound, advice = box.bound, box.advice
+        labels = {"monitor": monitor.name, "bound": bound.name, "window": bound.window.text}
+        labels |= {"threshold": decimal(bound.threshold)} | _of_class(box.target)
+        for (metric, side), limit in box.limits.items():
+            out.add(names.BOUND, labels | {"metric": metric, "side": side}, limit)
+        for side, threshold in zip(SIDES, advice.feasible or (), strict=False):
+            out.add(names.FEASIBLE, labels | {"side": side}, threshold)
+        if advice.suggestion:
+            out.add(names.SUGGESTED_THRESHOLD, labels, advice.suggestion.threshold)
+        for point, ratios in (
+            (advice.suggestion, names.SUGGESTED),
+            (advice.baseline, names.BASELINE),
+        ):
+            for metric in PAIR if point else ():
+                out.add(ratios[metric], labels, getattr(point, metric))
+    for estimate in monitor.verdict.estimates:
+        labels = {"monitor": monitor.name, "window": estimate.window}
+        labels |= {"threshold": decimal(estimate.threshold)} | _of_class(estimate.target)
+        out.add(names.ESTIMATED[estimate.metric], labels, estimate.value)
+        out.add(names.ESTIMATE_ERROR, labels | {"metric": estimate.metric}, estimate.error)
+
+
+def _ledger(out: _Families, labels: Labels, ledger: Ledger) -> None:
+    known = {(stream, outcome, ""): 0 for stream in STREAMS for outcome in OUTCOMES}
+    for (stream, outcome, reason), count in (known | dict(ledger.events)).items():
+        out.add(
+            names.EVENTS, labels | {"stream": stream, "outcome": outcome, "reason": reason}, count
+        )
+    out.add(names.PENDING, labels, ledger.fates.get("pending", 0))
+    for fate in FATES:
+        out.add(names.FATES, labels | {"fate": fate}, ledger.fates.get(fate, 0))
+    out.add(names.MATCHED, labels, ledger.matched_labels)
+    out.add(names.ORPHANS, labels, ledger.orphan_labels)
+    edges = [*(f"{seconds}.0" for seconds in DELAY_BOUNDS_S), "+Inf"]
+    for edge, count in zip(edges, accumulate(ledger.delay_counts), strict=True):
+        out.add(names.DELAY, labels | {"le": edge}, count, "_bucket")
+    out.add(names.DELAY, labels, sum(ledger.delay_counts), "_count")
+    out.add(names.DELAY, labels, ledger.delay_sum_s, "_sum")
+    for stream, feed in ledger.feeds.items():
+        out.add(names.LAST_EVENT, labels | {"stream": stream}, _seconds(feed.last_ms))
+    out.add(names.CLOCK, labels, _seconds(ledger.clock_ms))
+    out.add(names.LOSSES, labels, ledger.losses)
+    out.add(names.HELD, labels, ledger.held)
+    out.add(names.HELD_BYTES, labels, ledger.held_bytes)
+    out.add(names.SAMPLE, labels, ledger.sample_share)
+
+
+def _source(out: _Families, labels: Labels, monitor: MonitorStatus) -> None:
+    for topic, lag in monitor.lag.items():
+        out.add(names.LAG, labels | {"topic": topic}, lag)
+    out.add(names.CAUGHT_UP, labels, monitor.caught_up)
+    # Several partitions may have the same fault, and a series may appear only once.
+    for kind, topic in dict.fromkeys((p.kind, p.topic) for p in monitor.problems):
+        out.add(names.SOURCE_PROBLEM, labels | {"kind": kind, "topic": topic}, 1)
+
+
+def _daemon(out: _Families, status: Status) -> None:
+    for kind in dict.fromkeys(problem.kind for problem in status.problems):
+        out.add(names.DAEMON_PROBLEM, {"kind": kind}, 1)
+    out.add(names.CHECKPOINT, {}, _seconds(status.checkpointed_at_ms))
+    out.add(names.RELOAD_OK, {}, status.reload_ok)
+    out.add(names.RELOADED, {}, _seconds(status.reloaded_at_ms))
+    for url, sends in status.sends.items():
+        out.add(names.SENDS, {"alertmanager": url}, sends.total)
+        out.add(names.FAILED_SENDS, {"alertmanager": url}, sends.failed)
+    out.add(names.BUILD, _versions(), 1)
+
+
+@cache
+def _versions() -> Labels:
+    return {"version": version("prmonitor"), "python": platform.python_version()}
+
+
+def _seconds(ms: int | None) -> float | None:
+    return None if ms is None else ms / 1000
