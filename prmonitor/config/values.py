@@ -1,10 +1,25 @@
-"""Value types of the config: durations, sizes and field paths."""
+"""Value types of the config: durations and field paths."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-_UNITS_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
+UNITS_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
+MAX_PATH_STEPS = 32
+
+_AMOUNT = r"([0-9]{1,12}(?:\.[0-9]{1,12})?) ?(ms|[smhdw]) ?"
+_NAME = r"(?:[^.\[\]\\]|\\.)+"
+_STEP = re.compile(rf"\[([0-9]{{1,6}})\]|\.({_NAME})")
+
+Root = Literal["value", "key", "header"]
+
+
+def as_text(value: object) -> str | None:
+    """A scalar as it was written, or None for anything else."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, str | int | float) else None
 
 
 @dataclass(frozen=True)
@@ -14,30 +29,74 @@ class Duration:
     ms: int
 
     @staticmethod
-    def parse(text: str) -> "Duration":
-        parts = re.findall(r"(\d+(?:\.\d+)?)\s*(ms|[smhdw])\s*", text)
-        if not parts or not re.fullmatch(r"(\d+(?:\.\d+)?\s*(ms|[smhdw])\s*)+", text):
+    def parse(setting: object) -> "Duration":
+        if isinstance(setting, Duration):
+            return setting
+        text = (as_text(setting) or "").strip()
+        if text != "0" and not re.fullmatch(f"(?:{_AMOUNT})+", text):
             raise ValueError("expected a duration with a unit, such as 30s, 10m, 1h30m or 60d")
-        return Duration(text, round(sum(float(n) * _UNITS_MS[unit] for n, unit in parts)))
+        parts = re.findall(_AMOUNT, text)
+        return Duration(text, round(sum(float(n) * UNITS_MS[unit] for n, unit in parts)))
 
 
 @dataclass(frozen=True)
 class Path:
-    """Where a field is: `model.p_fraud`, `predictions[0][1]`, `$key.id`, `$header.ce_id`."""
+    """Where a field is: `model.p_fraud`, `predictions[0][1]`, `$key.id`, `$header.ce_id`.
+
+    A backslash makes the next character part of a name: `model\\.version` is one key.
+    """
 
     text: str
-    root: Literal["value", "key", "header"]
+    root: Root
     steps: tuple[str | int, ...]
     """Under `header`, the one step is the header's name."""
 
     @staticmethod
-    def parse(text: str) -> "Path":
-        if text.startswith("$header."):
-            return Path(text, "header", (text.removeprefix("$header."),))
-        is_key = re.match(r"\$key($|[.\[])", text)
-        found = re.findall(r"\[(\d+)\]|([^.\[\]]+)", text[4:] if is_key else text)
-        steps = tuple(int(index) if index else name for index, name in found)
-        return Path(text, "key" if is_key else "value", steps)
+    def parse(setting: object) -> "Path":
+        if isinstance(setting, Path):
+            return setting
+        text = as_text(setting)
+        if not text:
+            raise ValueError("expected a path, such as score, model.p_fraud or outputs[0]")
+        if header := re.fullmatch(r"\$header\.(.+)", text, re.DOTALL):
+            return Path(text, "header", (header[1],))
+        if re.match(r"\$key($|[.\[])", text):
+            return Path(text, "key", _steps(text.removeprefix("$key")))
+        if text.startswith("$"):
+            raise ValueError(
+                "expected $key, $key.FIELD, $header.NAME or a path with no $ in front"
+                r" (write \$ if the name begins with one)"
+            )
+        return Path(text, "value", _steps(text if text.startswith("[") else f".{text}"))
+
+    @staticmethod
+    def of(root: Root, steps: Sequence[str | int]) -> "Path":
+        """The path that `parse` reads as these steps. No name may be empty."""
+        if root == "header":
+            return Path(f"$header.{steps[0]}", root, tuple(steps))
+        text = "".join(
+            f"[{step}]"
+            if isinstance(step, int)
+            else "." + re.sub(r"([.\[\]\\]|^\$)", r"\\\1", step)
+            for step in steps
+        )
+        return Path(f"$key{text}" if root == "key" else text.removeprefix("."), root, tuple(steps))
+
+
+def _steps(text: str) -> tuple[str | int, ...]:
+    steps: list[str | int] = []
+    at = 0
+    while at < len(text):
+        if not (step := _STEP.match(text, at)):
+            raise ValueError(
+                "expected names joined by dots and indexes from 0 in brackets, such as"
+                r" outputs[0].score (write \. or \[ for one that is part of a name)"
+            )
+        if len(steps) == MAX_PATH_STEPS:
+            raise ValueError(f"expected a path of at most {MAX_PATH_STEPS} steps")
+        steps.append(int(step[1]) if step[1] else re.sub(r"\\(.)", r"\1", step[2]))
+        at = step.end()
+    return tuple(steps)
 
 
 @dataclass(frozen=True)
@@ -52,5 +111,11 @@ class Field:
 
     @staticmethod
     def parse(setting: object) -> "Field":
-        texts = setting["first_of"] if isinstance(setting, dict) else [setting]
-        return Field(tuple(Path.parse(str(text)) for text in texts))
+        if isinstance(setting, Field):
+            return setting
+        if not isinstance(setting, dict | list | tuple):
+            return Field((Path.parse(setting),))
+        texts = setting.get("first_of") if isinstance(setting, dict) and len(setting) == 1 else None
+        if not texts or not isinstance(texts, list | tuple):
+            raise ValueError("expected a path, or fallbacks as {first_of: [path, path]}")
+        return Field(tuple(map(Path.parse, texts)))

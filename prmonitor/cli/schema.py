@@ -1,0 +1,8 @@
+"""`prmonitor schema`."""
+
+
+def schema() -> None:
+    """Print the config's JSON Schema, for completion and checks in an editor."""
+    from prmonitor.config.json_schema import json_schema
+
+    print(json_schema(), end="")

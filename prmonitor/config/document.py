@@ -1,0 +1,157 @@
+"""YAML text to plain data, remembering where each setting was written.
+
+The data is built from the parser's events rather than by `yaml.safe_load`, which reads `NO` as
+false and `007` as 7, lets a repeated key win silently, and expands aliases without limit.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import yaml
+
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 32
+MAX_VALUES = 100_000
+"""With every alias expanded."""
+
+Location = tuple[str | int, ...]
+_WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
+_HINTS = {
+    "tab character": "indent with spaces",
+    "cannot start any token": "indent with spaces, and quote a value that begins with @, % or `",
+    "mapping values are not allowed": "check the indentation, and quote a value that holds ': '",
+    "did not find expected key": "check the indentation and the quotes",
+    "expected ',' or": "close the bracket, and inside brackets quote any ${VAR} or path with [0]",
+    "could not find expected ':'": "write key: value, with a space after the colon",
+    "UTF-8": "save the file as UTF-8",
+}
+
+
+class Malformed(Exception):
+    """The text is not YAML that can be read. No message repeats any of it."""
+
+    def __init__(self, line: int, message: str) -> None:
+        self.line, self.message = line, message
+
+
+@dataclass
+class Node:
+    line: int
+    """For an entry of a mapping, the line of its key."""
+    value: "str | list[Node] | dict[str, Node]"
+    plain: bool = False
+    """A scalar with no quotes."""
+    size: int = 1
+    depth: int = 1
+    repeated: list[tuple[str, int]] = field(default_factory=list)
+    """Keys of this mapping that were written again, and the lines where."""
+
+    def children(self) -> Iterator[tuple[str | int, "Node"]]:
+        if isinstance(self.value, dict):
+            yield from self.value.items()
+        elif isinstance(self.value, list):
+            yield from enumerate(self.value)
+
+
+def scalar(text: str) -> bool | int | float | str | None:
+    """Read an unquoted value. It is a number only if that loses nothing: `1.10` stays text."""
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    if re.fullmatch(r"0|-?[1-9][0-9]{0,30}", text):
+        return int(text)
+    if re.fullmatch(r"-?[0-9]+\.[0-9]+", text) and repr(float(text)) == text:
+        return float(text)
+    return text
+
+
+def parse(source: bytes) -> Node:
+    if len(source) > MAX_BYTES:
+        raise Malformed(1, f"the file is larger than {MAX_BYTES >> 20} MiB")
+    try:
+        return _Builder(yaml.parse(source, yaml.CSafeLoader)).document()
+    except yaml.MarkedYAMLError as error:
+        # libyaml's own sentences are fixed. The exception's full text would quote the line.
+        problem = error.problem or ""
+        unclosed = re.search("expected ',' or|expected ':'|end of stream", problem)
+        mark = error.context_mark if unclosed else error.problem_mark
+        line = mark.line + 1 if mark else 1
+    except yaml.reader.ReaderError as error:
+        problem, line = error.reason, source.count(b"\n", 0, error.position) + 1
+    hints = [hint for sign, hint in _HINTS.items() if sign in problem]
+    raise Malformed(line, "; ".join([f"not valid YAML: {problem}", *hints[:1]]))
+
+
+def _line(event: yaml.Event) -> int:
+    return event.start_mark.line + 1 if event.start_mark else 1
+
+
+class _Builder:
+    def __init__(self, events: Iterator[yaml.Event]) -> None:
+        self._events = events
+        self._anchors: dict[str, Node] = {}
+        self._values = 0
+
+    def document(self) -> Node:
+        roots = []
+        for event in self._events:
+            if isinstance(event, yaml.NodeEvent) and (node := self._node(event, 1)).value != "":
+                roots.append(node)
+        if len(roots) > 1:
+            raise Malformed(roots[1].line, "a second YAML document begins here; expected only one")
+        return roots[0] if roots else Node(1, {})
+
+    def _node(self, event: yaml.Event, depth: int) -> Node:
+        assert isinstance(event, yaml.NodeEvent)
+        line = _line(event)
+        if isinstance(event, yaml.AliasEvent):
+            if (node := self._anchors.get(event.anchor or "")) is None:
+                raise Malformed(line, "no such anchor above; quote a value that begins with *")
+            self._spend(line, node.size, depth + node.depth - 1)
+            return node
+        if getattr(event, "tag", None) not in (None, "tag:yaml.org,2002:str"):
+            raise Malformed(line, "YAML tags are not read; quote a value that begins with !")
+        before = self._values
+        self._spend(line, 1, depth)
+        if isinstance(event, yaml.ScalarEvent):
+            node = Node(line, event.value, plain=not event.style and not event.tag)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            node = Node(line, list(self._items(depth)))
+        else:
+            node = _mapping(line, self._items(depth))
+        node.size = self._values - before
+        node.depth = 1 + max((child.depth for _, child in node.children()), default=0)
+        if event.anchor:
+            self._anchors[event.anchor] = node
+        return node
+
+    def _items(self, depth: int) -> Iterator[Node]:
+        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+            yield self._node(event, depth + 1)
+
+    def _spend(self, line: int, values: int, depth: int) -> None:
+        self._values += values
+        if self._values > MAX_VALUES:
+            raise Malformed(line, f"more than {MAX_VALUES:,} values, counting what aliases repeat")
+        if depth > MAX_DEPTH:
+            raise Malformed(line, f"nested more than {MAX_DEPTH} levels deep")
+
+
+def _mapping(line: int, items: Iterator[Node]) -> Node:
+    own: dict[str, Node] = {}
+    merged: dict[str, Node] = {}
+    repeated = []
+    for key, value in zip(items, items, strict=True):
+        if not isinstance(key.value, str):
+            raise Malformed(key.line, "expected a plain key; quote a value that begins with {")
+        if key.value == "<<" and key.plain:
+            for source in value.value if isinstance(value.value, list) else [value]:
+                if not isinstance(source.value, dict):
+                    raise Malformed(key.line, "expected a mapping, or a list of them, after <<")
+                merged = source.value | merged
+                repeated += source.repeated
+        elif key.value in own:
+            repeated.append((key.value, key.line))
+        else:
+            own[key.value] = replace(value, line=key.line)
+    return Node(line, merged | own, repeated=repeated)

@@ -1,0 +1,184 @@
+"""Find every problem in a config at once.
+
+pydantic gives up on a model as soon as one of its fields is wrong, which would hide the rules
+between the others. So each field is read on its own into a draft, where a wrong one is BROKEN, and
+a rule that touches something BROKEN is skipped.
+"""
+
+import contextlib
+import difflib
+import functools
+import re
+import typing
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from pydantic import BeforeValidator, PlainValidator, TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
+
+from prmonitor.config.document import Location
+from prmonitor.config.monitor import LabelsConfig, LabelSource
+from prmonitor.config.settings import Model
+
+MAX_FAULTS = 200
+"""A file with more is no config at all, and the rest are only counted."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    location: Location
+    message: str
+    about_value: bool = True
+    """Whether the message should be followed by what was written."""
+
+
+Rule = Callable[[Any], Iterable[Fault]]
+
+
+class _Unreadable(Exception):
+    pass
+
+
+class _Broken:
+    def _refuse(self, *_: object) -> NoReturn:
+        raise _Unreadable
+
+    __bool__ = __len__ = __iter__ = __contains__ = __getitem__ = __float__ = __str__ = _refuse
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __hash__ = _refuse
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(name) if name.startswith("__") else _Unreadable
+
+
+BROKEN: Any = _Broken()
+unless_broken = contextlib.suppress(_Unreadable)
+
+
+def _is_broken(value: object) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(_is_broken, value.values() if isinstance(value, dict) else value))
+    return value is BROKEN
+
+
+def closest(word: str, known: Iterable[str]) -> str | None:
+    plain = re.sub(r"[-. ]", "_", word[:100].lower())
+    spellings = {name.lower(): name for name in known}
+    found = difflib.get_close_matches(plain, spellings, n=1, cutoff=0.7)
+    return spellings[found[0]] if found else None
+
+
+def either(words: Iterable[str]) -> str:
+    *first, last = words
+    return f"{', '.join(first)} or {last}" if first else last
+
+
+def keys_of(model: type[Model]) -> dict[str, str]:
+    """Attribute names by the key that is written."""
+    return {field.alias or name: name for name, field in model.model_fields.items()}
+
+
+def nested_model(field: FieldInfo) -> type[Model] | None:
+    """The model that a field holds one, a list or a mapping of."""
+    inputs = [m.json_schema_input_type for m in field.metadata if isinstance(m, PlainValidator)]
+    kinds = (field.annotation, *typing.get_args(field.annotation), *inputs)
+    return next((k for k in kinds if isinstance(k, type) and issubclass(k, Model)), None)
+
+
+@functools.cache
+def _adapter(model: type[Model], name: str) -> TypeAdapter[Any]:
+    return TypeAdapter(model.model_fields[name].rebuild_annotation())
+
+
+class Drafter:
+    def __init__(self, rules: Mapping[type[Model], Sequence[Rule]]) -> None:
+        self._rules = rules
+        self.faults: list[Fault] = []
+        self._misspelt: set[Location] = set()
+        """Reported as unknown keys already, so not again as missing."""
+
+    def draft(self, model: type[Model], data: Any, at: Location = ()) -> Any:
+        data = model.expand(data)
+        keys = keys_of(model)
+        if not isinstance(data, dict):
+            return self._refuse(
+                at, data, f"expected a mapping with keys such as {either([*keys][:3])}"
+            )
+        values = {}
+        for key, value in data.items():
+            if key in keys and value is not None:
+                values[keys[key]] = self._field(model, keys[key], value, (*at, key))
+            elif key not in keys:
+                self._unknown(model, str(key), at)
+        for key, name in keys.items():
+            if (*at, key) in self._misspelt:
+                values.setdefault(name, BROKEN)
+            elif name not in values and (field := model.model_fields[name]).is_required():
+                values[name] = BROKEN
+                purpose = (field.description or "").rstrip(".")
+                self.faults.append(Fault((*at, key), f"missing. {purpose}", about_value=False))
+        draft = model.model_construct(**values)
+        for rule in self._rules.get(model, ()):
+            with unless_broken:
+                for fault in rule(draft):
+                    located = (*at, *fault.location)
+                    self.faults.append(Fault(located, fault.message, fault.about_value))
+        return draft
+
+    def _field(self, model: type[Model], name: str, value: Any, at: Location) -> Any:
+        field = model.model_fields[name]
+        if (inner := nested_model(field)) is None:
+            try:
+                return BROKEN if _is_broken(value) else _adapter(model, name).validate_python(value)
+            except ValidationError as error:
+                self.faults += _faults(error, at)
+                return BROKEN
+        container = typing.get_origin(field.annotation)
+        if container is tuple:
+            (as_list,) = (m.func for m in field.metadata if isinstance(m, BeforeValidator))
+            try:
+                items = as_list(value)  # type: ignore[call-arg]
+            except ValueError as error:
+                return self._refuse(at, value, str(error))
+            return tuple(self.draft(inner, item, (*at, i)) for i, item in enumerate(items))
+        if container is dict and inner in typing.get_args(field.annotation):
+            if not isinstance(value, dict) or not value:
+                return self._refuse(at, value, "expected one or more entries, each as NAME: ...")
+            return {key: self.draft(inner, item, (*at, key)) for key, item in value.items()}
+        return self.draft(inner, value, at)
+
+    def _refuse(self, at: Location, value: object, message: str) -> Any:
+        if value is not BROKEN:
+            self.faults.append(Fault(at, message))
+        return BROKEN
+
+    def _unknown(self, model: type[Model], key: str, at: Location) -> None:
+        known = [*keys_of(model)]
+        # The keys of a single label source stand among those of `labels`.
+        outer = [*keys_of(LabelsConfig)] if model is LabelSource else []
+        meant = closest(key, known + outer) if len(self.faults) < MAX_FAULTS else None
+        if reason := model.refused.get(key.replace(".", "_")):
+            message = reason
+        elif meant:
+            self._misspelt.add((*at[: -2 if meant in outer else None], meant))
+            misplaced = meant == key
+            message = (
+                "belongs beside sources" if misplaced else f"unknown key; did you mean {meant}?"
+            )
+        else:
+            message = f"unknown key; expected {either(known)}"
+        self.faults.append(Fault((*at, key), message, about_value=False))
+
+
+def _faults(error: ValidationError, at: Location) -> Iterator[Fault]:
+    for detail in error.errors():
+        context = detail.get("ctx", {})
+        if detail["type"] == "value_error":
+            message = str(context["error"])
+        elif detail["type"] == "literal_error":
+            message = "expected " + context["expected"].replace("'", "")
+        else:
+            # Every other type is read by a function of ours.
+            message = "expected a mapping, such as {type: response}"
+        is_key = detail["loc"][-1:] == ("[key]",)
+        yield Fault((*at, *detail["loc"][: -1 if is_key else None]), message, not is_key)

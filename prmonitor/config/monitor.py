@@ -1,0 +1,310 @@
+"""The model of one monitor. Attribute docstrings become the JSON Schema's descriptions."""
+
+import math
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import pydantic
+
+from prmonitor.config.settings import (
+    Conditions,
+    FieldSetting,
+    File,
+    Model,
+    Name,
+    PathSetting,
+    PathText,
+    Scalars,
+    ScalarSetting,
+    Share,
+    Switch,
+    Threshold,
+    TimeFormat,
+    Topic,
+    Window,
+    Zone,
+    by_shape,
+    duration,
+    number,
+    one_or_more,
+    whole,
+)
+from prmonitor.config.values import Duration, Field
+
+MAX_LABEL_SOURCES = 16
+MAX_CLASSES = 255
+MAX_SEGMENT_VALUES = 10_000
+MAX_THRESHOLDS = 1000
+MAX_WINDOWS = 16
+MAX_SEGMENTS = 32
+DECISION_THRESHOLD = 0.5
+"""A decision is read as a score of 1 or 0."""
+
+Metric = Literal["precision", "recall", "f_score", "average_precision", "flagged"]
+METRICS: tuple[Metric, ...] = ("precision", "recall", "f_score", "average_precision", "flagged")
+Fields = tuple[FieldSetting, ...]
+Thresholds = Annotated[tuple[Threshold, ...], one_or_more(Threshold, 1, MAX_THRESHOLDS)]
+
+
+class StreamConfig(Model):
+    """What predictions and label sources have in common."""
+
+    topic: Topic | None = None
+    """The Kafka topic. Only replay from files can do without."""
+    format: Literal["json", "avro", "protobuf", "json_schema"] = "json"
+    """All but json need kafka.schema_registry."""
+    id: Annotated[Fields, one_or_more(FieldSetting, 1, 16)] = (Field.parse("id"),)
+    """The field to join on, or a list of fields that make up the id."""
+    time: FieldSetting | None = None
+    """The event's time. By default `timestamp` if the event has it, else the record's time."""
+    time_unit: Literal["s", "ms", "us", "ns"] | None = None
+    """The unit of a numeric time. By default it follows from the magnitude."""
+    time_format: TimeFormat | None = None
+    """A strftime format, for times that are not ISO 8601."""
+    time_zone: Zone = "UTC"
+    """The zone of times that name none."""
+    where: Conditions = pydantic.Field(default_factory=dict)
+    """Keep only events in which each path holds the value, or one of the values, given."""
+    each: PathSetting | None = None
+    """A list in the message whose items are the events."""
+    weight: FieldSetting | None = None
+    """A number by which the event counts."""
+
+
+class PredictionsConfig(StreamConfig):
+    """Where predictions come from and where their fields are."""
+
+    score: Annotated[
+        Field | tuple[Field, ...] | dict[str, Field],
+        by_shape(FieldSetting, Fields, dict[Name, FieldSetting]),
+    ] = Field.parse("score")
+    """The score. With classes: one field that holds a list or a map, or a field for each class."""
+    decision: FieldSetting | None = None
+    """Instead of a score. Its values are read like those of the first label source."""
+
+
+def _other_or_values(value: Any, read: pydantic.ValidatorFunctionWrapHandler) -> Any:
+    return value if value == "other" else read(value)
+
+
+class LabelSource(StreamConfig):
+    """Where labels come from and what their values mean."""
+
+    label: FieldSetting = Field.parse("label")
+    """The field that holds the truth."""
+    value: ScalarSetting = None
+    """Instead of a field: the label that every event of this source stands for."""
+    positive: Scalars | None = None
+    """The values that mean yes. By default 1, true and yes."""
+    negative: Annotated[
+        Literal["other"] | Scalars | None,
+        pydantic.GetPydanticSchema(lambda _, handler: handler(Scalars)),
+        pydantic.WrapValidator(_other_or_values),
+    ] = None
+    """The values that mean no, or `other` for all the rest. By default 0, -1, false and no."""
+    ignore: Annotated[tuple[ScalarSetting, ...], one_or_more(ScalarSetting)] = ()
+    """Values that are no verdict yet, such as `pending`."""
+    retract: Conditions = pydantic.Field(default_factory=dict)
+    """An event that matches withdraws this source's label."""
+
+
+class LabelsConfig(Model):
+    """The ground truth. The keys of a single source may be written here directly."""
+
+    wait: Annotated[Duration, duration("1ms")]
+    """How long after a prediction its label may take to reach Kafka, such as 10m or 60d."""
+    missing: Literal["unknown", "negative"]
+    """What no label within the wait means: `unknown`, or `negative` (clicks, chargebacks)."""
+    sources: Annotated[tuple[LabelSource, ...], one_or_more(LabelSource, 1, MAX_LABEL_SOURCES)]
+    """Several sources of labels. An earlier one overrides a later one."""
+
+    refused: ClassVar = dict.fromkeys(
+        LabelSource.model_fields, "beside sources, this belongs in each entry of sources"
+    )
+
+    @classmethod
+    def expand(cls, data: Any) -> Any:
+        if not isinstance(data, dict) or data.get("sources") is not None:
+            return data
+        own = {key: value for key, value in data.items() if key in cls.model_fields}
+        return own | {"sources": [{k: v for k, v in data.items() if k not in own}]}
+
+
+class Limit(Model):
+    """The range in which a ratio must stay."""
+
+    min: Share | None = None
+    """Alert when the ratio is below this."""
+    max: Share | None = None
+    """Alert when the ratio is above this."""
+    max_drop: Share | None = None
+    """Alert when the ratio is more than this below its baseline; 0.05 is five points."""
+
+
+class FScoreLimit(Limit):
+    """The range in which F-beta must stay."""
+
+    beta: Annotated[float, number("a number from 0.01 to 100", lambda x: 0.01 <= x <= 100)] = 1.0
+    """How many times as much recall matters as precision."""
+
+
+class Bound(Model):
+    """One operating point and the box it must stay in."""
+
+    name: Name = ""
+    """The `bound` label of its alerts. By default made from what it bounds."""
+    threshold: Threshold = math.nan
+    """May be left out when the monitor lists only one."""
+    window: Window = Duration("", 0)
+    """By default the monitor's first."""
+    precision: Limit | None = None
+    """Limits on precision."""
+    recall: Limit | None = None
+    """Limits on recall."""
+    f_score: FScoreLimit | None = None
+    """Limits on F-beta."""
+    f1: Limit | None = None
+    """Short for f_score with a beta of 1."""
+    average_precision: Limit | None = None
+    """Limits on the area under the curve, which needs no threshold."""
+    flagged: Limit | None = None
+    """Limits on the share of predictions at or above the threshold, which needs no labels."""
+    severity: Name = "warning"
+    """The `severity` label of its alerts."""
+    target: Name | None = pydantic.Field(default=None, alias="class")
+    """With classes: the one that is bounded. Without it, each class is."""
+    per: PathText | None = None
+    """A segment field. The limits then hold for each of its values."""
+    baseline: Annotated[Literal["reference"] | Duration, duration("1s", "reference")] = (
+        Duration.parse("7d")
+    )
+    """What `max_drop` compares with: the monitor's `reference`, or this trailing period."""
+    estimated: Switch = False
+    """Also judge the estimate that is made before labels arrive."""
+    false_alerts: Annotated[float, number("a number above 0", lambda x: x > 0)] = 1.0
+    """How many false alerts in 30 days to accept from a model that sits on the limit."""
+    rule: Literal["evidence", "plain"] = "evidence"
+    """`evidence` waits until chance is ruled out; `plain` compares the window's ratio."""
+    view: Literal["live", "settled"] | None = None
+    """Plain rule only: which view of the window to compare."""
+    for_: Annotated[Duration, duration("0s")] = pydantic.Field(
+        default=Duration("0s", 0), alias="for"
+    )
+    """Plain rule only: how long the breach must last."""
+    min_labels: Annotated[int, whole(0, 10**12)] = 1
+    """Plain rule only: the fewest cases that the ratio must rest on."""
+
+    @property
+    def limits(self) -> dict[Metric, Limit]:
+        return {metric: limit for metric in METRICS if (limit := getattr(self, metric))}
+
+    @property
+    def needs_threshold(self) -> bool:
+        return any(
+            limit is not None
+            for limit in (self.precision, self.recall, self.f_score, self.f1, self.flagged)
+        )
+
+
+class Reference(Model):
+    """Files of past predictions and labels, read with the monitor's own field mapping."""
+
+    predictions: File
+    """A file of predictions, of any type that replay reads."""
+    labels: File | None = None
+    """A file of labels. Without it they are in the file of predictions."""
+
+
+class MonitorConfig(Model):
+    """One model to watch."""
+
+    predictions: PredictionsConfig = pydantic.Field(default_factory=PredictionsConfig)
+    """Where predictions come from and where their fields are."""
+    labels: LabelsConfig
+    """The ground truth: at least `wait` and `missing`."""
+    classes: Annotated[tuple[Name, ...], one_or_more(Name, most=MAX_CLASSES)] = ()
+    """The classes of a multi-class model, in the order of its scores."""
+    thresholds: Annotated[
+        tuple[float, ...] | dict[str, tuple[float, ...]],
+        by_shape(Thresholds, Thresholds, dict[Name, Thresholds]),
+    ] = (DECISION_THRESHOLD,)
+    """A score at or above one is flagged. With classes it may map each class to its own."""
+    windows: Annotated[tuple[Window, ...], one_or_more(Window, 1, MAX_WINDOWS)] = (
+        Duration.parse("1h"),
+    )
+    """The spans of time over which to count."""
+    segments: Annotated[Fields, one_or_more(FieldSetting, most=MAX_SEGMENTS)] = ()
+    """Fields of the prediction to split the counts by, each on its own."""
+    max_segment_values: Annotated[int, whole(1, MAX_SEGMENT_VALUES)] = 50
+    """Further values of a segment field are counted together."""
+    bounds: Annotated[tuple[Bound, ...], one_or_more(Bound)] = ()
+    """What to alert on."""
+    reference: Reference | None = None
+    """Past data, as a baseline for `max_drop` and to calibrate estimates."""
+    estimate: Switch = False
+    """Export precision and recall as estimated before labels arrive."""
+
+    def thresholds_of(self, target: int) -> tuple[float, ...]:
+        """Ascending, for the class with this index; 0 without classes."""
+        return self._thresholds_for(self.classes[target] if self.classes else None)
+
+    def _thresholds_for(self, name: str | None) -> tuple[float, ...]:
+        """Without a name, those of any class."""
+        listed = self.thresholds
+        if isinstance(listed, dict):
+            listed = tuple(t for key in listed if name in (None, key) for t in listed[key])
+        return tuple(sorted(set(listed)))
+
+    def candidates(self, bound: Bound) -> tuple[float, ...]:
+        """The thresholds that a bound could mean."""
+        unset = math.isnan(bound.threshold)
+        return self._thresholds_for(bound.target) if unset else (bound.threshold,)
+
+    def filled(self, bound: Bound) -> Bound:
+        """The bound with the name, threshold and window that it has by default."""
+        threshold = min(self.candidates(bound), default=DECISION_THRESHOLD)
+        window = bound.window if bound.window.ms else self.windows[0]
+        window = next((known for known in self.windows if known.ms == window.ms), window)
+        changes: dict[str, Any] = {"threshold": threshold, "window": window}
+        if bound.f1 is not None:
+            changes |= {"f_score": FScoreLimit(**vars(bound.f1)), "f1": None}
+        bound = bound.model_copy(update=changes)
+        return bound.model_copy(update={"name": bound.name or _default_name(bound)})
+
+    @pydantic.model_validator(mode="after")
+    def _complete(self) -> Self:
+        """Fill in the bounds, and add the thresholds, windows and segments that they name."""
+        windows: dict[int, Duration] = {}
+        for window in (*self.windows, *(b.window for b in self.bounds if b.window.ms)):
+            windows.setdefault(window.ms, window)
+        vars(self)["windows"] = tuple(windows.values())
+        bounds = tuple(map(self.filled, self.bounds))
+
+        def thresholds(name: str | None) -> tuple[float, ...]:
+            named = (bound.threshold for bound in bounds if bound.target in (None, name))
+            return tuple(sorted({*self._thresholds_for(name), *named}))
+
+        segments: dict[str, Field] = {}
+        for field in (*self.segments, *(Field.parse(b.per) for b in bounds if b.per)):
+            segments.setdefault(field.text, field)
+        by_class = {name: thresholds(name) for name in self.classes}
+        vars(self).update(
+            bounds=bounds,
+            thresholds=by_class or thresholds(None),
+            segments=tuple(segments.values()),
+            estimate=self.estimate or any(bound.estimated for bound in bounds),
+        )
+        return self
+
+
+def _default_name(bound: Bound) -> str:
+    """Made from the entry's own settings, so that reordering entries renames no alert."""
+    parts = [
+        "estimated" if bound.estimated else None,
+        *bound.limits,
+        f"{bound.threshold:.15g}" if bound.needs_threshold else None,
+        bound.window.text,
+        bound.target,
+        bound.per,
+        bound.severity if bound.severity != "warning" else None,
+    ]
+    return "-".join(part for part in parts if part)

@@ -1,0 +1,238 @@
+"""Rules between the settings of a monitor. They see drafts, so each stands alone: see draft.py."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+
+from prmonitor.config.draft import Fault, Rule, closest, either, keys_of, unless_broken
+from prmonitor.config.monitor import (
+    METRICS,
+    Bound,
+    FScoreLimit,
+    LabelSource,
+    Limit,
+    MonitorConfig,
+    PredictionsConfig,
+)
+from prmonitor.config.settings import Model, Scalar
+from prmonitor.config.values import as_text
+
+Faults = Iterator[Fault]
+DEFAULT_POSITIVE = (1, True, "yes")
+DEFAULT_NEGATIVE = (0, -1, False, "no")
+
+
+def says(*location: str | int, that: str) -> Fault:
+    """A fault that its value would not help to explain."""
+    return Fault(location, that, about_value=False)
+
+
+def is_set(model: Model, key: str) -> bool:
+    return keys_of(type(model))[key] in model.model_fields_set
+
+
+def exclusive(first: str, second: str) -> Rule:
+    def rule(model: Model) -> Faults:
+        if is_set(model, first) and is_set(model, second):
+            yield says(second, that=f"set either {first} or {second}, not both")
+
+    return rule
+
+
+def needs(key: str, other: str, hint: str = "") -> Rule:
+    def rule(model: Model) -> Faults:
+        if is_set(model, key) and not is_set(model, other):
+            yield says(key, that=f"needs {other} beside it{hint}")
+
+    return rule
+
+
+def spelling(value: Scalar) -> str | float:
+    """Label values with the same spelling are the same, whatever their case or quoting."""
+    text = (as_text(value) or "").strip().lower()
+    with contextlib.suppress(ValueError):
+        if math.isfinite(number := float(text)):
+            return number
+    return text
+
+
+def _meanings_differ(source: LabelSource) -> Faults:
+    meanings: dict[str | float, str] = {}
+    for key in ("positive", "negative", "ignore"):
+        values = getattr(source, key)
+        for i, value in enumerate(() if values in (None, "other") else values):
+            if (first := meanings.setdefault(spelling(value), key)) != key:
+                yield Fault((key, i), f"expected a value that is not also under {first}")
+
+
+def _limit_is_set(limit: Limit) -> Faults:
+    if limit.min is None and limit.max is None and limit.max_drop is None:
+        yield says(that="expected min, max or max_drop")
+
+
+def _limit_can_be_met(limit: Limit) -> Faults:
+    if limit.min is not None and limit.max is not None and limit.min > limit.max:
+        yield Fault(("min",), f"expected at most max, which is {limit.max:g}")
+
+
+def _bounds_something(bound: Bound) -> Faults:
+    if not any(is_set(bound, key) for key in (*METRICS, "f1")):
+        yield says(that=f"expected a limit on {either(METRICS)}, such as recall: {{min: 0.8}}")
+
+
+def _keys_fit_rule(bound: Bound) -> Faults:
+    plain = bound.rule == "plain"
+    for key in ("false_alerts",) if plain else ("view", "for", "min_labels"):
+        if is_set(bound, key):
+            yield says(key, that=f"applies only with rule: {'evidence' if plain else 'plain'}")
+
+
+def _baseline_is_used(bound: Bound) -> Faults:
+    limits = (*bound.limits.values(), bound.f1)
+    if is_set(bound, "baseline") and all(x is None or x.max_drop is None for x in limits):
+        yield says("baseline", that="applies only to a limit with max_drop")
+
+
+def _estimate_is_used(bound: Bound) -> Faults:
+    if bound.estimated and not any(
+        is_set(bound, k) for k in ("precision", "recall", "f_score", "f1")
+    ):
+        yield says("estimated", that="applies only to a limit on precision, recall or f_score")
+
+
+def _has_thresholds(monitor: MonitorConfig) -> Faults:
+    if not is_set(monitor, "thresholds") and monitor.predictions.decision is None:
+        yield says("thresholds", that="missing. The scores at which to count, such as [0.5, 0.9]")
+
+
+def _decision_thresholds(monitor: MonitorConfig) -> Faults:
+    if monitor.predictions.decision is not None:
+        listed = monitor.candidates(Bound())
+        message = "expected above 0 and at most 1, or none at all: a decision counts as 1 or 0"
+        if not all(0 < threshold <= 1 for threshold in listed):
+            yield Fault(("thresholds",), message)
+        for i, bound in enumerate(monitor.bounds):
+            if bound.threshold <= 0 or bound.threshold > 1:
+                yield Fault(("bounds", i, "threshold"), message)
+
+
+def _classes_differ(monitor: MonitorConfig) -> Faults:
+    if len(monitor.classes) == 1:
+        yield Fault(("classes",), "expected two or more; for a yes-or-no model leave classes out")
+    spellings = [spelling(name) for name in monitor.classes]
+    for i, name in enumerate(spellings):
+        if name in spellings[:i]:
+            yield Fault(("classes", i), "expected each class once, whatever its case")
+
+
+def _not_a_class(name: str, classes: tuple[str, ...]) -> str:
+    if not classes:
+        return "applies only when the monitor has classes"
+    if meant := closest(name, classes):
+        return f"not one of the classes; did you mean {meant}?"
+    return f"expected one of the classes ({either(classes)})"
+
+
+def _one_for_each_class(setting: object, classes: tuple[str, ...], *at: str) -> Faults:
+    if not isinstance(setting, dict):
+        return
+    if not classes:
+        yield says(*at, that="a mapping by class applies only when the monitor has classes")
+        return
+    for name in setting:
+        if name not in classes:
+            yield says(*at, name, that=_not_a_class(name, classes))
+    if absent := [name for name in classes if name not in setting]:
+        yield says(*at, that=f"expected an entry for every class; none for {either(absent)}")
+
+
+def _thresholds_fit_classes(monitor: MonitorConfig) -> Faults:
+    yield from _one_for_each_class(monitor.thresholds, monitor.classes, "thresholds")
+
+
+def _scores_fit_classes(monitor: MonitorConfig) -> Faults:
+    score, classes, at = monitor.predictions.score, monitor.classes, ("predictions", "score")
+    yield from _one_for_each_class(score, classes, *at)
+    if isinstance(score, tuple) and not classes:
+        yield Fault(at, "expected one path, or {first_of: [...]}; a list needs classes")
+    elif isinstance(score, tuple) and len(score) != len(classes):
+        yield Fault(at, f"expected {len(classes)} paths, one for each class")
+
+
+def _labels_fit_classes(monitor: MonitorConfig) -> Faults:
+    for i, source in enumerate(monitor.labels.sources):
+        with unless_broken:
+            at = ("labels", "sources", i)
+            if monitor.classes and is_set(source, "positive"):
+                yield says(*at, "positive", that="does not apply with classes: labels name a class")
+            if source.value is None or source.negative == "other":
+                continue
+            known: tuple[Scalar, ...] = monitor.classes or (
+                *(source.positive or DEFAULT_POSITIVE),
+                *(source.negative or DEFAULT_NEGATIVE),
+            )
+            if spelling(source.value) not in map(spelling, known):
+                words = either(as_text(value) or "null" for value in known)
+                yield Fault((*at, "value"), f"expected {words}")
+
+
+def _bounds_fit_monitor(monitor: MonitorConfig) -> Faults:
+    for i, bound in enumerate(monitor.bounds):
+        with unless_broken:
+            if bound.target is not None and bound.target not in monitor.classes:
+                yield says("bounds", i, "class", that=_not_a_class(bound.target, monitor.classes))
+        with unless_broken:
+            if bound.needs_threshold and len(choices := monitor.candidates(bound)) > 1:
+                some = ", ".join(f"{x:g}" for x in choices[:10]) + ", ..." * (len(choices) > 10)
+                message = f"missing. The monitor has several ({some}), so say which one is bounded"
+                yield says("bounds", i, "threshold", that=message)
+        with unless_broken:
+            if bound.baseline == "reference" and monitor.reference is None:
+                yield says("bounds", i, "baseline", that="needs reference files on the monitor")
+
+
+def _bound_names_differ(monitor: MonitorConfig) -> Faults:
+    names = set()
+    for i, bound in enumerate(monitor.bounds):
+        with unless_broken:
+            if not bound.name and not any(is_set(bound, key) for key in (*METRICS, "f1")):
+                continue
+            name = bound.name or monitor.filled(bound).name
+            if name in names and bound.name:
+                yield Fault(("bounds", i, "name"), "expected a name that no other bound has")
+            elif name in names:
+                yield says("bounds", i, that=f"needs a name: an earlier bound is also {name}")
+            names.add(name)
+
+
+_STREAM = [exclusive("time_unit", "time_format")]
+_LIMIT: list[Rule] = [_limit_is_set, _limit_can_be_met]
+MONITOR_RULES: dict[type[Model], list[Rule]] = {
+    PredictionsConfig: [*_STREAM, exclusive("score", "decision")],
+    LabelSource: [
+        *_STREAM,
+        exclusive("label", "value"),
+        needs("positive", "negative", "; negative: other takes every other value"),
+        needs("negative", "positive"),
+        _meanings_differ,
+    ],
+    Limit: _LIMIT,
+    FScoreLimit: _LIMIT,
+    Bound: [
+        _bounds_something,
+        exclusive("f_score", "f1"),
+        _keys_fit_rule,
+        _baseline_is_used,
+        _estimate_is_used,
+    ],
+    MonitorConfig: [
+        _has_thresholds,
+        _decision_thresholds,
+        _classes_differ,
+        _thresholds_fit_classes,
+        _scores_fit_classes,
+        _labels_fit_classes,
+        _bounds_fit_monitor,
+        _bound_names_differ,
+    ],
+}
