@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from prmonitor.core.confusion import CASES, FLAGGED, NEGATIVE, POSITIVE, ASSUMED, Confusion, ratio
+from prmonitor.core.confusion import ASSUMED, CASES, FLAGGED, NEGATIVE, POSITIVE, Confusion, ratio
 from prmonitor.core.events import Floats
 
 _MANTISSAS = [*range(10, 20), *range(20, 50, 2), *range(50, 100, 5)]

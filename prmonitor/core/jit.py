@@ -6,9 +6,11 @@ from typing import Any, TypeVar, cast
 import numba
 from llvmlite import ir
 from numba.core import cgutils
+from numba.cpython.unsafe import numbers
 from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_OPTIONS = {"error_model": "numpy", "_nrt": False}
 
 
 def kernel(function: Function) -> Function:
@@ -17,14 +19,23 @@ def kernel(function: Function) -> Function:
     A kernel cannot allocate arrays: without numba's runtime there is no reference counting,
     which would otherwise cost more than the work when kernels pass arrays to each other.
     """
-    options = {"cache": True, "nogil": True, "error_model": "numpy", "_nrt": False}
-    return cast(Function, numba.njit(**options)(function))
+    return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+
+
+def inlined(function: Function) -> Function:
+    """A step of a kernel's inner loop. Only kernels can call it."""
+    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(**options, **_OPTIONS)(function))
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any, pointer: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    return builder.bitcast(builder.gep(data, [arguments[1]]), pointer)
 
 
 def _prefetch(context: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        address = _address(context, builder, signature, arguments, cgutils.voidptr_t)
         word = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
         hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
@@ -33,5 +44,29 @@ def _prefetch(context: Any, array: Any, index: Any) -> Any:
     return numba.void(array, numba.intp), generate
 
 
+def _match16(context: Any, array: Any, index: Any, mask: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        word = ir.IntType(32)
+        lanes = ir.VectorType(word, 16)
+        address = _address(context, builder, signature, arguments, lanes.as_pointer())
+        mask, value = (
+            builder.shuffle_vector(
+                builder.insert_element(lanes(None), builder.trunc(scalar, word), word(0)),
+                lanes(None),
+                lanes(None),
+            )
+            for scalar in arguments[2:]
+        )
+        equal = builder.icmp_unsigned(
+            "==", builder.and_(builder.load(address, align=4), mask), value
+        )
+        return builder.zext(builder.bitcast(equal, ir.IntType(16)), ir.IntType(64))
+
+    return numba.int64(array, numba.intp, numba.int64, numba.int64), generate
+
+
+match16: Callable[[Any, int, int, int], int] = intrinsic(_match16)
+"""In a kernel, bit k says whether `array[index + k] & mask == value`, for 16 uint32 at once."""
+trailing_zeros: Callable[[int], int] = numbers.trailing_zeros
 prefetch: Callable[[Any, int], None] = intrinsic(_prefetch)
 """In a kernel, start loading element `index` of a contiguous array into the cache."""

@@ -46,6 +46,15 @@ class MonitorSpec:
     extra: tuple[TallySpec, ...] = ()
     """Kept besides the windows' own tallies: what alert rules and estimates read."""
 
+    @property
+    def wait_s(self) -> int:
+        """Holds are kept in whole seconds, rounded up."""
+        return -(-self.wait_ms // 1000)
+
+    @property
+    def longest_window_ms(self) -> int:
+        return max((ms for _, ms in self.windows if ms != FOREVER_MS), default=0)
+
     def window_tallies(self, window_ms: int, view: View, target: int) -> list[TallySpec]:
         """The curve, the totals, each segment field, and with classes the top-class counts."""
         thresholds = self.thresholds[target]

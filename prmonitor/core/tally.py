@@ -1,0 +1,158 @@
+"""One table of counts that slides with the clock."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prmonitor.core.confusion import CASES, STATES
+from prmonitor.core.events import MAX_AHEAD_MS, Floats, Ints
+from prmonitor.core.jit import kernel
+from prmonitor.core.spec import BUCKETS_PER_WINDOW, TallySpec
+
+
+class Entries(NamedTuple):
+    """Changes to the counts of one class."""
+
+    time: Ints
+    place: NDArray[np.int32]
+    """The bin among every edge that any tally has."""
+    state: NDArray[np.int8]
+    amount: Floats
+    """Shape (entries, moments); negative for a removal."""
+
+
+@kernel
+def _add(
+    cells: Floats, stamps: Ints, stamp: int, origin: int, window_ms: int, entries: Entries,
+    groups: NDArray[np.uint16], bin_of: NDArray[np.int32], lowest_bin: int,
+) -> None:  # fmt: skip
+    per_ms, end = 1.0 / window_ms, len(cells) * window_ms
+    for i in range(len(entries.time)):
+        since = entries.time[i] * BUCKETS_PER_WINDOW - origin
+        group = groups[i] if len(groups) else 0
+        if since < 0 or since >= end or group >= cells.shape[1]:
+            continue
+        # Multiplying is several times faster than dividing, and at most one off.
+        bucket = int(since * per_ms)
+        bucket += int((bucket + 1) * window_ms <= since) - int(bucket * window_ms > since)
+        stamps[bucket] = stamp
+        cell = cells[bucket, group, bin_of[entries.place[i]] - lowest_bin, entries.state[i]]
+        cell[CASES] += entries.amount[i, CASES]
+        for moment in range(1, len(cell)):
+            # Removing weights leaves rounding dust, which must not pass for a count.
+            cell[moment] = (
+                max(cell[moment] + entries.amount[i, moment], 0.0) if cell[CASES] else 0.0
+            )
+
+
+class Tally:
+    """Cells of shape (buckets, segment values, score bins, state, moment).
+
+    Only the time axis has a fixed length. The others grow to fit what has been counted.
+    """
+
+    def __init__(self, spec: TallySpec, end_ms: int) -> None:
+        self.spec = spec
+        self.first = self.bucket(end_ms) - spec.buckets + 1
+        self.lowest_bin = 0
+        """Of the fine grid, only the stretch that scores have reached is kept."""
+        self.version = 0
+        ahead = self.bucket(MAX_AHEAD_MS) + 1 if spec.view == "live" else 0
+        self._length = spec.buckets + ahead
+        # Spare buckets at the end make sliding a matter of moving `_start`, most of the time.
+        room = self._length + self._length // 8 + 1
+        bins = 0 if spec.thresholds is None else len(spec.thresholds) + 1
+        self._cells: Floats = np.zeros((room, 1, bins, STATES, 1))
+        self._stamps = np.zeros(room, np.int64)
+        self._start = 0
+
+    def bucket(self, time_ms: int) -> int:
+        return max(time_ms, 0) * BUCKETS_PER_WINDOW // self.spec.window_ms
+
+    @property
+    def cells(self) -> Floats:
+        """From bucket `first` on, with those that lie ahead of the clock."""
+        return self._cells[self._start : self._start + self._length]
+
+    @property
+    def stamps(self) -> Ints:
+        """The version at which each bucket last changed."""
+        return self._stamps[self._start : self._start + self._length]
+
+    def changed_since(self, version: int) -> int | None:
+        """The earliest bucket that changed after that version."""
+        changed = np.flatnonzero(self.stamps > version) if version < self.version else ()
+        return self.first + int(changed[0]) if len(changed) else None
+
+    def slide(self, end_ms: int) -> None:
+        steps = self.bucket(end_ms) - self.spec.buckets + 1 - self.first
+        if steps <= 0:
+            return
+        self.first += steps
+        if self._start + steps + self._length <= len(self._cells):
+            self._start += steps
+            return
+        for array in (self._cells, self._stamps):
+            kept = array[self._start + steps : self._start + self._length]
+            array[: len(kept)] = kept
+            array[len(kept) :] = 0
+        self._start = 0
+
+    def fit(self, groups: int, bins: range, moments: int) -> None:
+        """Make room for this many segment values and moments, and these bins."""
+        room, old_groups, width, _, old_moments = self._cells.shape
+        low, high = self.lowest_bin, self.lowest_bin + width
+        if not bins or (low <= bins.start and bins.stop <= high):
+            if groups <= old_groups and moments <= old_moments:
+                return
+        elif width:
+            low, high = min(low, bins.start), max(high, bins.stop)
+        else:
+            low, high = bins.start, bins.stop
+        shape = (room, max(groups, old_groups), high - low, STATES, max(moments, old_moments))
+        cells, offset = np.zeros(shape), self.lowest_bin - low
+        if self.version:
+            cells[:, :old_groups, offset : offset + width] = self._cells
+        self._cells, self.lowest_bin = cells, low
+
+    def add(self, entries: Entries, groups: NDArray[np.uint16], bin_of: NDArray[np.int32]) -> None:
+        """`fit` must have made room. Entries of other buckets or groups are passed over."""
+        self.version += 1
+        window_ms = self.spec.window_ms
+        origin = self.first * window_ms
+        _add(
+            self.cells, self.stamps, self.version, origin, window_ms, entries, groups, bin_of,
+            self.lowest_bin,
+        )  # fmt: skip
+
+    def absorb(self, first: int, lowest_bin: int, cells: Floats) -> None:
+        """Add a block of cells that begins at this bucket and bin."""
+        skipped = max(self.first - first, 0)
+        start = first + skipped - self.first
+        cells = cells[skipped : skipped + max(self._length - start, 0)]
+        if not cells.size:
+            return
+        buckets, groups, bins, _, moments = cells.shape
+        self.fit(groups, range(lowest_bin, lowest_bin + bins), moments)
+        self.version += 1
+        offset = lowest_bin - self.lowest_bin
+        self.cells[start : start + buckets, :groups, offset : offset + bins] += cells
+        self.stamps[start : start + buckets][cells.any(axis=(1, 2, 3, 4))] = self.version
+
+    def inherit(self, other: "Tally", cells: Floats) -> None:
+        """Add cells shaped like `other`'s, whose buckets and bins each lie within one of ours."""
+        if self.spec.thresholds and other.spec.thresholds:
+            edges = [other.spec.thresholds.index(edge) + 1 for edge in self.spec.thresholds]
+            cells = np.add.reduceat(cells, [0, *edges], axis=2)
+        buckets = (other.first + np.arange(len(cells))) * other.spec.window_ms
+        numbers, starts = np.unique(buckets // self.spec.window_ms, return_index=True)
+        self.absorb(int(numbers[0]), other.lowest_bin, np.add.reduceat(cells, starts, axis=0))
+
+    def pages(self, size: int, since: int) -> Iterator[tuple[int, int, Floats]]:
+        """Number, first bucket and cells of each run of `size` buckets changed after `since`."""
+        changed = self.first + np.flatnonzero(self.stamps > since)
+        for page in np.unique(changed // size).tolist():
+            start = max(page * size - self.first, 0)
+            yield page, self.first + start, self.cells[start : (page + 1) * size - self.first]
