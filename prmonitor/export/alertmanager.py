@@ -95,13 +95,12 @@ def _annotations(alert: Alert) -> dict[str, str]:
 
 class _Sender:
     def __init__(self, endpoint: Endpoint, body: Callable[[], list[dict[str, Any]]]) -> None:
-        url = httpx.URL(endpoint.url)
-        self.name = str(url.copy_with(userinfo=b"", query=None)).rstrip("/")
+        self.name = endpoint.url.rstrip("/")
         self.sends = Sends()
         self.news = threading.Event()
         self.closing = False
         self._body = body
-        self._client = _client(endpoint, url)
+        self._client = _client(endpoint)
         self.thread = threading.Thread(target=self._run, name="alertmanager", daemon=True)
 
     def _run(self) -> None:
@@ -135,13 +134,12 @@ class _Sender:
         return f"HTTP {response.status_code} {response.reason_phrase}{detail}"
 
 
-def _client(endpoint: Endpoint, url: httpx.URL) -> httpx.Client:
-    """Credentials in the URL are moved to a header, because httpx logs the URLs it requests."""
+def _client(endpoint: Endpoint) -> httpx.Client:
     try:
         verify = ssl.create_default_context(cafile=endpoint.ca_file)
     except OSError as error:
         raise InputError(f"alertmanagers: cannot use {endpoint.ca_file}: {error}") from error
-    auth = (url.username, url.password) if url.userinfo else None
+    auth = None
     if endpoint.basic_auth:
         auth = (endpoint.basic_auth.username, endpoint.basic_auth.password.get_secret_value())
     token = endpoint.token and endpoint.token.get_secret_value().strip()
@@ -170,7 +168,7 @@ class Notifier:
                 sender.news.set()
 
     def sends(self) -> dict[str, Sends]:
-        """By URL, without its credentials."""
+        """By URL."""
         return {sender.name: sender.sends for sender in self._senders}
 
     def close(self) -> None:

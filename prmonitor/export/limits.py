@@ -28,7 +28,7 @@ def written_limits(bound: Bound) -> dict[tuple[str, str], float]:
 
 def boxes(monitor: MonitorStatus) -> Iterator[Box]:
     """What the config says holds from the start; `max_drop` joins once it has a baseline."""
-    given = {(a.bound, getattr(a, "target", "")): a for a in monitor.verdict.advice}
+    given = {(a.bound, a.target): a for a in monitor.verdict.advice}
     for bound in monitor.config.bounds:
         for target in (bound.target,) if bound.target else monitor.config.classes or ("",):
             advice = given.get((bound.name, target), Advice(bound.name))

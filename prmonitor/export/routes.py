@@ -9,16 +9,23 @@ from starlette.datastructures import Headers
 from starlette.middleware import Middleware
 from starlette.middleware.gzip import GZipMiddleware
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, Response
+from starlette.responses import (
+    FileResponse,
+    HTMLResponse,
+    JSONResponse,
+    PlainTextResponse,
+    Response,
+)
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from prmonitor.config.schema import BasicAuth
 from prmonitor.errors import Failure
-from prmonitor.export import metrics
+from prmonitor.export import api, metrics, page
 from prmonitor.export.status import Status
 
 HEALTHY, READY = "/-/healthy", "/-/ready"
+_FRESH = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
 def make_app(
@@ -27,6 +34,20 @@ def make_app(
     # Starlette runs plain functions on worker threads, so that probes never wait behind them.
     def scrape(request: Request) -> Response:
         return Response(metrics.render(status(False)), media_type=metrics.CONTENT_TYPE)
+
+    def monitors(request: Request) -> Response:
+        if unknown := sorted(request.query_params.keys() - api.FILTERS):
+            known = ", ".join(api.FILTERS)
+            return PlainTextResponse(f"Unknown parameter {unknown[0]!r}. Use {known}.\n", 400)
+        return JSONResponse(api.document(status(True), request.query_params), headers=_FRESH)
+
+    def home(request: Request) -> Response:
+        return HTMLResponse(page.live_page(), headers=_FRESH)
+
+    def plotly(request: Request) -> Response:
+        return FileResponse(
+            page.plotly_script(), headers={"Cache-Control": "private, max-age=86400"}
+        )
 
     async def is_healthy(request: Request) -> Response:
         return PlainTextResponse("Healthy.\n")
@@ -41,6 +62,9 @@ def make_app(
     if auth:
         middleware.append(Middleware(_RequirePassword, auth))
     routes = [
+        Route("/", home),
+        Route(page.PLOTLY_ROUTE, plotly),
+        Route("/api/v1/monitors", monitors),
         Route("/metrics", scrape),
         Route(HEALTHY, is_healthy),
         Route(READY, is_ready),

@@ -43,7 +43,7 @@ class WebServer:
 
     def start(self) -> None:
         tls = self._config.tls and _tls_context(self._config.tls)
-        listener = _listen(self._config.listen)
+        listener = _listen(self._config)
         host, port = listener.getsockname()[:2]
         host = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(
             host, f"[{host}]" if ":" in host else host
@@ -86,19 +86,16 @@ class WebServer:
             stop()
 
 
-def _listen(address: str) -> socket.socket:
-    host, _, port = address.rpartition(":")
-    host = host.strip("[]")
+def _listen(config: WebConfig) -> socket.socket:
+    family = socket.AF_INET6 if ":" in config.address[0] else socket.AF_INET
     try:
-        return socket.create_server(
-            (host, int(port)), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        )
+        return socket.create_server(config.address, family=family)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             cause = "the port is taken. Stop the program that has it, or choose another"
         else:
             cause = os.strerror(error.errno) if (error.errno or 0) > 0 else "no such host"
-        raise Failure(f"Cannot listen on {address} (web.listen): {cause}.") from error
+        raise Failure(f"Cannot listen on {config.listen} (web.listen): {cause}.") from error
 
 
 def _tls_context(tls: Tls) -> ssl.SSLContext:
