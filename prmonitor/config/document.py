@@ -13,9 +13,11 @@ import yaml
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
-"""With every alias expanded."""
+MAX_TEXT = 4 << 20
+"""These two count every alias as expanded."""
 
 Location = tuple[str | int, ...]
+_EXPANDED = "counting what aliases repeat"
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _HINTS = {
     "tab character": "indent with spaces",
@@ -42,8 +44,10 @@ class Node:
     value: "str | list[Node] | dict[str, Node]"
     plain: bool = False
     """A scalar with no quotes."""
-    size: int = 1
     depth: int = 1
+    values: int = 1
+    text: int = 0
+    """With `values` and `depth`, what an alias of this node costs."""
     repeated: list[tuple[str, int]] = field(default_factory=list)
     """Keys of this mapping that were written again, and the lines where."""
 
@@ -90,7 +94,7 @@ class _Builder:
     def __init__(self, events: Iterator[yaml.Event]) -> None:
         self._events = events
         self._anchors: dict[str, Node] = {}
-        self._values = 0
+        self._values = self._text = 0
 
     def document(self) -> Node:
         roots = []
@@ -107,19 +111,19 @@ class _Builder:
         if isinstance(event, yaml.AliasEvent):
             if (node := self._anchors.get(event.anchor or "")) is None:
                 raise Malformed(line, "no such anchor above; quote a value that begins with *")
-            self._spend(line, node.size, depth + node.depth - 1)
+            self._spend(line, depth + node.depth - 1, node.values, node.text)
             return node
         if getattr(event, "tag", None) not in (None, "tag:yaml.org,2002:str"):
             raise Malformed(line, "YAML tags are not read; quote a value that begins with !")
-        before = self._values
-        self._spend(line, 1, depth)
+        values, text = self._values, self._text
+        self._spend(line, depth, 1, len(getattr(event, "value", "")))
         if isinstance(event, yaml.ScalarEvent):
             node = Node(line, event.value, plain=not event.style and not event.tag)
         elif isinstance(event, yaml.SequenceStartEvent):
             node = Node(line, list(self._items(depth)))
         else:
             node = _mapping(line, self._items(depth))
-        node.size = self._values - before
+        node.values, node.text = self._values - values, self._text - text
         node.depth = 1 + max((child.depth for _, child in node.children()), default=0)
         if event.anchor:
             self._anchors[event.anchor] = node
@@ -129,10 +133,13 @@ class _Builder:
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
             yield self._node(event, depth + 1)
 
-    def _spend(self, line: int, values: int, depth: int) -> None:
+    def _spend(self, line: int, depth: int, values: int, text: int) -> None:
         self._values += values
+        self._text += text
+        if self._text > MAX_TEXT:
+            raise Malformed(line, f"more than {MAX_TEXT >> 20} MiB of text, {_EXPANDED}")
         if self._values > MAX_VALUES:
-            raise Malformed(line, f"more than {MAX_VALUES:,} values, counting what aliases repeat")
+            raise Malformed(line, f"more than {MAX_VALUES:,} values, {_EXPANDED}")
         if depth > MAX_DEPTH:
             raise Malformed(line, f"nested more than {MAX_DEPTH} levels deep")
 

@@ -116,7 +116,7 @@ class Drafter:
             elif name not in values and (field := model.model_fields[name]).is_required():
                 values[name] = BROKEN
                 purpose = (field.description or "").rstrip(".")
-                self.faults.append(Fault((*at, key), f"missing. {purpose}", about_value=False))
+                self.faults.append(Fault((*at, key), f"required. {purpose}", about_value=False))
         draft = model.model_construct(**values)
         for rule in self._rules.get(model, ()):
             with unless_broken:

@@ -7,12 +7,15 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from prmonitor.config.schema import Config
+from prmonitor.config.settings import listed
 
 
 class _Generator(GenerateJsonSchema):
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
         """Descriptions give the defaults, most of which are not JSON. Any key may be left empty."""
         inner = self.generate_inner(schema["schema"])
+        if "type" in inner and "enum" not in inner:
+            return inner | {"type": [*dict.fromkeys([*listed(inner["type"]), "null"])]}
         return self.get_union_of_schemas([inner, {"type": "null"}])
 
     def field_title_should_be_set(self, schema: Any) -> bool:

@@ -49,7 +49,9 @@ class Place:
             return None
         text = _written(self.node)
         if not self._in_monitors:
-            # A URL may hold credentials before an @, or in its query.
+            # A URL may hold credentials before an @, or in its query. And without a space after
+            # its colon, `password:x` is the value of the key above.
+            text = re.sub(r"(?is)(password|secret|token)\W.*", r"\1***", text)
             text = re.sub(r"(?s)\?.*", "?***", re.sub(r"(?s)^(\w+://)?.*@", r"\1***@", text))
         return printable(text)
 

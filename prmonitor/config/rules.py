@@ -102,7 +102,7 @@ def _estimate_is_used(bound: Bound) -> Faults:
 
 def _has_thresholds(monitor: MonitorConfig) -> Faults:
     if not is_set(monitor, "thresholds") and monitor.predictions.decision is None:
-        yield says("thresholds", that="missing. The scores at which to count, such as [0.5, 0.9]")
+        yield says("thresholds", that="required. The scores at which to count, such as [0.5, 0.9]")
 
 
 def _decision_thresholds(monitor: MonitorConfig) -> Faults:
@@ -114,6 +114,16 @@ def _decision_thresholds(monitor: MonitorConfig) -> Faults:
         for i, bound in enumerate(monitor.bounds):
             if bound.threshold <= 0 or bound.threshold > 1:
                 yield Fault(("bounds", i, "threshold"), message)
+
+
+def _estimates_have_scores(monitor: MonitorConfig) -> Faults:
+    if monitor.predictions.decision is not None:
+        message = "needs predictions.score; a decision is not enough to estimate from"
+        if monitor.estimate:
+            yield says("estimate", that=message)
+        for i, bound in enumerate(monitor.bounds):
+            if bound.estimated:
+                yield says("bounds", i, "estimated", that=message)
 
 
 def _classes_differ(monitor: MonitorConfig) -> Faults:
@@ -184,7 +194,7 @@ def _bounds_fit_monitor(monitor: MonitorConfig) -> Faults:
         with unless_broken:
             if bound.needs_threshold and len(choices := monitor.candidates(bound)) > 1:
                 some = ", ".join(f"{x:g}" for x in choices[:10]) + ", ..." * (len(choices) > 10)
-                message = f"missing. The monitor has several ({some}), so say which one is bounded"
+                message = f"required. The monitor has several ({some}), so say which one is bounded"
                 yield says("bounds", i, "threshold", that=message)
         with unless_broken:
             if bound.baseline == "reference" and monitor.reference is None:
@@ -228,6 +238,7 @@ MONITOR_RULES: dict[type[Model], list[Rule]] = {
     MonitorConfig: [
         _has_thresholds,
         _decision_thresholds,
+        _estimates_have_scores,
         _classes_differ,
         _thresholds_fit_classes,
         _scores_fit_classes,

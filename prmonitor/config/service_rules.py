@@ -25,7 +25,7 @@ def _has_credentials(options: KafkaOptions) -> Faults:
     if mechanism.startswith(("PLAIN", "SCRAM")):
         for key in ("sasl_plain_username", "sasl_plain_password"):
             if not is_set(options, key):
-                yield says(key, that=f"missing. {mechanism} needs it")
+                yield says(key, that=f"required. {mechanism} needs it")
 
 
 def _sasl_is_complete(kafka: KafkaConfig) -> Faults:
@@ -40,7 +40,7 @@ def _sasl_is_complete(kafka: KafkaConfig) -> Faults:
     elif mechanism == "OAUTHBEARER":
         yield says("options", "sasl_mechanism", that="OAUTHBEARER needs kafka.oauth")
     elif sasl and mechanism is None:
-        message = "missing. SASL needs one, such as PLAIN or SCRAM-SHA-512"
+        message = "required. SASL needs one, such as PLAIN or SCRAM-SHA-512"
         yield says("options", "sasl_mechanism", that=message)
 
 
@@ -67,7 +67,7 @@ def _streams_can_be_read(config: Config) -> Faults:
     for at, stream in _streams(config):
         with unless_broken:
             if stream.topic is None:
-                yield says(*at, "topic", that="missing. The Kafka topic to read")
+                yield says(*at, "topic", that="required. The Kafka topic to read")
             if stream.format != "json" and config.kafka.schema_registry is None:
                 yield says(*at, "format", that=f"{stream.format} needs kafka.schema_registry")
 
