@@ -1,0 +1,1 @@
+"""From messages and table rows to predictions and labels."""

@@ -1,0 +1,87 @@
+"""Fields with few values: labels, segments and conditions. Python sees each value once a batch."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prmonitor.config.schema import Scalar
+from prmonitor.core.events import Ints
+from prmonitor.core.jit import kernel
+from prmonitor.ingest.decode.cells import FLOAT, INTEGER, LIST, MAP, NULL, NUMBER, Cells
+from prmonitor.ingest.decode.ids import plain_number, xxh64
+from prmonitor.ingest.decode.machine import Bytes, word
+
+_WHOLE = re.compile(r"\+?(-?(?:0|[1-9]\d*))(?:\.0*)?")
+_SPREAD = np.uint64(0x9E3779B97F4A7C15)
+
+
+@dataclass(frozen=True)
+class Categories:
+    codes: NDArray[np.int32]
+    values: list[str | None]
+    """The text for each code. None stands for no value, and also for a list or a map."""
+
+    def map(self, meaning: Callable[[str | None], Any], dtype: type) -> NDArray[Any]:
+        return np.array([meaning(value) for value in self.values], dtype).take(self.codes)
+
+
+def categories(cells: Cells) -> Categories:
+    codes, first = np.empty(len(cells), np.int32), np.empty(len(cells), np.int64)
+    slots = np.zeros(2 << len(cells).bit_length(), np.int32)
+    keys = np.empty(len(cells), np.uint64)
+    count = _number_values(
+        cells.data, cells.kind, cells.start, cells.end, slots, keys, first, codes
+    )
+    distinct = cells[first[:count]].spelled()
+    data = distinct.data.data
+    spans = zip(distinct.kind.tolist(), distinct.start.tolist(), distinct.end.tolist(), strict=True)
+    return Categories(codes, [_text(kind, data[start:end]) for kind, start, end in spans])
+
+
+def _text(kind: int, raw: memoryview) -> str | None:
+    if kind <= NULL or kind in (LIST, MAP):
+        return None
+    text = str(raw, "utf-8", "replace")
+    if kind == NUMBER and not text.isdigit():
+        return None if text == "inf" else plain_number(text) or None
+    return text
+
+
+def spelling(value: Scalar) -> str | None:
+    """What a label or a condition is compared by: case, padding and quoting do not count."""
+    text = "" if value is None else str(value).strip().casefold()
+    whole = _WHOLE.fullmatch(text)
+    return whole[1] if whole else text or None
+
+
+@kernel
+def _number_values(
+    data: Bytes, kind: Any, start: Ints, end: Ints, slots: Any, keys: Any, first: Ints, codes: Any
+) -> int:
+    """Give equal cells one code, note the first row of each, and return how many there are."""
+    count = 0
+    for row in range(len(kind)):
+        length = end[row] - start[row]
+        if kind[row] >= INTEGER:
+            key = np.uint64(start[row])
+            key = key if kind[row] != FLOAT else key ^ key >> np.uint64(32)
+        elif kind[row] <= NULL or kind[row] >= LIST:
+            key = np.uint64(0)
+        elif length < 8:
+            key = np.uint64(np.int64(word(data, start[row])) & (1 << 8 * length) - 1 | length << 56)
+        else:
+            key = xxh64(data, start[row], end[row])
+        slot = np.int64(key * _SPREAD >> np.uint64(32)) & len(slots) - 1
+        while slots[slot] and (
+            keys[slots[slot] - 1] != key or kind[first[slots[slot] - 1]] != kind[row]
+        ):
+            slot = slot + 1 & len(slots) - 1
+        if not slots[slot]:
+            keys[count], first[count], slots[slot] = key, row, count + 1
+            count += 1
+        codes[row] = slots[slot] - 1
+    return count

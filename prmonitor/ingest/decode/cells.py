@@ -1,0 +1,157 @@
+"""The values of one field across a batch, in the form that every format is brought to."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from prmonitor.core.events import Ints, Rows
+from prmonitor.core.jit import kernel
+from prmonitor.ingest.decode.machine import Bytes, buffer, byte
+
+Mask = NDArray[np.bool_]
+
+# Kinds of cell, in an order that comparisons rely on.
+# Faults: the message could not be read as far as this field.
+MALFORMED, TOO_LARGE, TOO_DEEP, UNKNOWN_SCHEMA, EMPTY, TOMBSTONE = range(6)
+ABSENT, NULL = 6, 7
+# Spans of `data`. BARE is text from where nothing has a type: a CSV file, a header or a key.
+# ESCAPED is a JSON string before its escapes are decoded, which only the scanner sees.
+BOOLEAN, NUMBER, TEXT, BARE, ESCAPED, LIST, MAP = range(8, 15)
+# Values held in `start`: a float as its bits, a time in milliseconds, with or without a zone.
+INTEGER, FLOAT, INSTANT, LOCAL_TIME = range(15, 19)
+
+_NO_DATA = buffer(b"")
+_SHOWN_CHARACTERS = 60
+
+
+@dataclass(frozen=True)
+class Cells:
+    data: Bytes
+    kind: NDArray[np.uint8]
+    start: Ints
+    end: Ints
+    """Equal to `start` unless the cell is a span."""
+
+    def __len__(self) -> int:
+        return len(self.kind)
+
+    def __getitem__(self, rows: Rows) -> "Cells":
+        return Cells(self.data, self.kind[rows], self.start[rows], self.end[rows])
+
+    @staticmethod
+    def filled(count: int, kind: int, data: Bytes = _NO_DATA) -> "Cells":
+        nowhere = np.zeros(count, np.int64)
+        return Cells(data, np.full(count, kind, np.uint8), nowhere, nowhere.copy())
+
+    @staticmethod
+    def of_values(kind: NDArray[np.uint8], bits: Ints) -> "Cells":
+        return Cells(_NO_DATA, kind, bits, bits)
+
+    @staticmethod
+    def of_spans(data: bytes | Bytes, lengths: Ints, kind: int) -> "Cells":
+        """From values laid end to end."""
+        end = np.cumsum(lengths, dtype=np.int64)
+        return Cells(buffer(data), np.full(len(end), kind, np.uint8), end - lengths, end)
+
+    @staticmethod
+    def of_bytes(values: Sequence[bytes], kind: int = TEXT) -> "Cells":
+        lengths = np.fromiter(map(len, values), np.int64, len(values))
+        return Cells.of_spans(b"".join(values), lengths, kind)
+
+    @staticmethod
+    def of_strings(strings: pl.Series, kind: int) -> "Cells":
+        lengths = strings.str.len_bytes().fill_null(0).cast(pl.Int64).to_numpy()
+        cells = Cells.of_spans(strings.str.join("").cast(pl.Binary).item(), lengths, kind)
+        if strings.has_nulls():
+            cells.kind[strings.is_null().to_numpy()] = NULL
+        return cells
+
+    @property
+    def is_present(self) -> Mask:
+        return self.kind > NULL
+
+    @property
+    def is_scalar(self) -> Mask:
+        return (self.kind >= BOOLEAN) & (self.kind <= BARE)
+
+    def replaced(self, rows: Mask | Ints, others: "Cells") -> "Cells":
+        """A copy in which these rows hold `others`, in order."""
+        own = self
+        if others.data is not self.data:
+            own, others = self.packed(), others.packed()
+            shift = np.where(others.kind < INTEGER, len(own.data), 0)
+            data = buffer(np.concatenate([own.data, others.data]))
+            others = Cells(data, others.kind, others.start + shift, others.end + shift)
+        merged = Cells(others.data, own.kind.copy(), own.start.copy(), own.end.copy())
+        merged.kind[rows] = others.kind
+        merged.start[rows] = others.start
+        merged.end[rows] = others.end
+        return merged
+
+    def packed(self, gap: int = 0) -> "Cells":
+        """The same cells in a buffer of their own, each followed by `gap` zero bytes."""
+        lengths = self.end - self.start
+        start = np.cumsum(lengths + gap) - lengths - gap
+        data = np.zeros(int(lengths.sum()) + gap * len(self), np.uint8)
+        copy_spans(self.data, self.start, self.end, data, start)
+        start = np.where(self.kind < INTEGER, start, self.start)
+        return Cells(buffer(data), self.kind, start, start + lengths)
+
+    def spelled(self) -> "Cells":
+        """With every value that is held in binary written out as text."""
+        cells = self
+        if self.kind.max(initial=0) < INTEGER:
+            return cells
+        for kind in (INTEGER, FLOAT, INSTANT, LOCAL_TIME):
+            if not (rows := self.kind == kind).any():
+                continue
+            bits = self.start[rows]
+            values = pl.Series(bits.view(np.float64) if kind == FLOAT else bits)
+            if kind >= INSTANT:
+                values = values.cast(pl.Datetime("ms"))
+            texts = Cells.of_strings(values.cast(pl.String), TEXT if kind >= INSTANT else NUMBER)
+            cells = texts if rows.all() else cells.replaced(rows, texts)
+        return cells
+
+    def strings(self) -> pl.Series:
+        """The text of each span."""
+        data = self.packed(gap=1).data.tobytes().decode(errors="replace")
+        parts = pl.Series([data]).str.split("\0")[0]
+        if data.count("\0") == len(self):
+            return pl.Series(parts[:-1])
+        return pl.Series([self.text(row) for row in range(len(self))], dtype=pl.String)
+
+    def raw(self, row: int) -> bytes:
+        return self.data[self.start[row] : self.end[row]].tobytes()
+
+    def text(self, row: int) -> str:
+        return self.raw(row).decode(errors="replace")
+
+    def shown(self, row: int) -> str:
+        """For a message to the user: short, on one line, and with no control characters."""
+        cell = self[row : row + 1].spelled()
+        text = cell.text(0)
+        cut = "..." if len(text) > _SHOWN_CHARACTERS else ""
+        quoted = json.dumps(text[:_SHOWN_CHARACTERS] + cut)
+        return quoted if cell.kind[0] in (TEXT, BARE) else quoted[1:-1].replace('\\"', '"')
+
+
+@kernel
+def copy_spans(data: Bytes, start: Ints, end: Ints, out: Any, out_start: Ints) -> None:
+    for row in range(len(start)):
+        for i in range(end[row] - start[row]):
+            out[out_start[row] + i] = byte(data, start[row] + i)
+
+
+@kernel
+def trim(data: Bytes, start: int, end: int) -> tuple[int, int]:
+    while start < end and byte(data, start) <= 32:
+        start += 1
+    while start < end and byte(data, end - 1) <= 32:
+        end -= 1
+    return start, end

@@ -1,0 +1,96 @@
+"""Cells as float64, correctly rounded."""
+
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from prmonitor.core.events import Floats, Ints
+from prmonitor.core.jit import kernel
+from prmonitor.ingest.decode.cells import BARE, FLOAT, INTEGER, NUMBER, Cells, trim
+from prmonitor.ingest.decode.machine import Bytes, byte, fma
+from prmonitor.ingest.decode.tokens import LOWER_CASE, MINUS, PLUS, POINT, ZERO, peek
+
+_E = ord("e")
+_FULL = 10**17
+"""A mantissa this large takes no more digits."""
+_REACH = 250
+"""Within this power of ten, no step of the conversion overflows or underflows."""
+_EXACT = [Fraction(10) ** exponent for exponent in range(-_REACH, _REACH + 1)]
+_POWERS = np.array([(float(p), float(p - Fraction(float(p)))) for p in _EXACT])
+"""Powers of ten, each as the sum of two floats."""
+
+
+def numbers(cells: Cells) -> Floats:
+    """Numbers, and text that spells one. Anything else, and what is not finite, gives NaN."""
+    out = np.empty(len(cells))
+    bits = cells.start.view(np.float64)
+    if _numbers(cells.data, cells.kind, cells.start, cells.end, bits, out):
+        undecided = np.flatnonzero(np.isinf(out))
+        out[undecided] = cells[undecided].strings().str.strip_chars().cast(float, strict=False)
+        out[np.isinf(out)] = np.nan
+    return out
+
+
+@kernel
+def decimal(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
+    """A sign, 18 digits at most and a power of ten. The sign is 0 if this is not a number."""
+    at, end = trim(data, at, end)
+    sign = -1 if peek(data, at, end) == MINUS else 1
+    at += peek(data, at, end) in (PLUS, MINUS)
+    mantissa = exponent = points = 0
+    first = at
+    while at < end:
+        digit = byte(data, at) - ZERO
+        if 0 <= digit <= 9 and mantissa < _FULL:
+            mantissa, exponent = mantissa * 10 + digit, exponent - points
+        elif 0 <= digit <= 9:
+            exponent += 1 - points
+        elif digit == POINT - ZERO and not points:
+            points = 1
+        else:
+            break
+        at += 1
+    if at - first == points:
+        return 0, 0, 0
+    if peek(data, at, end) | LOWER_CASE == _E:
+        direction = -1 if peek(data, at + 1, end) == MINUS else 1
+        first = at = at + 1 + (peek(data, at + 1, end) in (PLUS, MINUS))
+        power = 0
+        while 0 <= peek(data, at, end) - ZERO <= 9:
+            power, at = min(power * 10 + byte(data, at) - ZERO, _FULL), at + 1
+        sign, exponent = sign * (at > first), exponent + direction * power
+    return sign * (at == end), mantissa, exponent
+
+
+@kernel
+def _nearest(mantissa: int, exponent: int) -> float:
+    """Multiply with about 100 bits. Give infinity in the rare case that they do not decide."""
+    if abs(exponent) > _REACH:
+        return np.inf
+    power, power_rest = _POWERS[exponent + _REACH, 0], _POWERS[exponent + _REACH, 1]
+    head = float(mantissa)
+    product = head * power
+    rest = fma(head, power, -product) + head * power_rest + (mantissa - int(head)) * power
+    doubt = product * 2.0**-95
+    dropped = power if mantissa >= _FULL else 0.0
+    low, high = product + (rest - doubt), product + (rest + doubt + dropped)
+    return low if low == high else np.inf  # type: ignore[no-any-return]
+
+
+@kernel
+def _numbers(data: Bytes, kind: Any, start: Ints, end: Ints, bits: Floats, out: Floats) -> int:
+    undecided = 0
+    for row in range(len(kind)):
+        number = np.nan
+        if NUMBER <= kind[row] <= BARE:
+            sign, mantissa, exponent = decimal(data, start[row], end[row])
+            if sign:
+                number = sign * _nearest(mantissa, exponent)
+                undecided += np.isinf(number)
+        elif kind[row] == INTEGER:
+            number = float(start[row])
+        elif kind[row] == FLOAT and np.isfinite(bits[row]):
+            number = bits[row]
+        out[row] = number
+    return undecided

@@ -1,0 +1,244 @@
+"""Reading JSON one level at a time, for a whole batch, taking only the members that are wanted."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from prmonitor.core.events import Ints
+from prmonitor.core.jit import kernel
+from prmonitor.ingest.decode.cells import (
+    ABSENT,
+    EMPTY,
+    ESCAPED,
+    LIST,
+    MALFORMED,
+    MAP,
+    NULL,
+    TEXT,
+    TOO_LARGE,
+    Cells,
+)
+from prmonitor.ingest.decode.limits import MAX_MESSAGE_BYTES
+from prmonitor.ingest.decode.machine import Bytes, buffer, byte, word
+from prmonitor.ingest.decode.tokens import (
+    CLOSE_LIST,
+    CLOSE_MAP,
+    COLON,
+    COMMA,
+    OPEN_LIST,
+    OPEN_MAP,
+    QUOTE,
+    peek,
+    skip_space,
+    string,
+    unescape,
+    value,
+)
+
+_BOM = int.from_bytes("\ufeff".encode(), "little")
+_LONGEST_ESCAPE = 6
+
+
+def documents(texts: Cells) -> Cells:
+    """Take each span as a JSON document. A list or map is checked when it is opened."""
+    cells = Cells(texts.data, texts.kind.copy(), texts.start.copy(), texts.end.copy())
+    _documents(cells.data, cells.kind, cells.start, cells.end)
+    return _unescaped(cells)
+
+
+class Names:
+    """Member names, laid out for the scanner."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        encoded = [name.encode() for name in names]
+        self.cells = Cells.of_bytes(encoded)
+        self.tags = np.array([_tag_of(name) for name in encoded], np.uint64)
+        self.longest = max(map(len, encoded))
+
+
+def members(maps: Cells, names: Names) -> list[Cells]:
+    """The cells under each name. Of members with one name the last stands."""
+    shape = len(names.tags), len(maps)
+    kind = np.full(shape, ABSENT, np.uint8)
+    start, end = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
+    scratch = np.empty(names.longest * _LONGEST_ESCAPE, np.uint8)
+    wanted = names.cells.data, names.cells.start, names.cells.end, names.tags, scratch
+    _members(maps.data, maps.kind, maps.start, maps.end, wanted, (kind, start, end))
+    return [_unescaped(Cells(maps.data, *found)) for found in zip(kind, start, end, strict=True)]
+
+
+def items(lists: Cells) -> tuple[Ints, Cells]:
+    """How many items each row has, and all of them.
+
+    A row that is not a list has one item, which is ABSENT or a fault.
+    """
+    counts = np.empty(len(lists), np.int64)
+    found = Cells.filled(0, ABSENT, lists.data)
+    for _ in ("count", "fill"):
+        out = found.kind, found.start, found.end
+        total = _items(lists.data, lists.kind, lists.start, lists.end, counts, out)
+        if total > len(found):
+            found = Cells.filled(total, ABSENT, lists.data)
+    return counts, _unescaped(found)
+
+
+def _unescaped(cells: Cells) -> Cells:
+    if not (rows := cells.kind == ESCAPED).any():
+        return cells
+    texts = cells[rows]
+    out = np.empty(int((texts.end - texts.start).sum()), np.uint8)
+    _unescape_all(texts.data, texts.start, texts.end, out)
+    texts.kind[:] = TEXT
+    return cells.replaced(rows, Cells(buffer(out), texts.kind, texts.start, texts.end))
+
+
+@kernel
+def _unescape_all(data: Bytes, start: Ints, end: Ints, out: Any) -> None:
+    written = np.int64(0)
+    for row in range(len(start)):
+        after = unescape(data, start[row], end[row], out, written)  # type: ignore[arg-type]
+        start[row], end[row], written = written, after, after  # type: ignore[assignment]
+
+
+@kernel
+def _documents(data: Bytes, kind: Any, start: Ints, end: Ints) -> None:
+    for row in range(len(kind)):
+        at, stop = start[row], end[row]
+        if kind[row] <= NULL:
+            continue
+        if stop - at > MAX_MESSAGE_BYTES:
+            kind[row] = TOO_LARGE
+            continue
+        if stop - at >= 3 and word(data, at) << 40 == _BOM << 40:
+            at += 3
+        at = skip_space(data, at, stop)
+        if at == stop:
+            kind[row] = EMPTY
+        elif byte(data, at) == OPEN_MAP:
+            kind[row], start[row] = MAP, at
+        elif byte(data, at) == OPEN_LIST:
+            kind[row], start[row] = LIST, at
+        else:
+            found, after = value(data, at, stop)
+            kind[row] = found if skip_space(data, after, stop) == stop else MALFORMED
+            if kind[row] != MALFORMED:
+                quotes = byte(data, at) == QUOTE
+                start[row], end[row] = at + quotes, after - quotes
+
+
+def _tag_of(name: bytes) -> int:
+    """The first seven bytes and the length: all of a short name, in one comparison."""
+    return int.from_bytes(name[:7], "little") << 8 | min(len(name), 255)
+
+
+@kernel
+def _index_of(data: Bytes, at: int, end: int, wanted: Any) -> int:
+    names, name_start, name_end, tags, _ = wanted
+    length = end - at
+    head = np.int64(word(data, at)) & (1 << 8 * min(length, 7)) - 1
+    tag = np.uint64(head << 8 | min(length, 255))
+    for i in range(len(tags)):
+        if tags[i] == tag and name_end[i] - name_start[i] == length:
+            same = 7
+            while same < length and byte(data, at + same) == byte(names, name_start[i] + same):
+                same += 1
+            if same >= length:
+                return i
+    return -1
+
+
+@kernel
+def _index_of_escaped(data: Bytes, at: int, end: int, wanted: Any) -> int:
+    names, name_start, name_end, tags, scratch = wanted
+    length = unescape(data, at, end, scratch, at - at) if end - at <= len(scratch) else -1
+    for i in range(len(tags)):
+        if name_end[i] - name_start[i] == length:
+            same = 0
+            while same < length and scratch[same] == byte(names, name_start[i] + same):
+                same += 1
+            if same == length:
+                return i
+    return -1
+
+
+@kernel
+def _open_map(data: Bytes, at: int, end: int, wanted: Any, out: Any, row: int) -> int:
+    """Note the wanted members of one map. Return MAP, or its fault."""
+    out_kind, out_start, out_end = out
+    at = skip_space(data, at + 1, end)
+    more = peek(data, at, end) != CLOSE_MAP
+    while more:
+        if peek(data, at, end) != QUOTE:
+            return MALFORMED
+        kind, after = string(data, at + 1, end)
+        if kind == TEXT:
+            i = _index_of(data, at + 1, after - 1, wanted)
+        elif kind == ESCAPED:
+            i = _index_of_escaped(data, at + 1, after - 1, wanted)
+        else:
+            return kind
+        at = skip_space(data, after, end)
+        if peek(data, at, end) != COLON:
+            return MALFORMED
+        at = skip_space(data, at + 1, end)
+        kind, after = value(data, at, end)
+        if kind < ABSENT:
+            return kind
+        if i >= 0:
+            quotes = byte(data, at) == QUOTE
+            out_kind[i, row], out_start[i, row], out_end[i, row] = kind, at + quotes, after - quotes
+        at = skip_space(data, after, end)
+        more = peek(data, at, end) == COMMA
+        if more:
+            at = skip_space(data, at + 1, end)
+    is_closed = peek(data, at, end) == CLOSE_MAP and skip_space(data, at + 1, end) == end
+    return MAP if is_closed else MALFORMED
+
+
+@kernel
+def _members(data: Bytes, kind: Any, start: Ints, end: Ints, wanted: Any, out: Any) -> None:
+    out_kind, out_start, out_end = out
+    for row in range(len(kind)):
+        found = kind[row]
+        if found == MAP:
+            found = _open_map(data, start[row], end[row], wanted, out, row)
+        if found < ABSENT:
+            for i in range(len(out_kind)):
+                out_kind[i, row], out_start[i, row], out_end[i, row] = found, start[row], end[row]
+
+
+@kernel
+def _open_list(data: Bytes, at: int, end: int, out: Any, slot: int) -> tuple[int, int]:
+    """Note the items of one list as far as there is room. Return LIST or its fault, and a count."""
+    out_kind, out_start, out_end = out
+    at, first = skip_space(data, at + 1, end), slot
+    more = peek(data, at, end) != CLOSE_LIST
+    while more:
+        kind, after = value(data, at, end)
+        if kind < ABSENT:
+            return kind, 1
+        if slot < len(out_kind):
+            quotes = byte(data, at) == QUOTE
+            out_kind[slot], out_start[slot], out_end[slot] = kind, at + quotes, after - quotes
+        at, slot = skip_space(data, after, end), slot + 1
+        more = peek(data, at, end) == COMMA
+        if more:
+            at = skip_space(data, at + 1, end)
+    is_closed = peek(data, at, end) == CLOSE_LIST and skip_space(data, at + 1, end) == end
+    return (LIST, slot - first) if is_closed else (MALFORMED, 1)
+
+
+@kernel
+def _items(data: Bytes, kind: Any, start: Ints, end: Ints, counts: Ints, out: Any) -> int:
+    out_kind, out_start, out_end = out
+    slot = len(kind) - len(kind)
+    for row in range(len(kind)):
+        found, counts[row] = kind[row], 1
+        if found == LIST:
+            found, counts[row] = _open_list(data, start[row], end[row], out, slot)
+        if found != LIST and slot < len(out_kind):
+            out_kind[slot] = min(found, ABSENT)
+            out_start[slot], out_end[slot] = start[row], end[row]
+        slot += counts[row]
+    return slot

@@ -1,0 +1,196 @@
+"""Kernels that find where one JSON value ends. None reads a byte at or after `end` as data."""
+
+from typing import Any
+
+from prmonitor.core.jit import kernel
+from prmonitor.ingest.decode.cells import (
+    BOOLEAN,
+    ESCAPED,
+    LIST,
+    MALFORMED,
+    MAP,
+    NULL,
+    NUMBER,
+    TEXT,
+    TOO_DEEP,
+)
+from prmonitor.ingest.decode.limits import MAX_DEPTH
+from prmonitor.ingest.decode.machine import BLOCK, Bytes, between, byte, lowest_bit, word
+
+QUOTE, BACKSLASH, COMMA, COLON, PLUS, MINUS, POINT, ZERO, NINE = b'"\\,:+-.09'
+OPEN_LIST, CLOSE_LIST, OPEN_MAP, CLOSE_MAP = b"[]{}"
+LOWER_CASE = 32
+"""The bit that makes a letter lower case."""
+_E, _U = b"eu"
+_TRUE, _FALSE, _NULL, _NAN, _INFINITY = (
+    int.from_bytes(text, "little") for text in (b"true", b"false", b"null", b"NaN", b"Infinity")
+)
+_ESCAPES = tuple(zip(b'"\\/bfnrt', b'"\\/\b\f\n\r\t', strict=True))
+
+
+@kernel
+def peek(data: Bytes, at: int, end: int) -> int:
+    return byte(data, at) if at < end else 0
+
+
+@kernel
+def skip_space(data: Bytes, at: int, end: int) -> int:
+    while at < end and byte(data, at) <= 32 and byte(data, at) in (32, 10, 13, 9):
+        at += 1
+    return at
+
+
+@kernel
+def _escape(data: Bytes, at: int, end: int) -> tuple[int, int]:
+    """The code unit of the escape whose backslash is at `at`, or -1, and where it ends."""
+    letter = peek(data, at + 1, end)
+    for name, meaning in _ESCAPES:
+        if letter == name:
+            return meaning, at + 2
+    code = 0
+    for i in range(at + 2, at + 6):
+        digit = peek(data, i, end)
+        if letter == _U and ZERO <= digit <= NINE:
+            code = code * 16 + digit - ZERO
+        elif letter == _U and 97 <= digit | LOWER_CASE <= 102:
+            code = code * 16 + (digit | LOWER_CASE) - 87
+        else:
+            return -1, end
+    return code, at + 6
+
+
+@kernel
+def unescape(data: Bytes, at: int, end: int, out: Any, written: int) -> int:
+    """Write a valid string's content as UTF-8, which is never longer, and return where it ends."""
+    while at < end:
+        if byte(data, at) != BACKSLASH:
+            out[written] = byte(data, at)
+            at, written = at + 1, written + 1
+            continue
+        code, at = _escape(data, at, end)
+        if 0xD800 <= code < 0xDC00 and peek(data, at, end) == BACKSLASH:
+            low, after = _escape(data, at, end)
+            if 0xDC00 <= low < 0xE000:
+                code, at = 0x10000 + ((code & 0x3FF) << 10) + (low & 0x3FF), after
+        more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)
+        out[written] = (0xFF80 >> more) & 0xFF | code >> 6 * more if more else code
+        for i in range(1, more + 1):
+            out[written + i] = 0x80 | (code >> 6 * (more - i)) & 0x3F
+        written += more + 1
+    return written
+
+
+@kernel
+def _escaped_string(data: Bytes, at: int, end: int) -> tuple[int, int]:
+    while at < end and byte(data, at) != QUOTE:
+        at = _escape(data, at, end)[1] if byte(data, at) == BACKSLASH else at + 1
+    return (ESCAPED, at + 1) if at < end else (MALFORMED, end)
+
+
+@kernel
+def string(data: Bytes, at: int, end: int) -> tuple[int, int]:
+    """From just after the opening quote to just after the closing one."""
+    while at < end:
+        stops = between(data, at, QUOTE, QUOTE) | between(data, at, BACKSLASH, BACKSLASH)
+        if stops:
+            at += lowest_bit(stops)
+            if at < end and byte(data, at) == QUOTE:
+                return TEXT, at + 1
+            return _escaped_string(data, at, end)
+        at += BLOCK
+    return MALFORMED, end
+
+
+@kernel
+def _digits(data: Bytes, at: int, end: int) -> int:
+    while at < end:
+        run = lowest_bit(~between(data, at, ZERO, NINE))
+        at += run
+        if run < BLOCK:
+            break
+    return min(at, end)
+
+
+@kernel
+def _literal(data: Bytes, at: int, end: int) -> tuple[int, int]:
+    """NaN and Infinity are not JSON, but Python writes them."""
+    for kind, text, length in (
+        (BOOLEAN, _TRUE, 4),
+        (BOOLEAN, _FALSE, 5),
+        (NULL, _NULL, 4),
+        (NUMBER, _NAN, 3),
+        (NUMBER, _INFINITY, 8),
+    ):
+        if at + length <= end and (word(data, at) ^ text) << 64 - 8 * length == 0:
+            return kind, at + length
+    return MALFORMED, end
+
+
+@kernel
+def _number(data: Bytes, at: int, end: int) -> tuple[int, int]:
+    first = at + (peek(data, at, end) == MINUS)
+    after = _digits(data, first, end)
+    if after == first:
+        kind, after = _literal(data, first, end)
+        return (kind if first == at or after - first == 8 else MALFORMED), after
+    is_valid = byte(data, first) != ZERO or after == first + 1
+    if peek(data, after, end) == POINT:
+        first, after = after + 1, _digits(data, after + 1, end)
+        is_valid &= after > first
+    if peek(data, after, end) | LOWER_CASE == _E:
+        first = after + 1 + (peek(data, after + 1, end) in (PLUS, MINUS))
+        after = _digits(data, first, end)
+        is_valid &= after > first
+    return (NUMBER if is_valid else MALFORMED), after
+
+
+@kernel
+def _container(data: Bytes, at: int, end: int) -> tuple[int, int]:
+    """Pass over a list or map a block at a time, checking only that quotes and brackets pair up.
+
+    What is inside is checked if a path leads there, so features nobody reads cost little.
+    """
+    depth = maps = inside = escaped = 0
+    while at < end:
+        backslashes = between(data, at, BACKSLASH, BACKSLASH) & ~escaped
+        while backslashes:
+            first = backslashes & -backslashes
+            escaped |= first << 1
+            backslashes &= ~(first * 3)
+        quoted = between(data, at, QUOTE, QUOTE) & ~escaped
+        for shift in (1, 2, 4, 8, 16):  # A running parity: set from each opening quote on.
+            quoted ^= quoted << shift
+        quoted ^= inside
+        opening = between(data, at, OPEN_LIST, OPEN_LIST) | between(data, at, OPEN_MAP, OPEN_MAP)
+        brackets = between(data, at, CLOSE_LIST, CLOSE_LIST)
+        brackets = (brackets | opening | between(data, at, CLOSE_MAP, CLOSE_MAP)) & ~quoted
+        while brackets:
+            i = lowest_bit(brackets)
+            is_map = peek(data, at + i, end) > CLOSE_LIST
+            if at + i >= end:
+                return MALFORMED, end
+            if opening >> i & 1:
+                depth, maps = depth + 1, maps << 1 | is_map
+                if depth >= MAX_DEPTH:
+                    return TOO_DEEP, end
+            elif maps & 1 != is_map:
+                return MALFORMED, end
+            elif depth == 1:
+                return (MAP if is_map else LIST), at + i + 1
+            else:
+                depth, maps = depth - 1, maps >> 1
+            brackets &= brackets - 1
+        inside, escaped = -(quoted >> BLOCK - 1 & 1), escaped >> BLOCK
+        at += BLOCK
+    return MALFORMED, end
+
+
+@kernel
+def value(data: Bytes, at: int, end: int) -> tuple[int, int]:
+    """The kind of the value that begins at `at`, and where it ends."""
+    first = peek(data, at, end)
+    if first == QUOTE:
+        return string(data, at + 1, end)
+    if first | LOWER_CASE == OPEN_MAP:
+        return _container(data, at, end)
+    return _number(data, at, end)
