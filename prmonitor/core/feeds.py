@@ -63,15 +63,21 @@ class Feed:
         repeated = sorted(length for _, length in self.stops)[-2:-1]
         return max([1, *repeated, *(length for _, length in self.ordinary)])
 
+    @property
+    def has_rhythm(self) -> bool:
+        return self.gaps_seen >= (_ENOUGH_GAPS if self.usual_gap_s < _SLOW_GAP_S else 2)
+
+    def is_late(self, now_s: int) -> bool:
+        """A little later than ever."""
+        return self.last_s is not None and now_s - self.last_s > 1.25 * self.usual_gap_s + 1
+
     def limit_s(self, patience_s: int) -> float:
         """The silence after which the feed has stopped.
 
         Until it has run for `patience_s` it may be inside its first batch, and gets that long.
         """
         usual = self.usual_gap_s
-        if self.first_s is None or self.last_s is None:
-            return np.inf
-        if self.gaps_seen < (_ENOUGH_GAPS if usual < _SLOW_GAP_S else 2):
+        if self.first_s is None or self.last_s is None or not self.has_rhythm:
             return np.inf
         limit = max(min(3 * usual, usual + DAY_S // 2), SHORTEST_STOP_S)
         patience_s = min(patience_s, DAY_S + 3600)

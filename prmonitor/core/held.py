@@ -242,6 +242,15 @@ class Held:
         _set_bits(words, rows)
         return rows
 
+    def alive_rows(self) -> NDArray[np.uint32]:
+        return np.flatnonzero(self.table.rows[:, TIME] & ALIVE).astype(np.uint32)
+
+    def replace_rows(self, rows: Ints) -> None:
+        """With as many, of another width."""
+        log = np.empty((len(self.table.log), rows.shape[1]), np.int64)
+        self.table = self.table._replace(rows=rows, log=log)
+        self.is_rewritten = True
+
     def grow_to(self, rows: int) -> None:
         t = self.table
         added = -(-rows // BLOCK) - t.blocks.shape[1]

@@ -23,11 +23,11 @@ from prmonitor.core.rows import (
     LEVEL_MASK,
     LEVEL_SHIFT,
     PREDICTION,
-    REMOVED,
     SECOND_MASK,
     TIME,
     TIME_SHIFT,
     Layout,
+    removals,
 )
 from prmonitor.core.sampling import Sampling, in_sample
 from prmonitor.core.snapshot import DELAY_BOUNDS_S, OUTCOMES, STREAMS, Ledger, Snapshot, Stream
@@ -140,9 +140,7 @@ class Monitor:
         if self._now_s == before_s:
             return
         self.outages.advance(self.spec, self._now_s)
-        due_s = self._now_s - self.spec.wait_s
-        if self.outages.is_holding(self.spec, self._now_s):
-            due_s -= LONGEST_HOLD_S
+        due_s = self.outages.settles_before(self.spec, self._now_s)
         if due_s > self.totals.settled_before_s:
             self.totals.settled_before_s = due_s
             for rows in self.held.expire(due_s):
@@ -165,7 +163,7 @@ class Monitor:
         self.sampling.tighten(self.clock_ms)
         level, registers = self.sampling.level, self.held.table.registers
         for rows in self.held.slices():
-            self._count_live(_removals(rows[self.held.counted(rows)]))
+            self._count_live(removals(rows[self.held.counted(rows)]))
             dropped = ~in_sample(rows[:, ID].view(np.uint64), level)
             labelled = rows[dropped & (rows[:, TIME] & PREDICTION != 0), LABEL] != 0
             registers[[WITH_LABEL, WITHOUT_LABEL]] -= labelled.sum(), (~labelled).sum()
@@ -270,7 +268,7 @@ class Monitor:
         self._settled.add(rows, self.is_weighted_by_sampling, fates)
         rows, fates = rows.compress(bare, axis=0), fates[bare]
         self._live.add(rows, self.is_weighted_by_sampling, fates)
-        self._count_live(_removals(rows))
+        self._count_live(removals(rows))
         assumed = int(np.count_nonzero(fates == ASSUMED))
         self.totals.assumed_negative += assumed
         self.totals.unlabelled += len(rows) - assumed
@@ -287,8 +285,3 @@ class Monitor:
                 used = tally.cells.any(axis=(0, 2, 3, 4))
                 idle[: len(used)] &= ~used
         return list(np.flatnonzero(idle).tolist())
-
-
-def _removals(rows: Ints) -> Ints:
-    rows[:, TIME] |= REMOVED
-    return rows

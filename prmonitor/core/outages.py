@@ -78,6 +78,18 @@ class Outages:
             return False
         return now_s < self.hold_until_s or self._is_overdue(now_s, self.predictions.events)
 
+    def settles_before(self, spec: MonitorSpec, now_s: int) -> int:
+        """Rows held since before this second are due."""
+        if self.is_holding(spec, now_s):
+            return now_s - spec.wait_s - LONGEST_HOLD_S
+        feed = self.labels
+        # It takes a moment to tell that a busy feed has stopped, and nothing settles in it.
+        is_busy = spec.missing_is_negative and feed.usual_gap_s == 1 and feed.has_rhythm
+        is_quiet = feed.is_late(now_s) and self.predictions.is_late(now_s)
+        if is_busy and feed.last_s is not None and not is_quiet:
+            return max(feed.last_s, now_s - _DRAIN_S) - spec.wait_s
+        return now_s - spec.wait_s
+
     def is_blind(
         self, spec: MonitorSpec, now_s: int, held_ms: Ints, time: Ints
     ) -> NDArray[np.bool_]:
@@ -108,12 +120,11 @@ class Outages:
         return feed.last_s is not None and now_s - feed.last_s > feed.limit_s(patience_s)
 
     def _is_overdue(self, now_s: int, predicted: int) -> bool:
-        """Labels are a little later than ever, and enough predictions have gone without."""
+        """Labels are late, and enough predictions have gone without."""
         feed, answered = self.labels, self.predicted_at_label
         if feed.last_s is None or (predicted - answered) * feed.events <= _MISSED_LABELS * answered:
             return False
-        late = now_s - feed.last_s > 1.25 * feed.usual_gap_s + 1
-        return late and predicted - answered > _MISSED_LABELS and feed.limit_s(0) < np.inf
+        return feed.has_rhythm and feed.is_late(now_s) and predicted - answered > _MISSED_LABELS
 
     def _labels_stopped(self, spec: MonitorSpec, now_s: int, predicted: int | None = None) -> bool:
         if not self._is_overdue(now_s, self.predictions.events if predicted is None else predicted):

@@ -37,6 +37,12 @@ UNKNOWN_SEGMENT = 0xFFFF
 """The row was read before its segment field was configured."""
 
 
+def removals(rows: Ints) -> Ints:
+    """Mark copies of rows to be taken out of the counts."""
+    rows[:, TIME] |= REMOVED
+    return rows
+
+
 @dataclass(frozen=True)
 class Layout:
     spec: MonitorSpec

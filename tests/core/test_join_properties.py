@@ -5,15 +5,16 @@ import pytest
 from prmonitor.core.monitor import Monitor
 from tests.support import oracle
 from tests.support.monitors import (
+    BY_TIME,
     HOUR,
     MINUTE,
     T0,
-    cells,
+    assert_counts,
+    feed,
     label,
     make_spec,
     outcomes,
     predict,
-    table,
 )
 from tests.support.oracle import Label, Prediction
 
@@ -40,17 +41,6 @@ def messy_events(rng, ids, weighted):
     return predictions, labels
 
 
-def assert_matches(monitor, view, pairs, assume):
-    found = table(monitor, view)
-    pairs = oracle.in_window(pairs, monitor.counts.end_ms(view), HOUR)
-    assert cells(found.total) == [oracle.confusion(pairs, t, assume) for t in found.thresholds]
-    values, counts = found.segments["region"]
-    for value, own in zip(values, cells(counts), strict=True):
-        subset = [pair for pair in pairs if pair[0].segment == value]
-        assert own == [oracle.confusion(subset, t, assume) for t in found.thresholds]
-    assert set(values) >= {p.segment for p, _ in pairs}
-
-
 @pytest.mark.parametrize("seed", range(60))
 def test_any_order_and_batching_gives_the_oracles_counts(seed):
     rng = random.Random(seed)
@@ -72,11 +62,11 @@ def test_any_order_and_batching_gives_the_oracles_counts(seed):
         predict(monitor, [e for e in batch if isinstance(e, Prediction)], T0)
     pairs = oracle.standing(predictions, read, WAIT)
 
-    assert_matches(monitor, "live", pairs, assume=False)
-    assert_matches(monitor, "settled", [], assume=False)
+    assert_counts(monitor, "live", pairs)
+    assert_counts(monitor, "settled", [])
     monitor.advance(T0 + WAIT + 1)
-    assert_matches(monitor, "live", pairs, negative)
-    assert_matches(monitor, "settled", pairs, negative)
+    assert_counts(monitor, "live", pairs, assume=negative)
+    assert_counts(monitor, "settled", pairs, assume=negative)
 
     ledger = monitor.ledger()
     assert sum(outcomes(monitor, "predictions").values()) == len(predictions)
@@ -102,15 +92,10 @@ def test_catching_up_counts_like_reading_live_even_when_ids_are_reused(seed, ste
         ]
         predictions += own
         labels += answers
-        pairs += oracle.standing(own, sorted(answers, key=lambda e: e.time), WAIT)
+        pairs += oracle.standing(own, sorted(answers, key=BY_TIME), WAIT)
     end = T0 + 160 * MINUTE + WAIT
     monitor = Monitor(make_spec(), T0 - 5 * MINUTE)
-    while monitor.clock_ms < end:
-        now = min(monitor.clock_ms + step, end)
-        for add, events in ((predict, predictions), (label, labels)):
-            due = [e for e in events if monitor.clock_ms <= e.time < now]
-            add(monitor, sorted(due, key=lambda e: e.time))
-        monitor.advance(now)
-    assert_matches(monitor, "live", pairs, assume=False)
-    assert_matches(monitor, "settled", pairs, assume=False)
+    feed(monitor, sorted(predictions, key=BY_TIME), sorted(labels, key=BY_TIME), end, step)
+    assert_counts(monitor, "live", pairs)
+    assert_counts(monitor, "settled", pairs)
     assert monitor.ledger().fates["labelled"] == sum(found is not None for _, found in pairs)

@@ -1,10 +1,18 @@
 """Driving a Monitor with the oracle's plain events."""
 
+import random
+from bisect import bisect_left
+from collections import defaultdict
+from operator import attrgetter
+
 import numpy as np
 
 from prmonitor.core.events import RETRACTED, Labels, Predictions, Segment
 from prmonitor.core.spec import MonitorSpec
+from tests.support import oracle
+from tests.support.oracle import Label, Prediction
 
+BY_TIME = attrgetter("time")
 T0 = 1_790_000_040_000
 SECOND, MINUTE, HOUR, DAY = 1000, 60_000, 3_600_000, 86_400_000
 
@@ -58,3 +66,62 @@ def cells(confusion):
 def outcomes(monitor, stream):
     events = monitor.ledger().events
     return {outcome: n for (own, outcome, _), n in events.items() if own == stream and n}
+
+
+def feed(monitor, predictions, labels, until_ms, step_ms):
+    """Deliver events, sorted by time, as they happen, from the monitor's clock on."""
+    while monitor.clock_ms < until_ms:
+        now = min(monitor.clock_ms + step_ms, until_ms)
+        for add, events in ((predict, predictions), (label, labels)):
+            start, end = (bisect_left(events, t, key=BY_TIME) for t in (monitor.clock_ms, now))
+            if start < end:
+                add(monitor, events[start:end])
+        monitor.advance(now)
+
+
+def traffic(seed, start_ms, end_ms, count, delay_ms, segments="abc", labelled=0.9):
+    """Predictions and labels sorted by time, with some duplicates and corrections."""
+    rng = random.Random(seed)
+    predictions, labels = [], []
+    for key in range(seed << 32, (seed << 32) + count):
+        truth, time = rng.random() < 0.4, rng.randrange(start_ms, end_ms)
+        score = round(rng.betavariate(4, 2) if truth else rng.betavariate(2, 4), 2)
+        own = Prediction(key, time, score, rng.choice(segments))
+        predictions += [own] * rng.choice([1] * 9 + [2])
+        if rng.random() < labelled:
+            for value in rng.choice([[truth]] * 8 + [[truth, truth], [not truth, truth]]):
+                labels.append(Label(key, time + rng.randrange(delay_ms), int(value)))
+    return sorted(predictions, key=BY_TIME), sorted(labels, key=BY_TIME)
+
+
+def assert_counts(monitor, view, pairs, window="1h", assume=False):
+    """The view equals the oracle's for these pairs, overall and by segment."""
+    found = table(monitor, view, window)
+    window_ms = dict(monitor.spec.windows)[window]
+    pairs = oracle.in_window(pairs, monitor.counts.end_ms(view), window_ms)
+    assert cells(found.total) == [oracle.confusion(pairs, t, assume) for t in found.thresholds]
+    by_value = defaultdict(list)
+    for pair in pairs:
+        by_value[pair[0].segment].append(pair)
+    values, counts = found.segments["region"]
+    assert set(values) >= set(by_value)
+    for value, own in zip(values, cells(counts), strict=True):
+        assert own == [oracle.confusion(by_value[value], t, assume) for t in found.thresholds]
+
+
+def picture(monitor):
+    """Everything that can be read from a monitor, in a form that compares."""
+
+    def plain(counts):
+        return np.broadcast_to(counts, (*counts.shape[:-1], 4)).tolist()
+
+    tables = [
+        (
+            plain(t.total.cells),
+            plain(t.curve.bins),
+            t.curve.lowest.tolist(),
+            {field: (values, plain(own.cells)) for field, (values, own) in t.segments.items()},
+        )
+        for t in monitor.snapshot().tables
+    ]
+    return monitor.ledger(), tables

@@ -1,0 +1,116 @@
+import random
+
+import pytest
+
+from prmonitor.core.checkpoint import Checkpointer, IncompleteState
+from prmonitor.core.monitor import Monitor
+from prmonitor.core.reconfigure import reconfigure
+from tests.support import oracle
+from tests.support.monitors import (
+    DAY,
+    HOUR,
+    MINUTE,
+    SECOND,
+    T0,
+    assert_counts,
+    feed,
+    make_spec,
+    picture,
+    traffic,
+)
+
+
+def save(checkpointer, items):
+    """Return the bytes written."""
+    written = 0
+    for key, value in checkpointer.changes():
+        if value is None:
+            del items[key]
+        else:
+            items[key] = bytes(value)
+            written += len(value)
+    checkpointer.saved()
+    return written
+
+
+def restore(items):
+    return Checkpointer.restore(sorted(items.items()))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_monitor_that_keeps_restarting_equals_one_that_never_does(seed):
+    rng = random.Random(seed)
+    base = {"missing_is_negative": seed % 2 == 0, "label_weights": seed % 3 == 0}
+    events = traffic(seed, T0, T0 + 80 * MINUTE, 3000, 12 * MINUTE)
+    steady, restarted, items = Monitor(make_spec(**base), T0), Monitor(make_spec(**base), T0), {}
+    checkpointer = Checkpointer(restarted)
+    changes = {
+        20: Monitor.shed,
+        35: lambda m: reconfigure(m, make_spec(thresholds=((0.1, 0.5),), **base)),
+        50: lambda m: reconfigure(m, make_spec(segments=("x", "y", "region"), **base)),
+        60: Monitor.ease_sampling,
+    }
+    for minute in range(1, 100):
+        for monitor in (steady, checkpointer.monitor):
+            feed(monitor, *events, T0 + minute * MINUTE, MINUTE)
+            changes.get(minute, id)(monitor)
+        if rng.random() < 0.2:
+            list(checkpointer.changes())  # A write that failed.
+        elif rng.random() < 0.7:
+            save(checkpointer, items)
+            if rng.random() < 0.3:
+                checkpointer = restore(items)
+                assert picture(checkpointer.monitor) == picture(steady)
+    assert picture(checkpointer.monitor) == picture(steady)
+
+
+def test_a_checkpoint_costs_what_changed_and_a_trickle_leaves_few_items():
+    monitor, items = Monitor(make_spec(wait_ms=DAY), T0), {}
+    checkpointer = Checkpointer(monitor)
+    feed(monitor, *traffic(1, T0, T0 + HOUR, 20_000, 1), T0 + 2 * HOUR, HOUR)
+    whole = save(checkpointer, items)
+    trickle = traffic(2, monitor.clock_ms, monitor.clock_ms + 300 * SECOND, 900, SECOND)
+    for _ in range(300):
+        feed(monitor, *trickle, monitor.clock_ms + SECOND, SECOND)
+        assert save(checkpointer, items) < whole / 10
+    assert sum(key.startswith("rows/") for key in items) < 64
+    assert picture(restore(items).monitor) == picture(monitor)
+
+
+def test_a_missing_item_is_noticed():
+    monitor, items = Monitor(make_spec(), T0), {}
+    feed(monitor, *traffic(1, T0, T0 + MINUTE, 50, MINUTE), T0 + MINUTE, MINUTE)
+    save(Checkpointer(monitor), items)
+    for lost in items:
+        with pytest.raises(IncompleteState):
+            restore({key: value for key, value in items.items() if key != lost})
+
+
+def test_ninety_days_with_a_sixty_day_wait_match_the_oracle_in_flat_memory():
+    windows = (("1h", HOUR), ("1d", DAY), ("7d", 7 * DAY))
+    spec = make_spec(wait_ms=60 * DAY, windows=windows, max_segment_values=200)
+    values = [f"v{i}" for i in range(200)]
+    # Most labels come within days, as chargebacks do; a few take almost the whole wait.
+    quick = traffic(1, T0, T0 + 90 * DAY, 45_000, 2 * DAY, values)
+    slow = traffic(2, T0, T0 + 90 * DAY, 5000, 62 * DAY, values)
+    events = [sorted(a + b, key=lambda e: e.time) for a, b in zip(quick, slow, strict=True)]
+    checkpointer, items, memory, disk = Checkpointer(Monitor(spec, T0)), {}, {}, {}
+    for day in range(1, 91):
+        feed(checkpointer.monitor, *events, T0 + day * DAY, 6 * HOUR)
+        save(checkpointer, items)
+        if day in (25, 50):
+            checkpointer = restore(items)
+        table = checkpointer.monitor.held.table
+        memory[day] = table.rows.nbytes + table.slots.nbytes
+        disk[day] = sum(map(len, items.values()))
+
+    monitor = restore(items).monitor
+    pairs = oracle.standing(
+        events[0], [e for e in events[1] if e.time < monitor.clock_ms], 60 * DAY
+    )
+    settled = [pair for pair in pairs if pair[0].time <= T0 + 30 * DAY - SECOND]
+    for window, _ in windows:
+        assert_counts(monitor, "live", pairs, window)
+        assert_counts(monitor, "settled", settled, window)
+    assert memory[90] < 1.05 * memory[61]
+    assert disk[90] < 1.05 * disk[68]

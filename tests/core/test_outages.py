@@ -1,0 +1,136 @@
+import random
+
+import pytest
+
+from prmonitor.core.monitor import Monitor
+from prmonitor.core.reports import Loss
+from tests.support.monitors import (
+    BY_TIME,
+    DAY,
+    HOUR,
+    MINUTE,
+    SECOND,
+    T0,
+    feed,
+    label,
+    make_spec,
+    predict,
+)
+from tests.support.oracle import Label, Prediction
+
+WAIT = 2 * MINUTE
+STOP, BACK, END = T0 + 10 * MINUTE, T0 + 20 * MINUTE, T0 + 30 * MINUTE
+
+
+def clicks(share=0.3):
+    rng = random.Random(0)
+    predictions = [Prediction(t, t, 0.9) for t in range(T0, END, 50)]
+    clicked = [p for p in predictions if rng.random() < share]
+    labels = [Label(p.id, p.time + rng.randrange(20 * SECOND), 1) for p in clicked]
+    return predictions, sorted(labels, key=BY_TIME)
+
+
+def start(wait_ms=WAIT):
+    return Monitor(make_spec(wait_ms=wait_ms, missing_is_negative=True), T0)
+
+
+def stopped(monitor):
+    return {stream for stream, state in monitor.ledger().feeds.items() if state.stopped}
+
+
+def test_clicks_count_when_a_stopped_feed_delivers_its_backlog():
+    predictions, labels = clicks()
+    monitor = start()
+    feed(monitor, predictions, [e for e in labels if e.time < STOP], BACK, SECOND)
+    assert stopped(monitor) == {"labels"}
+    label(monitor, [e for e in labels if STOP <= e.time < BACK], BACK)
+    feed(monitor, predictions, labels, END + 2 * WAIT, SECOND)
+    fates = monitor.ledger().fates
+    assert fates["labelled"] == len(labels)
+    assert fates["assumed_negative"] == len(predictions) - len(labels)
+
+
+@pytest.mark.parametrize("step", [SECOND, HOUR])
+def test_clicks_that_never_come_make_no_negatives(step):
+    predictions, labels = clicks()
+    kept = [e for e in labels if not STOP <= e.time < BACK]
+    monitor = start()
+    feed(monitor, predictions, kept, END + 2 * WAIT, step)
+    clicked = {e.id for e in labels}
+    certain = [p for p in predictions if not STOP - WAIT <= p.time <= BACK]
+    negatives = sum(p.id not in clicked for p in certain)
+    # The ends of an outage are known to the second, and are taken generously.
+    assert negatives - 40 <= monitor.ledger().fates["assumed_negative"] <= negatives
+    assert monitor.ledger().fates["pending"] == 0
+
+
+def test_a_feed_that_stays_away_is_waited_for_a_day():
+    predictions, labels = clicks()
+    monitor = start()
+    feed(monitor, predictions, [e for e in labels if e.time < STOP], END, SECOND)
+    before = monitor.ledger().fates
+    monitor.advance(END + DAY + 2 * WAIT)
+    after = monitor.ledger().fates
+    assert after["assumed_negative"] == before["assumed_negative"]
+    assert (after["unlabelled"], after["pending"]) == (before["pending"], 0)
+
+
+def test_predictions_settle_when_both_feeds_go_quiet_and_labels_get_time_afterwards():
+    predictions, labels = clicks()
+    monitor = start()
+    feed(monitor, predictions, labels, END + 2 * HOUR, 5 * SECOND)
+    assert monitor.ledger().fates["assumed_negative"] == len(predictions) - len(labels)
+    assert stopped(monitor) == {"predictions"}
+    again = [Prediction(t, t, 0.9) for t in range(monitor.clock_ms, END + 3 * HOUR, 50)]
+    feed(monitor, again, [], monitor.clock_ms + MINUTE, SECOND)
+    assert stopped(monitor) == set()
+    feed(monitor, again, [], monitor.clock_ms + WAIT, SECOND)
+    assert stopped(monitor) == {"labels"}
+
+
+def test_rare_positives_are_no_outage():
+    predictions, labels = clicks(share=0.002)
+    monitor = start()
+    while monitor.clock_ms < END:
+        feed(monitor, predictions, labels, monitor.clock_ms + 5 * SECOND, 5 * SECOND)
+        assert stopped(monitor) == set()
+    assert monitor.ledger().fates["unlabelled"] == 0
+
+
+def test_nightly_batches_are_no_outage_until_they_end():
+    predictions = [Prediction(t, t, 0.9) for t in range(T0, T0 + 9 * DAY, MINUTE)]
+    labels = [
+        Label(p.id, night + i * SECOND, 1)
+        for night in range(T0 + 3 * HOUR, T0 + 6 * DAY, DAY)
+        for i, p in enumerate(p for p in predictions[::3] if night - DAY <= p.time < night)
+    ]
+    monitor = start(wait_ms=30 * HOUR)
+    while monitor.clock_ms < T0 + 6 * DAY + 12 * HOUR:
+        feed(monitor, predictions, labels, monitor.clock_ms + HOUR, HOUR)
+        assert stopped(monitor) == set()
+    feed(monitor, predictions, labels, T0 + 7 * DAY, HOUR)
+    assert stopped(monitor) == {"labels"}
+
+
+def test_lost_label_history_spares_the_predictions_that_were_waiting():
+    monitor = start()
+    predict(monitor, [Prediction(i, T0 + i * MINUTE, 0.9) for i in range(10)])
+    monitor.lose(Loss("labels", T0 + 5 * MINUTE, T0 + 6 * MINUTE))
+    monitor.advance(T0 + HOUR)
+    ledger = monitor.ledger()
+    assert (ledger.fates["unlabelled"], ledger.fates["assumed_negative"], ledger.losses) == (
+        4,
+        6,
+        1,
+    )
+
+
+def test_producers_get_time_to_retry_after_kafka_was_away():
+    monitor = start()
+    predict(monitor, [Prediction(1, T0, 0.9), Prediction(2, T0, 0.9)])
+    monitor.expect_stragglers(BACK + 30 * SECOND)
+    monitor.advance(BACK)
+    label(monitor, [Label(1, T0 + SECOND, 1)])
+    monitor.advance(BACK + MINUTE)
+    fates = monitor.ledger().fates
+    assert (fates["labelled"], fates["assumed_negative"]) == (1, 1)
