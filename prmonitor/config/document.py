@@ -83,6 +83,9 @@ def parse(source: bytes) -> Node:
     except yaml.reader.ReaderError as error:
         problem, line = error.reason, source.count(b"\n", 0, error.position) + 1
     hints = [hint for sign, hint in _HINTS.items() if sign in problem]
+    if (at := source.find("\N{NO-BREAK SPACE}".encode())) >= 0:
+        odd_line = source.count(b"\n", 0, at) + 1
+        hints.insert(0, f"line {odd_line} has a no-break space, which YAML does not take for one")
     raise Malformed(line, "; ".join([f"not valid YAML: {problem}", *hints[:1]]))
 
 

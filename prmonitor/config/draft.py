@@ -11,7 +11,7 @@ import functools
 import re
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 from pydantic import BeforeValidator, PlainValidator, TypeAdapter, ValidationError
@@ -30,7 +30,8 @@ class Fault:
     location: Location
     message: str
     about_value: bool = True
-    """Whether the message should be followed by what was written."""
+    """Whether to quote what was written."""
+    is_unknown_key: bool = False
 
 
 Rule = Callable[[Any], Iterable[Fault]]
@@ -121,8 +122,7 @@ class Drafter:
         for rule in self._rules.get(model, ()):
             with unless_broken:
                 for fault in rule(draft):
-                    located = (*at, *fault.location)
-                    self.faults.append(Fault(located, fault.message, fault.about_value))
+                    self.faults.append(replace(fault, location=(*at, *fault.location)))
         return draft
 
     def _field(self, model: type[Model], name: str, value: Any, at: Location) -> Any:
@@ -167,7 +167,7 @@ class Drafter:
             )
         else:
             message = f"unknown key; expected {either(known)}"
-        self.faults.append(Fault((*at, key), message, about_value=False))
+        self.faults.append(Fault((*at, key), message, about_value=False, is_unknown_key=True))
 
 
 def _faults(error: ValidationError, at: Location) -> Iterator[Fault]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from prmonitor.config import document
 from prmonitor.config.document import Location, Node
@@ -11,8 +11,11 @@ from prmonitor.config.draft import BROKEN, MAX_FAULTS, Drafter, Fault
 from prmonitor.config.places import locate
 from prmonitor.config.schema import Config
 from prmonitor.config.service_rules import all_rules
+from prmonitor.config.settings import Model
 from prmonitor.config.variables import substitute
 from prmonitor.errors import InputError
+
+M = TypeVar("M", bound=Model)
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ def read_config(path: Path, *, needs_kafka: bool = True) -> ConfigFile:
     folder = path.absolute().parent
     reader = _Reader(root, folder)
     data = reader.data(needs_kafka)
-    faults = reader.faults + _faults(data, needs_kafka)
+    faults = reader.faults + _faults(Config, data, needs_kafka)
     if problems := reader.repeats + [_describe(root, fault) for fault in faults]:
         problems.sort(key=lambda problem: problem[0])
         raise _refusal([f"{path}:{line}: {message}" for line, message in problems])
@@ -57,23 +60,29 @@ def read_config(path: Path, *, needs_kafka: bool = True) -> ConfigFile:
 
 def config_from(data: Mapping[str, Any], *, needs_kafka: bool = True) -> Config:
     """The same checks for a config that is already data. It has no lines and no variables."""
-    if faults := _faults(dict(data), needs_kafka):
+    return section_from(Config, data, needs_kafka=needs_kafka)
+
+
+def section_from(model: type[M], data: Mapping[str, Any], *, needs_kafka: bool = True) -> M:
+    if faults := _faults(model, dict(data), needs_kafka):
         raise _refusal([f"{'.'.join(map(str, f.location))}: {f.message}" for f in faults])
-    return Config.model_validate(dict(data))
+    return model.model_validate(dict(data))
 
 
-def _faults(data: object, needs_kafka: bool) -> list[Fault]:
+def _faults(model: type[Model], data: object, needs_kafka: bool) -> list[Fault]:
     drafter = Drafter(all_rules(needs_kafka))
-    drafter.draft(Config, data)
+    drafter.draft(model, data)
     return drafter.faults
 
 
 def _describe(root: Node, fault: Fault) -> tuple[int, str]:
     place = locate(root, fault.location)
-    key = f"{place.key}: " if place.key else ""
-    # A file that is no config at all may be a key or a password.
-    value = place.value if fault.about_value and place.key else None
-    return place.line, f"{key}{'' if value is None else f'got {value}, '}{fault.message}"
+    key = place.unknown_key if fault.is_unknown_key else place.key
+    if not key:
+        # A file that is no config at all may be a private key or a password: do not quote it.
+        return place.line, fault.message
+    got = f"got {place.value}, " if fault.about_value and place.value else ""
+    return place.line, f"{key}: {got}{fault.message}"
 
 
 def _refusal(lines: list[str]) -> InputError:

@@ -1,7 +1,7 @@
 """From a setting to its line, and to its value as it may be shown."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from prmonitor.config.document import Location, Node
 
@@ -35,12 +35,15 @@ class Place:
 
     @property
     def key(self) -> str:
-        steps = self.steps
-        # In {password: a,b} or {user:password}, part of a secret becomes a key with no value.
-        if self._is_under(_NEAR_SECRETS) and self.node and _is_empty(self.node):
-            steps = (*steps[:-1], "(a key with no value)")
-        parts = (f"[{s}]" if isinstance(s, int) else f".{printable(s)}" for s in steps)
+        parts = (f"[{s}]" if isinstance(s, int) else f".{printable(s)}" for s in self.steps)
         return "".join(parts).removeprefix(".")
+
+    @property
+    def unknown_key(self) -> str:
+        """In {password: a,b} or {user:password}, part of a secret becomes a key with no value."""
+        if self._is_under(_NEAR_SECRETS) and self.node and _is_empty(self.node):
+            return replace(self, steps=(*self.steps[:-1], "(a key with no value)")).key
+        return self.key
 
     @property
     def value(self) -> str | None:

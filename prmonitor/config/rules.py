@@ -1,7 +1,5 @@
 """Rules between the settings of a monitor. They see drafts, so each stands alone: see draft.py."""
 
-import contextlib
-import math
 from collections.abc import Iterator
 
 from prmonitor.config.draft import Fault, Rule, closest, either, keys_of, unless_broken
@@ -15,11 +13,9 @@ from prmonitor.config.monitor import (
     PredictionsConfig,
 )
 from prmonitor.config.settings import Model, Scalar
-from prmonitor.config.values import as_text
+from prmonitor.config.values import DEFAULT_NEGATIVE, DEFAULT_POSITIVE, as_text, spelling
 
 Faults = Iterator[Fault]
-DEFAULT_POSITIVE = (1, True, "yes")
-DEFAULT_NEGATIVE = (0, -1, False, "no")
 
 
 def says(*location: str | int, that: str) -> Fault:
@@ -47,17 +43,8 @@ def needs(key: str, other: str, hint: str = "") -> Rule:
     return rule
 
 
-def spelling(value: Scalar) -> str | float:
-    """Label values with the same spelling are the same, whatever their case or quoting."""
-    text = (as_text(value) or "").strip().lower()
-    with contextlib.suppress(ValueError):
-        if math.isfinite(number := float(text)):
-            return number
-    return text
-
-
 def _meanings_differ(source: LabelSource) -> Faults:
-    meanings: dict[str | float, str] = {}
+    meanings: dict[str | None, str] = {}
     for key in ("positive", "negative", "ignore"):
         values = getattr(source, key)
         for i, value in enumerate(() if values in (None, "other") else values):

@@ -1,4 +1,4 @@
-"""Value types of the config: durations and field paths."""
+"""Value types of the config: durations, field paths and label values."""
 
 import re
 from collections.abc import Sequence
@@ -7,10 +7,13 @@ from typing import Literal
 
 UNITS_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
 MAX_PATH_STEPS = 32
+DEFAULT_POSITIVE = (1, True, "yes")
+DEFAULT_NEGATIVE = (0, -1, False, "no")
 
 _AMOUNT = r"([0-9]{1,12}(?:\.[0-9]{1,12})?) ?(ms|[smhdw]) ?"
 _NAME = r"(?:[^.\[\]\\]|\\.)+"
 _STEP = re.compile(rf"\[([0-9]{{1,6}})\]|\.({_NAME})")
+_WHOLE = re.compile(r"\+?(-?(?:0|[1-9]\d*))(?:\.0*)?")
 
 Root = Literal["value", "key", "header"]
 
@@ -20,6 +23,13 @@ def as_text(value: object) -> str | None:
     if isinstance(value, bool):
         return str(value).lower()
     return str(value) if isinstance(value, str | int | float) else None
+
+
+def spelling(value: object) -> str | None:
+    """What a label or a condition is compared by: case, padding and quoting do not count."""
+    text = "" if value is None else str(value).strip().casefold()
+    whole = _WHOLE.fullmatch(text)
+    return whole[1] if whole else text or None
 
 
 @dataclass(frozen=True)

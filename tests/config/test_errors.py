@@ -203,6 +203,9 @@ BROKEN = [
      "8: YAML tags are not read; quote a value that begins with !"),
     (config_text(top="---\nweb: {}"),
      "9: a second YAML document begins here; expected only one"),
+    (config_text(top="web:\xa0\n  listen: a:1"),
+     "8: not valid YAML: could not find expected ':'; line 8 has a "
+     "no-break space, which YAML does not take for one"),
 ]
 # fmt: on
 
