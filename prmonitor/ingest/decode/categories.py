@@ -31,7 +31,7 @@ class Categories:
 
 def categories(cells: Cells) -> Categories:
     codes, first = np.empty(len(cells), np.int32), np.empty(len(cells), np.int64)
-    slots = np.zeros(2 << len(cells).bit_length(), np.int32)
+    slots = np.zeros(1 << (len(cells) * 3 // 2).bit_length(), np.int32)
     keys = np.empty(len(cells), np.uint64)
     count = _number_values(
         cells.data, cells.kind, cells.start, cells.end, slots, keys, first, codes

@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from prmonitor.core.events import Ints, Rows
-from prmonitor.core.jit import kernel
+from prmonitor.core.jit import inlined, kernel
 from prmonitor.ingest.decode.machine import Bytes, buffer, byte
 
 Mask = NDArray[np.bool_]
@@ -79,6 +79,13 @@ class Cells:
     def is_scalar(self) -> Mask:
         return (self.kind >= BOOLEAN) & (self.kind <= BARE)
 
+    @property
+    def is_container(self) -> Mask:
+        return (self.kind == LIST) | (self.kind == MAP)
+
+    def has(self, kind: int) -> bool:
+        return kind in self.kind.tobytes()  # Several times quicker than numpy at any size.
+
     def replaced(self, rows: Mask | Ints, others: "Cells") -> "Cells":
         """A copy in which these rows hold `others`, in order."""
         own = self
@@ -105,11 +112,8 @@ class Cells:
     def spelled(self) -> "Cells":
         """With every value that is held in binary written out as text."""
         cells = self
-        if self.kind.max(initial=0) < INTEGER:
-            return cells
-        for kind in (INTEGER, FLOAT, INSTANT, LOCAL_TIME):
-            if not (rows := self.kind == kind).any():
-                continue
+        for kind in filter(self.has, (INTEGER, FLOAT, INSTANT, LOCAL_TIME)):
+            rows = self.kind == kind
             bits = self.start[rows]
             values = pl.Series(bits.view(np.float64) if kind == FLOAT else bits)
             if kind >= INSTANT:
@@ -148,7 +152,7 @@ def copy_spans(data: Bytes, start: Ints, end: Ints, out: Any, out_start: Ints) -
             out[out_start[row] + i] = byte(data, start[row] + i)
 
 
-@kernel
+@inlined
 def trim(data: Bytes, start: int, end: int) -> tuple[int, int]:
     while start < end and byte(data, start) <= 32:
         start += 1

@@ -20,7 +20,7 @@ from prmonitor.ingest.decode.cells import (
     Cells,
 )
 from prmonitor.ingest.decode.machine import buffer
-from prmonitor.ingest.decode.records import Records, path_to
+from prmonitor.ingest.decode.records import Records
 from prmonitor.ingest.decode.tree import Outline, Step, Tree
 
 _FALSE_TRUE = buffer(b"falsetrue")
@@ -48,8 +48,12 @@ class FrameRecords(Records):
 
     def _locate(self, path: Path) -> tuple[pl.Series | None, tuple[Step, ...]]:
         """The column named by the longest beginning of the path, and the steps that remain."""
-        for taken in range(len(path.steps), -1, -1):
-            text = path.text if taken == len(path.steps) else path_to(path, path.steps[:taken]).text
+        for taken in range(len(path.steps), -1 if path.root == "key" else 0, -1):
+            text = (
+                path.text
+                if taken == len(path.steps)
+                else Path.of(path.root, path.steps[:taken]).text
+            )
             texts = [text, *path.steps[:1]] if taken == 1 and path.root == "value" else [text]
             for name in texts:
                 if isinstance(name, str) and name in self._names:

@@ -8,7 +8,7 @@ from prmonitor.config.schema import Scalar, StreamConfig
 from prmonitor.config.values import Field, Path
 from prmonitor.core.events import MAX_AHEAD_MS, MAX_TIME_MS, MISSING_SEGMENT, Floats, Ints, Segment
 from prmonitor.ingest.decode.categories import categories, spelling
-from prmonitor.ingest.decode.cells import ABSENT, LIST, MAP, NULL, Cells, Mask
+from prmonitor.ingest.decode.cells import ABSENT, NULL, Cells, Mask
 from prmonitor.ingest.decode.ids import Hashes, composite_hashes, id_texts
 from prmonitor.ingest.decode.limits import MAX_ID_BYTES, MAX_SEGMENT_BYTES
 from prmonitor.ingest.decode.numbers import numbers
@@ -34,8 +34,7 @@ class Conditions:
         for field, wanted in self._tests:
             cells, found = records.cells(field), records.read(categories, field)
             differs = np.array([spelling(value) not in wanted for value in found.values], np.bool_)
-            is_container = (cells.kind == LIST) | (cells.kind == MAP)
-            fails |= (differs.take(found.codes) | is_container) & (cells.kind >= ABSENT)
+            fails |= (differs.take(found.codes) | cells.is_container) & (cells.kind >= ABSENT)
         return fails, [records.cells(field) for field, _ in self._tests]
 
 
@@ -108,8 +107,9 @@ def read_segment(screen: Screen, field: Field) -> Segment:
 
 def _segment(screen: Screen, field: Field) -> tuple[Segment, Mask]:
     cells, found = screen.records.cells(field), screen.records.read(categories, field)
-    too_long = (cells.end - cells.start > MAX_SEGMENT_BYTES) & cells.is_present
-    unusable = (cells.kind < ABSENT) | (cells.kind == LIST) | (cells.kind == MAP) | too_long
+    unusable = cells.end - cells.start > MAX_SEGMENT_BYTES
+    if None in found.values:
+        unusable = unusable & cells.is_present | cells.is_container | (cells.kind < ABSENT)
     names = tuple((v or "").strip()[:MAX_SEGMENT_BYTES] or MISSING_SEGMENT for v in found.values)
     segment = Segment(found.codes, names)
     # Cells that differ may have one name, as 1 and "1" do, and concatenating merges them.

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prmonitor.core.events import Ints
-from prmonitor.core.jit import kernel
+from prmonitor.core.jit import inlined, kernel
 from prmonitor.ingest.decode.cells import BARE, NULL, NUMBER, Cells, copy_spans, trim
 from prmonitor.ingest.decode.limits import MAX_ID_BYTES
 from prmonitor.ingest.decode.machine import Bytes, byte, word
@@ -85,7 +85,7 @@ def _tidy(data: Bytes, kind: Any, start: Ints, end: Ints, is_odd: Any) -> None:
             start[row], end[row] = trim(data, start[row], end[row])
         if start[row] == end[row] and kind[row] > NULL:
             kind[row] = NULL
-        elif kind[row] in (NUMBER, BARE):
+        elif kind[row] == NUMBER or kind[row] == BARE:
             first = point = start[row] + (byte(data, start[row]) == MINUS)
             while point < end[row] and ZERO <= byte(data, point) <= NINE:
                 point += 1
@@ -97,18 +97,17 @@ def _tidy(data: Bytes, kind: Any, start: Ints, end: Ints, is_odd: Any) -> None:
             is_odd[row] = kind[row] == NUMBER and point < end[row]
 
 
-@kernel
+@inlined
 def _rotated(bits: np.uint64, by: int) -> np.uint64:
     return bits << np.uint64(by) | bits >> np.uint64(64 - by)
 
 
-@kernel
+@inlined
 def _round(state: np.uint64, lane: np.uint64) -> np.uint64:
-    state += lane * _P2
-    return (state << np.uint64(31) | state >> np.uint64(33)) * _P1
+    return _rotated(state + lane * _P2, 31) * _P1
 
 
-@kernel
+@inlined
 def xxh64(data: Bytes, at: int, end: int) -> np.uint64:
     """With seed 0. The xxhash package would cost a Python call for each id."""
     state, length = _P5, np.uint64(end - at)

@@ -66,6 +66,16 @@ def _between(context: Any, data: Any, at: Any, low: Any, high: Any) -> Any:
     return numba.int64(data, numba.int64, numba.uint8, numba.uint8), generate
 
 
+def _alike(context: Any, data: Any, at: Any, earlier: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        block, back = _load(context, builder, signature, arguments, _LANES, BLOCK)
+        other, _ = _load(context, builder, signature, arguments[::2], _LANES, BLOCK)
+        hits = builder.zext(builder.bitcast(builder.icmp_unsigned("==", block, other), _I32), _I64)
+        return builder.select(builder.icmp_signed("==", back, _I64(0)), hits, _I64(0))
+
+    return numba.int64(data, numba.int64, numba.int64), generate
+
+
 def _lowest_bit(context: Any, bits: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.cttz(arguments[0], ir.IntType(1)(0))
@@ -86,6 +96,9 @@ word: Callable[[Bytes, int], np.uint64] = intrinsic(_word)
 """Eight bytes from `at`, little-endian."""
 between: Callable[[Bytes, int, int, int], int] = intrinsic(_between)
 """A bit for each of the BLOCK bytes from `at`, set where `low <= byte <= high`."""
+alike: Callable[[Bytes, int, int], int] = intrinsic(_alike)
+"""A bit for each of the BLOCK bytes from `at` that equals the one from `earlier`, but none when
+the block would pass the end of the buffer."""
 lowest_bit: Callable[[int], int] = intrinsic(_lowest_bit)
 """The index of the lowest set bit, or 64."""
 fma: Callable[[float, float, float], float] = intrinsic(_fma)

@@ -14,7 +14,7 @@ from prmonitor.core.events import RETRACTED, Labels, Predictions
 from prmonitor.core.snapshot import Stream
 from prmonitor.ingest.decode import fields
 from prmonitor.ingest.decode.categories import categories
-from prmonitor.ingest.decode.cells import ABSENT, LIST, MAP, TOMBSTONE, Mask
+from prmonitor.ingest.decode.cells import ABSENT, TOMBSTONE, Mask
 from prmonitor.ingest.decode.ids import Hashes, id_texts
 from prmonitor.ingest.decode.records import Records
 from prmonitor.ingest.decode.scores import Scores, reject_several_rows
@@ -189,9 +189,12 @@ def _meanings(
     screen: Screen, field: Field, vocabulary: Vocabulary, noun: str, exempt: Mask | None = None
 ) -> NDArray[np.int16]:
     reject_several_rows(screen, field)
-    value = screen.records.read(categories, field).map(vocabulary.meaning, np.int16)
-    kind = screen.records.cells(field).kind
-    value[(kind < ABSENT) | (kind == LIST) | (kind == MAP)] = UNKNOWN
+    found = screen.records.read(categories, field)
+    value = found.map(vocabulary.meaning, np.int16)
+    if value.min() >= 0 and exempt is None and None not in found.values:
+        return value
+    cells = screen.records.cells(field)
+    value[(cells.kind < ABSENT) | cells.is_container] = UNKNOWN
     if exempt is not None:
         value[exempt] = RETRACTED
     screen.filter(value == IGNORED)

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from prmonitor.core.events import Floats, Ints
-from prmonitor.core.jit import kernel
+from prmonitor.core.jit import inlined, kernel
 from prmonitor.ingest.decode.cells import BARE, FLOAT, INTEGER, NUMBER, Cells, trim
-from prmonitor.ingest.decode.machine import Bytes, byte, fma
-from prmonitor.ingest.decode.tokens import LOWER_CASE, MINUS, PLUS, POINT, ZERO, peek
+from prmonitor.ingest.decode.machine import Bytes, byte, fma, word
+from prmonitor.ingest.decode.tokens import LOWER_CASE, MINUS, POINT, ZERO, digits, is_sign, peek
+
+TENS = 10 ** np.arange(19)
 
 _E = ord("e")
 _FULL = 10**17
@@ -32,30 +34,38 @@ def numbers(cells: Cells) -> Floats:
     return out
 
 
-@kernel
+@inlined
+def _appended(mantissa: int, data: Bytes, at: int, end: int) -> tuple[int, int]:
+    """Append these digits, up to eight at a time. Also give how many there was no room for."""
+    while at < end and mantissa < _FULL:
+        count = min(end - at, 8)
+        while mantissa >= TENS[18 - count]:
+            count -= 1
+        lanes = np.int64(word(data, at)) << 64 - 8 * count & 0x0F0F0F0F0F0F0F0F
+        lanes = lanes * 10 + (lanes >> 8) & 0x00FF00FF00FF00FF
+        lanes = lanes * 100 + (lanes >> 16) & 0x0000FFFF0000FFFF
+        lanes = lanes * 10_000 + (lanes >> 32) & 0xFFFFFFFF
+        mantissa, at = mantissa * TENS[count] + lanes, at + count
+    return mantissa, end - at
+
+
+@inlined
 def decimal(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
     """A sign, 18 digits at most and a power of ten. The sign is 0 if this is not a number."""
     at, end = trim(data, at, end)
     sign = -1 if peek(data, at, end) == MINUS else 1
-    at += peek(data, at, end) in (PLUS, MINUS)
-    mantissa = exponent = points = 0
-    first = at
-    while at < end:
-        digit = byte(data, at) - ZERO
-        if 0 <= digit <= 9 and mantissa < _FULL:
-            mantissa, exponent = mantissa * 10 + digit, exponent - points
-        elif 0 <= digit <= 9:
-            exponent += 1 - points
-        elif digit == POINT - ZERO and not points:
-            points = 1
-        else:
-            break
-        at += 1
-    if at - first == points:
+    first = at + is_sign(peek(data, at, end))
+    at = digits(data, first, end)
+    mantissa, exponent = _appended(0, data, first, at)
+    if peek(data, at, end) == POINT:
+        first, point, at = first + 1, at + 1, digits(data, at + 1, end)
+        mantissa, dropped = _appended(mantissa, data, point, at)
+        exponent -= at - point - dropped
+    if at == first:
         return 0, 0, 0
     if peek(data, at, end) | LOWER_CASE == _E:
         direction = -1 if peek(data, at + 1, end) == MINUS else 1
-        first = at = at + 1 + (peek(data, at + 1, end) in (PLUS, MINUS))
+        first = at = at + 1 + is_sign(peek(data, at + 1, end))
         power = 0
         while 0 <= peek(data, at, end) - ZERO <= 9:
             power, at = min(power * 10 + byte(data, at) - ZERO, _FULL), at + 1
@@ -63,7 +73,7 @@ def decimal(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
     return sign * (at == end), mantissa, exponent
 
 
-@kernel
+@inlined
 def _nearest(mantissa: int, exponent: int) -> float:
     """Multiply with about 100 bits. Give infinity in the rare case that they do not decide."""
     if abs(exponent) > _REACH:

@@ -42,13 +42,16 @@ class Records(ABC):
         return cast(Result, self._known[key])
 
     def at(self, path: Path) -> Cells:
-        return self.once(path, lambda: self.find(path))
+        return self.once(path.text, lambda: self.find(path))
 
     def cells(self, field: Field) -> Cells:
+        if len(field.paths) == 1:
+            return self.at(field.paths[0])
         return self.once(field, lambda: self._first_of(field.paths))
 
     def read(self, convert: Callable[..., Result], field: Field, *options: Hashable) -> Result:
-        return self.once((convert, field, options), lambda: convert(self.cells(field), *options))
+        cells = self.cells(field)
+        return self.once((convert, id(cells), options), lambda: convert(cells, *options))
 
     def each(self, path: Path) -> "Items":
         return self.once((Items, path), lambda: Items(self, path))
@@ -96,15 +99,7 @@ class Items(Records):
 def in_document(tree: Tree, steps: tuple[Step, ...]) -> Cells:
     """Follow a path, looking inside Kafka Connect's `{"schema": ..., "payload": ...}` as well."""
     cells = tree.at(steps).cells
-    if (rows := cells.kind == ABSENT).any():
-        rows &= tree.at(["payload"]).cells.kind == MAP
-        if rows.any() and (rows := rows & (tree.at(["schema"]).cells.kind != ABSENT)).any():
-            return cells.replaced(rows, tree.at(["payload", *steps]).cells[rows])
-    return cells
-
-
-def path_to(origin: Path, steps: tuple[Step, ...]) -> Path:
-    """Another path under the same root."""
-    text = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
-    text = text.removeprefix(".") if origin.root == "value" else f"${origin.root}{text}"
-    return Path(text, origin.root, steps)
+    if not cells.has(ABSENT) or not (payload := tree.at(["payload"])).cells.has(MAP):
+        return cells
+    rows = (cells.kind == ABSENT) & (tree.at(["schema"]).cells.kind != ABSENT)
+    return cells.replaced(rows, payload.at(steps).cells[rows])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from prmonitor.core.events import Ints
-from prmonitor.core.jit import kernel
+from prmonitor.core.jit import inlined, kernel
 from prmonitor.ingest.decode.cells import (
     ABSENT,
     EMPTY,
@@ -20,7 +20,7 @@ from prmonitor.ingest.decode.cells import (
     Cells,
 )
 from prmonitor.ingest.decode.limits import MAX_MESSAGE_BYTES
-from prmonitor.ingest.decode.machine import Bytes, buffer, byte, word
+from prmonitor.ingest.decode.machine import BLOCK, Bytes, alike, buffer, byte, lowest_bit, word
 from prmonitor.ingest.decode.tokens import (
     CLOSE_LIST,
     CLOSE_MAP,
@@ -38,6 +38,9 @@ from prmonitor.ingest.decode.tokens import (
 
 _BOM = int.from_bytes("\ufeff".encode(), "little")
 _LONGEST_ESCAPE = 6
+_LEADS = 512
+_NO_LEADS = np.tile([0, BLOCK + 1, -1], (_LEADS, 1))
+"""Too long to match anything."""
 
 
 def documents(texts: Cells) -> Cells:
@@ -64,7 +67,9 @@ def members(maps: Cells, names: Names) -> list[Cells]:
     start, end = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
     scratch = np.empty(names.longest * _LONGEST_ESCAPE, np.uint8)
     wanted = names.cells.data, names.cells.start, names.cells.end, names.tags, scratch
-    _members(maps.data, maps.kind, maps.start, maps.end, wanted, (kind, start, end))
+    _members(
+        maps.data, maps.kind, maps.start, maps.end, wanted, _NO_LEADS.copy(), (kind, start, end)
+    )
     return [_unescaped(Cells(maps.data, *found)) for found in zip(kind, start, end, strict=True)]
 
 
@@ -84,8 +89,9 @@ def items(lists: Cells) -> tuple[Ints, Cells]:
 
 
 def _unescaped(cells: Cells) -> Cells:
-    if not (rows := cells.kind == ESCAPED).any():
+    if not cells.has(ESCAPED):
         return cells
+    rows = cells.kind == ESCAPED
     texts = cells[rows]
     out = np.empty(int((texts.end - texts.start).sum()), np.uint8)
     _unescape_all(texts.data, texts.start, texts.end, out)
@@ -163,52 +169,66 @@ def _index_of_escaped(data: Bytes, at: int, end: int, wanted: Any) -> int:
 
 
 @kernel
-def _open_map(data: Bytes, at: int, end: int, wanted: Any, out: Any, row: int) -> int:
-    """Note the wanted members of one map. Return MAP, or its fault."""
-    out_kind, out_start, out_end = out
+def _lead(data: Bytes, at: int, end: int, wanted: Any) -> tuple[int, int]:
+    """Read from a `{` or `,` past a name and its colon. Give the name's index and the end, or 0."""
     at = skip_space(data, at + 1, end)
-    more = peek(data, at, end) != CLOSE_MAP
-    while more:
-        if peek(data, at, end) != QUOTE:
-            return MALFORMED
-        kind, after = string(data, at + 1, end)
-        if kind == TEXT:
-            i = _index_of(data, at + 1, after - 1, wanted)
-        elif kind == ESCAPED:
-            i = _index_of_escaped(data, at + 1, after - 1, wanted)
-        else:
-            return kind
-        at = skip_space(data, after, end)
-        if peek(data, at, end) != COLON:
-            return MALFORMED
+    kind, after = string(data, at + 1, end)
+    colon = skip_space(data, after, end)
+    if kind < ABSENT or peek(data, at, end) != QUOTE or peek(data, colon, end) != COLON:
+        return -1, 0
+    if kind == ESCAPED:
+        return _index_of_escaped(data, at + 1, after - 1, wanted), colon + 1
+    return _index_of(data, at + 1, after - 1, wanted), colon + 1
+
+
+@inlined
+def _open_map(data: Bytes, at: int, end: int, wanted: Any, leads: Ints, out: Any, row: int) -> int:
+    """Note the wanted members of one map. Return MAP, or its fault.
+
+    A producer writes its names in the same order each time, so what leads up to a value is first
+    compared with what did so in the last map. `leads` has its start, length and name index.
+    """
+    out_kind, out_start, out_end = out
+    member = 0
+    more = peek(data, skip_space(data, at + 1, end), end) != CLOSE_MAP
+    if not more:
         at = skip_space(data, at + 1, end)
+    while more:
+        length, i = leads[member, 1], leads[member, 2]
+        if at + length > end or lowest_bit(~alike(data, at, leads[member, 0])) < length:
+            i, after = _lead(data, at, end, wanted)
+            if not after:
+                return MALFORMED
+            length = after - at
+            leads[member, 0], leads[member, 1], leads[member, 2] = at, length, i
+        at = skip_space(data, at + length, end)
         kind, after = value(data, at, end)
         if kind < ABSENT:
             return kind
         if i >= 0:
             quotes = byte(data, at) == QUOTE
             out_kind[i, row], out_start[i, row], out_end[i, row] = kind, at + quotes, after - quotes
-        at = skip_space(data, after, end)
+        at, member = skip_space(data, after, end), member + 1 & _LEADS - 1
         more = peek(data, at, end) == COMMA
-        if more:
-            at = skip_space(data, at + 1, end)
     is_closed = peek(data, at, end) == CLOSE_MAP and skip_space(data, at + 1, end) == end
     return MAP if is_closed else MALFORMED
 
 
 @kernel
-def _members(data: Bytes, kind: Any, start: Ints, end: Ints, wanted: Any, out: Any) -> None:
+def _members(
+    data: Bytes, kind: Any, start: Ints, end: Ints, wanted: Any, leads: Ints, out: Any
+) -> None:
     out_kind, out_start, out_end = out
     for row in range(len(kind)):
         found = kind[row]
         if found == MAP:
-            found = _open_map(data, start[row], end[row], wanted, out, row)
+            found = _open_map(data, start[row], end[row], wanted, leads, out, row)
         if found < ABSENT:
             for i in range(len(out_kind)):
                 out_kind[i, row], out_start[i, row], out_end[i, row] = found, start[row], end[row]
 
 
-@kernel
+@inlined
 def _open_list(data: Bytes, at: int, end: int, out: Any, slot: int) -> tuple[int, int]:
     """Note the items of one list as far as there is room. Return LIST or its fault, and a count."""
     out_kind, out_start, out_end = out

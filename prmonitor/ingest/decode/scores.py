@@ -9,7 +9,7 @@ from prmonitor.config.values import Field, Path
 from prmonitor.core.events import Floats
 from prmonitor.ingest.decode.cells import ABSENT, LIST, Mask
 from prmonitor.ingest.decode.numbers import numbers
-from prmonitor.ingest.decode.records import Records, path_to
+from prmonitor.ingest.decode.records import Records
 from prmonitor.ingest.decode.screen import Screen, named
 from prmonitor.ingest.decode.tree import Step
 
@@ -49,13 +49,15 @@ class Scores:
 
 def reject_several_rows(screen: Screen, field: Field) -> None:
     """A path that picks from the first row must not hide that there are others."""
-    several = np.zeros(screen.records.count, np.bool_)
+
+    def explain(row: int) -> str:
+        return f"{named(field)} is in the first of several rows under one id"
+
     for path in field.paths:
         for depth, step in enumerate(path.steps):
             if isinstance(step, int):
-                several |= _has_several_rows(screen.records, path, depth)
-    detail = f"{named(field)} is in the first of several rows under one id"
-    screen.reject(several, "several_rows", lambda _: detail)
+                several = _has_several_rows(screen.records, path, depth)
+                screen.reject(several, "several_rows", explain)
 
 
 def _has_several_rows(records: Records, path: Path, depth: int) -> Mask:
@@ -63,15 +65,15 @@ def _has_several_rows(records: Records, path: Path, depth: int) -> Mask:
     name = above[-1] if above else None
     several = np.zeros(records.count, np.bool_)
     if index == 0:
-        second = records.at(path_to(path, (*above, 1)))
+        second = records.at(Path.of(path.root, (*above, 1)))
         several |= second.kind > ABSENT if name in _ROW_LISTS else second.kind == LIST
     if name in _FLAT_TENSORS:
-        rows, width = (records.at(path_to(path, (*above[:-1], "shape", i))) for i in (0, 1))
+        rows, width = (records.at(Path.of(path.root, (*above[:-1], "shape", i))) for i in (0, 1))
         several |= (numbers(rows) > 1) & (width.is_present | (index == 0))
     return several
 
 
 def _inside(field: Field, *steps: Step) -> Field:
     return Field(
-        tuple(path_to(path, (*path.steps, step)) for path in field.paths for step in steps)
+        tuple(Path.of(path.root, (*path.steps, step)) for path in field.paths for step in steps)
     )

@@ -65,7 +65,7 @@ class Screen:
 
     def reject_field(self, rows: Mask, field: Field, noun: str, expected: str) -> None:
         """Reject rows where a field is unusable, as a fault, `missing_<noun>` or `bad_<noun>`."""
-        if not (rows := rows & self.standing).any():
+        if not np.count_nonzero(rows) or not (rows := rows & self.standing).any():
             return
         cells, name = self.records.cells(field), named(field)
         self.reject_faults(rows, cells)

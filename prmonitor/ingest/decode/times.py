@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from prmonitor.core.events import Floats, Ints
-from prmonitor.core.jit import kernel
+from prmonitor.core.jit import inlined, kernel
 from prmonitor.ingest.decode.cells import (
     BARE,
     FLOAT,
@@ -18,7 +18,7 @@ from prmonitor.ingest.decode.cells import (
     trim,
 )
 from prmonitor.ingest.decode.machine import Bytes, byte
-from prmonitor.ingest.decode.numbers import decimal
+from prmonitor.ingest.decode.numbers import TENS, decimal
 from prmonitor.ingest.decode.tokens import (
     COLON,
     COMMA,
@@ -35,7 +35,6 @@ NO_TIME = -(2**62)
 _BY_MAGNITUDE = 99
 _TO_MS = {"s": 3, "ms": 0, "us": -3, "ns": -6, None: _BY_MAGNITUDE}
 """As powers of ten."""
-_TENS = 10 ** np.arange(19)
 _DAYS_BEFORE = np.cumsum([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
 _SPACE, _T, _Z, _U, _C, _BRACKET = b" tzuc["
 
@@ -61,7 +60,7 @@ def _milliseconds(datetimes: pl.Series) -> Ints:
     return datetimes.dt.epoch("ms").fill_null(NO_TIME).to_numpy()
 
 
-@kernel
+@inlined
 def _unit_of(size: float, declared: int) -> int:
     """Each unit covers 1973 to 5138, so no date that matters can be taken for another."""
     if declared != _BY_MAGNITUDE:
@@ -69,28 +68,28 @@ def _unit_of(size: float, declared: int) -> int:
     return 3 if size < 1e11 else 0 if size < 1e14 else -3 if size < 1e17 else -6
 
 
-@kernel
+@inlined
 def _scaled(mantissa: int, exponent: int, declared: int) -> int:
     """In whole numbers, since a float cannot hold nanoseconds."""
     if mantissa < 0 or abs(exponent) > 18:
         return NO_TIME
-    size = mantissa * float(_TENS[exponent]) if exponent >= 0 else mantissa / _TENS[-exponent]
+    size = mantissa * float(TENS[exponent]) if exponent >= 0 else mantissa / TENS[-exponent]
     exponent += _unit_of(size, declared)
     if exponent < 0:
-        return mantissa // _TENS[min(-exponent, 18)]  # type: ignore[no-any-return]
-    if exponent > 18 or mantissa * float(_TENS[exponent]) > 1e18:
+        return mantissa // TENS[min(-exponent, 18)]  # type: ignore[no-any-return]
+    if exponent > 18 or mantissa * float(TENS[exponent]) > 1e18:
         return NO_TIME
-    return mantissa * _TENS[exponent]  # type: ignore[no-any-return]
+    return mantissa * TENS[exponent]  # type: ignore[no-any-return]
 
 
-@kernel
+@inlined
 def _pair(data: Bytes, at: int, end: int) -> int:
     """Two digits, or a number too large for any part of a date."""
     tens, ones = peek(data, at, end) - ZERO, peek(data, at + 1, end) - ZERO
     return tens * 10 + ones if 0 <= tens <= 9 and 0 <= ones <= 9 else 10_000
 
 
-@kernel
+@inlined
 def _date(data: Bytes, at: int, end: int) -> tuple[int, int]:
     """Days since the epoch, or NO_TIME, and where the date ends."""
     dash = peek(data, at + 4, end) == MINUS

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from prmonitor.core.jit import kernel
+from prmonitor.core.jit import inlined, kernel
 from prmonitor.ingest.decode.cells import (
     BOOLEAN,
     ESCAPED,
@@ -21,6 +21,7 @@ QUOTE, BACKSLASH, COMMA, COLON, PLUS, MINUS, POINT, ZERO, NINE = b'"\\,:+-.09'
 OPEN_LIST, CLOSE_LIST, OPEN_MAP, CLOSE_MAP = b"[]{}"
 LOWER_CASE = 32
 """The bit that makes a letter lower case."""
+_SPACES = sum(1 << space for space in b" \t\r\n")
 _E, _U = b"eu"
 _TRUE, _FALSE, _NULL, _NAN, _INFINITY = (
     int.from_bytes(text, "little") for text in (b"true", b"false", b"null", b"NaN", b"Infinity")
@@ -28,14 +29,19 @@ _TRUE, _FALSE, _NULL, _NAN, _INFINITY = (
 _ESCAPES = tuple(zip(b'"\\/bfnrt', b'"\\/\b\f\n\r\t', strict=True))
 
 
-@kernel
+@inlined
 def peek(data: Bytes, at: int, end: int) -> int:
     return byte(data, at) if at < end else 0
 
 
-@kernel
+@inlined
+def is_sign(character: int) -> bool:
+    return (character == PLUS) | (character == MINUS)
+
+
+@inlined
 def skip_space(data: Bytes, at: int, end: int) -> int:
-    while at < end and byte(data, at) <= 32 and byte(data, at) in (32, 10, 13, 9):
+    while at < end and byte(data, at) <= 32 and _SPACES >> byte(data, at) & 1:
         at += 1
     return at
 
@@ -87,7 +93,7 @@ def _escaped_string(data: Bytes, at: int, end: int) -> tuple[int, int]:
     return (ESCAPED, at + 1) if at < end else (MALFORMED, end)
 
 
-@kernel
+@inlined
 def string(data: Bytes, at: int, end: int) -> tuple[int, int]:
     """From just after the opening quote to just after the closing one."""
     while at < end:
@@ -101,8 +107,8 @@ def string(data: Bytes, at: int, end: int) -> tuple[int, int]:
     return MALFORMED, end
 
 
-@kernel
-def _digits(data: Bytes, at: int, end: int) -> int:
+@inlined
+def digits(data: Bytes, at: int, end: int) -> int:
     while at < end:
         run = lowest_bit(~between(data, at, ZERO, NINE))
         at += run
@@ -126,20 +132,20 @@ def _literal(data: Bytes, at: int, end: int) -> tuple[int, int]:
     return MALFORMED, end
 
 
-@kernel
+@inlined
 def _number(data: Bytes, at: int, end: int) -> tuple[int, int]:
     first = at + (peek(data, at, end) == MINUS)
-    after = _digits(data, first, end)
+    after = digits(data, first, end)
     if after == first:
         kind, after = _literal(data, first, end)
         return (kind if first == at or after - first == 8 else MALFORMED), after
     is_valid = byte(data, first) != ZERO or after == first + 1
     if peek(data, after, end) == POINT:
-        first, after = after + 1, _digits(data, after + 1, end)
+        first, after = after + 1, digits(data, after + 1, end)
         is_valid &= after > first
     if peek(data, after, end) | LOWER_CASE == _E:
-        first = after + 1 + (peek(data, after + 1, end) in (PLUS, MINUS))
-        after = _digits(data, first, end)
+        first = after + 1 + is_sign(peek(data, after + 1, end))
+        after = digits(data, first, end)
         is_valid &= after > first
     return (NUMBER if is_valid else MALFORMED), after
 
@@ -185,7 +191,7 @@ def _container(data: Bytes, at: int, end: int) -> tuple[int, int]:
     return MALFORMED, end
 
 
-@kernel
+@inlined
 def value(data: Bytes, at: int, end: int) -> tuple[int, int]:
     """The kind of the value that begins at `at`, and where it ends."""
     first = peek(data, at, end)

@@ -32,10 +32,7 @@ class TopicRecords(Records):
         if path.root == "value":
             return in_document(self._values, path.steps)
         if path.root == "header":
-            cells = self._header(str(path.steps[0]))
-            if len(path.steps) == 1:
-                return cells
-            return Tree(scanner.documents(cells), Outline()).at(path.steps[1:]).cells
+            return self._header(str(path.steps[0]))
         if path.steps:
             return _absent_if_faulty(in_document(self._keys, path.steps))
         # A JSON serializer puts quotes around a key; a string serializer does not.
@@ -47,7 +44,7 @@ class TopicRecords(Records):
         return f"{messages.topic} partition {messages.partition[row]} offset {messages.offset[row]}"
 
     def texts(self, part: Part) -> Cells:
-        return self.once(part, lambda: self._texts(part))
+        return self.once((Cells, part), lambda: self._texts(part))
 
     def _texts(self, part: Part) -> Cells:
         messages = self.messages
