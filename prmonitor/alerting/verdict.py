@@ -45,6 +45,8 @@ class Advice:
     baseline: Point | None = None
     limits: Mapping[tuple[str, str], float] = field(default_factory=dict)
     """Limits in force by metric and side (`lower`, `upper`), those from `max_drop` included."""
+    target: str = ""
+    """The class."""
 
 
 @dataclass(frozen=True)

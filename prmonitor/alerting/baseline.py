@@ -1,0 +1,86 @@
+"""The limit of `max_drop`, from a trailing period or from the reference."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from prmonitor.alerting.checks import Check
+from prmonitor.alerting.episode import Episode, Limit
+from prmonitor.alerting.readings import Changes, Mask, read_buckets
+from prmonitor.alerting.tallies import (
+    baseline_buckets,
+    baseline_tally,
+    bucket_at,
+    bucket_from,
+    start_of,
+)
+from prmonitor.core.confusion import CASES, UNLABELLED
+from prmonitor.core.counts import Counts
+
+# On fewer outcomes the baseline's own error is too far from normal to be allowed for.
+FEWEST_OUTCOMES = 200
+
+
+class Baseline:
+    def __init__(self, check: Check, reference: Counts | None) -> None:
+        self.start_ms = self.end_ms = 0
+        """The trailing period. It ends a window early, so that it is not what is being judged."""
+        self._check = check
+        self._tally = baseline_tally(check)
+        self._trailing = check.bound.baseline != "reference"
+        self._reference = reference
+        self._buckets = range(0)
+        self._changes = Changes(self._tally)
+
+    def has_moved(self, counts: Counts) -> bool:
+        if not self._trailing:
+            return False
+        tally = self._tally
+        first = counts.tallies[tally].first
+        buckets = range(first, first + baseline_buckets(self._check))
+        changed = self._changes.earliest(counts)
+        if buckets == self._buckets and (changed is None or changed >= buckets.stop):
+            return False
+        self._buckets = buckets
+        self.start_ms = start_of(first, tally.window_ms)
+        self.end_ms = start_of(buckets.stop, tally.window_ms)
+        return True
+
+    def leave_out(self, episode: Episode, start_ms: int, end_ms: int) -> None:
+        if self._trailing:
+            episode.past = [span for span in episode.past if span[1] > self.start_ms]
+            episode.past.append((start_ms, end_ms))
+            self._buckets = range(0)
+
+    def limits(self, counts: Counts, episodes: Mapping[str, Episode]) -> dict[str, Limit]:
+        """Only for the values whose baseline is known."""
+        source = counts if self._trailing else self._reference
+        if source is None:
+            return {}
+        values = source.values(self._tally)
+        chosen = self._healthy_buckets(source, episodes)
+        outcomes = read_buckets(self._check, source, self._tally, chosen).trusted()
+        limits = {}
+        for value, rate, size in zip(
+            values, outcomes.rate.tolist(), outcomes.size.tolist(), strict=True
+        ):
+            limit = rate - self._check.setting
+            if value in episodes and size >= FEWEST_OUTCOMES and limit > 0:
+                drift = rate * (1 - rate) / (size * limit * (1 - limit))
+                limits[value] = Limit(limit, drift, rate)
+        return limits
+
+    def _healthy_buckets(self, counts: Counts, episodes: Mapping[str, Episode]) -> Mask:
+        """Shape (buckets, values)."""
+        (first, bins), values = counts.bins(self._tally), counts.values(self._tally)
+        window_ms, chosen = self._tally.window_ms, np.ones(bins.shape[:2], np.bool_)
+        if not self._trailing:
+            return chosen
+        chosen[len(self._buckets) :] = False
+        if self._check.missing_is_negative and self._check.needs_labels:
+            chosen &= ~bins[..., UNLABELLED, CASES].any(axis=2)
+        for place, value in enumerate(values):
+            for start_ms, end_ms in episodes[value].past if value in episodes else ():
+                start, stop = bucket_at(start_ms, window_ms), bucket_from(end_ms, window_ms)
+                chosen[max(start - first, 0) : max(stop - first, 0), place] = False
+        return chosen

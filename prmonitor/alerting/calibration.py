@@ -1,0 +1,147 @@
+"""The chance that a prediction is positive, given its score and perhaps a segment value."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from prmonitor.core.confusion import ASSUMED, CASES, NEGATIVE, POSITIVE, UNLABELLED, WEIGHT, ratio
+from prmonitor.core.counts import Counts
+from prmonitor.core.curve import fine_grid
+from prmonitor.core.events import Floats
+from prmonitor.core.jit import kernel
+from prmonitor.core.spec import TallySpec
+
+HALF_LIFE_WINDOWS = 2
+HALF_LIFE_POSITIVES = 2000
+"""Old labels fade more slowly where they are too few to do without."""
+EQUAL_SAY_POSITIVES = 1000
+"""With this many settled, they count as much as the reference; with more, it fades."""
+FEWEST_CASES = 50
+"""Of each kind."""
+
+_POSITIVES, _LABELLED, _CASES = range(3)
+Sample = dict[str, Floats]
+"""By segment value, for each score bin: positive weight, labelled weight and labelled cases."""
+
+
+@dataclass(frozen=True)
+class Calibration:
+    chance: Floats
+    """For each bin of the fine grid."""
+    known: slice
+    """The bins from the lowest to the highest that has labels."""
+    corrections: dict[str, dict[str, Floats]]
+    """By segment field and value, what to add in each bin of the field's ladder."""
+    best_field: str | None
+    """The one that tells most about labels beyond the score, if any does."""
+
+
+def on_whole_grid(counts: Counts, tally: TallySpec, amounts: Floats) -> Floats:
+    """Widen the last axis from the fine bins that the tally keeps to all of them."""
+    lowest = counts.tallies[tally].lowest_bin
+    whole = np.zeros((*amounts.shape[:-1], len(fine_grid()) + 1))
+    whole[..., lowest : lowest + amounts.shape[-1]] = amounts
+    return whole
+
+
+def calibrate(
+    counts: Counts, tallies: list[TallySpec], reference: Counts | None, fixed: list[TallySpec]
+) -> Calibration | None:
+    """`tallies` are the settled fine grid and the ladders; `fixed` are the reference's."""
+    fading = _fading(counts, tallies[0])
+    samples = [_sample(counts, tally, fading) for tally in tallies]
+    if reference is not None:
+        whole = np.ones(fixed[0].buckets)
+        priors = [_sample(reference, tally, whole) for tally in fixed]
+        settled, prior = (max(_positive_cases(s[0][""]), 1) for s in (samples, priors))
+        say = min(1, EQUAL_SAY_POSITIVES**2 / settled / prior)
+        for sample, extra in zip(samples, priors, strict=True):
+            for value, sums in extra.items():
+                sample[value] = sample.get(value, 0) + say * sums
+    overall = samples[0][""]
+    positives = _positive_cases(overall)
+    if min(positives, overall[_CASES].sum() - positives) < FEWEST_CASES:
+        return None
+    labelled = np.flatnonzero(overall[_LABELLED])
+    fitted = np.empty(len(labelled))
+    _fit_rising(*overall[:2, labelled], np.empty(len(labelled), np.int64), fitted)
+    fields = {
+        tally.segment or "": _corrections(sample)
+        for tally, sample in zip(tallies[1:], samples[1:], strict=True)
+    }
+    helpful = {name: gain for name, (gain, _) in fields.items() if gain > 0}
+    return Calibration(
+        chance=np.interp(np.arange(overall.shape[1]), labelled, fitted),
+        known=slice(int(labelled[0]), int(labelled[-1]) + 1),
+        corrections={name: corrections for name, (_, corrections) in fields.items()},
+        best_field=max(helpful, key=helpful.__getitem__, default=None),
+    )
+
+
+def _positive_cases(sums: Floats) -> float:
+    return float(np.nansum(ratio(sums[_POSITIVES], sums[_LABELLED]) * sums[_CASES]))
+
+
+def _fading(counts: Counts, tally: TallySpec) -> Floats:
+    """The weight of each bucket."""
+    by_state = counts.bins(tally)[1][..., CASES].sum(axis=(1, 2))
+    positives = by_state[:, POSITIVE]
+    per_window = positives.sum() / max(np.count_nonzero(positives), 1)
+    half_life = max(HALF_LIFE_WINDOWS, HALF_LIFE_POSITIVES / max(per_window, 1))
+    # Age is counted in buckets with labels, so that a pause forgets nothing.
+    weights: Floats = 0.5 ** (np.cumsum(positives[::-1] > 0)[::-1].clip(1) / half_life)
+    weights /= 0.5 ** (1 / half_life)
+    if counts.spec.missing_is_negative:
+        # Where labels may have been lost, the positives that did arrive stand without negatives.
+        weights[by_state[:, UNLABELLED] > 0.01 * by_state.sum(axis=1)] = 0
+    return weights
+
+
+def _sample(counts: Counts, tally: TallySpec, weights: Floats) -> Sample:
+    cells = np.tensordot(weights, counts.bins(tally)[1], axes=1)
+    amounts = cells[..., min(WEIGHT, cells.shape[-1] - 1)]
+    states = [POSITIVE, NEGATIVE, ASSUMED]
+    columns = [
+        amounts[..., POSITIVE],
+        amounts[..., states].sum(-1),
+        cells[..., states, CASES].sum(-1),
+    ]
+    sums = np.stack(columns, axis=1)
+    if tally.thresholds is None:
+        sums = on_whole_grid(counts, tally, sums)
+    return dict(zip(counts.values(tally), sums, strict=True))
+
+
+@kernel
+def _fit_rising(positives: Floats, totals: Floats, ends: np.ndarray, fitted: Floats) -> None:
+    """Isotonic regression, by pooling adjacent violators. Overwrites its inputs."""
+    pools = 0
+    for i in range(len(totals)):
+        positive, total = positives[i], totals[i]
+        while pools and positives[pools - 1] * total >= positive * totals[pools - 1]:
+            pools -= 1
+            positive += positives[pools]
+            total += totals[pools]
+        positives[pools], totals[pools], ends[pools] = positive, total, i + 1
+        pools += 1
+    start = 0
+    for pool in range(pools):
+        for i in range(start, ends[pool]):
+            fitted[i] = positives[pool] / totals[pool]
+        start = ends[pool]
+
+
+def _corrections(sample: Sample) -> tuple[float, dict[str, Floats]]:
+    """How far each value departs from the whole, shrunk by as much as chance explains."""
+    positives, labelled, cases = np.stack(list(sample.values()), axis=1)
+    whole = ratio(positives.sum(axis=0), labelled.sum(axis=0))
+    departure = np.nan_to_num(ratio(positives, labelled) - whole)
+    variance = np.nan_to_num(whole * (1 - whole))
+    counted = (cases > 0) & (variance > 0)
+    freedom = np.maximum(counted.sum(axis=0) - 1, 0).sum()
+    excess = np.nansum(ratio(cases * departure**2, variance)) - freedom
+    if excess <= 3 * math.sqrt(2 * freedom) or not freedom:
+        return 0.0, {}
+    prior_cases = cases[counted].sum() / excess
+    return float(excess), dict(zip(sample, departure * cases / (cases + prior_cases), strict=True))

@@ -1,0 +1,174 @@
+"""The limits of the config, one by one, each as a rate of good outcomes among all."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from prmonitor.config.schema import Bound, Metric, MonitorConfig
+from prmonitor.core.confusion import (
+    ASSUMED,
+    BASE,
+    BELOW,
+    CASES,
+    FLAGGED,
+    NEGATIVE,
+    PENDING,
+    POSITIVE,
+    SQUARE,
+    STATES,
+    UNLABELLED,
+    WEIGHT,
+    Confusion,
+    ratio,
+)
+from prmonitor.core.events import Floats
+from prmonitor.core.spec import View
+
+Kind = Literal["min", "max", "max_drop"]
+KINDS: tuple[Kind, ...] = ("min", "max", "max_drop")
+ESTIMATED_METRICS: tuple[Metric, ...] = ("precision", "recall", "f_score")
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """Weighted sums, for any number of tables at once."""
+
+    good: Floats
+    total: Floats
+    unit: Floats
+    """The weight of one independent outcome."""
+    cases: Floats
+
+    @property
+    def rate(self) -> Floats:
+        return ratio(self.good, self.total)
+
+    @property
+    def size(self) -> Floats:
+        """How many independent outcomes would be as precise."""
+        return ratio(self.total, self.unit)
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """One limit on one metric of one class."""
+
+    monitor: MonitorConfig
+    bound: Bound
+    metric: Metric
+    kind: Kind
+    setting: float
+    target: int
+    estimated: bool = False
+
+    @property
+    def name(self) -> str:
+        metric = self.metric.title().replace("_", "")
+        return "Estimated" * self.estimated + metric + ("High" if self.kind == "max" else "Low")
+
+    @property
+    def class_name(self) -> str:
+        return self.monitor.classes[self.target] if self.monitor.classes else ""
+
+    @property
+    def side(self) -> str:
+        return "upper" if self.kind == "max" else "lower"
+
+    @property
+    def beta(self) -> float:
+        return self.bound.f_score.beta if self.bound.f_score else 1.0
+
+    @property
+    def needs_labels(self) -> bool:
+        return self.metric != "flagged" and not self.estimated
+
+    @property
+    def missing_is_negative(self) -> bool:
+        return self.monitor.labels.missing == "negative"
+
+    @property
+    def needs_even_labels(self) -> bool:
+        """Is it biased when labels reach flagged and unflagged cases at different rates?"""
+        return self.needs_labels and self.metric != "precision" and not self.missing_is_negative
+
+    @property
+    def view(self) -> View:
+        """For the rules that read one window."""
+        if self.bound.rule == "plain" and self.bound.view:
+            return self.bound.view
+        if self.bound.rule == "evidence":
+            return "settled" if self.needs_labels else "live"
+        awaits_negatives = self.missing_is_negative and self.metric != "recall"
+        return "settled" if self.needs_labels and awaits_negatives else "live"
+
+    @property
+    def classes_sharing_budget(self) -> int:
+        return len(targets_of(self.monitor, self.bound))
+
+    def orient(self, rate: float) -> float:
+        """Turn a ratio into one where lower is worse, or back."""
+        return 1 - rate if self.kind == "max" else rate
+
+    @cached_property
+    def seen(self) -> Floats:
+        """What each cell adds to the good and the bad outcomes. Shape (2, side, state)."""
+        good, bad = table = np.zeros((2, 2, STATES))
+        if self.metric == "flagged":
+            good[FLAGGED] = bad[BELOW] = 1
+            return table
+        miss, false_alarm = {"precision": (0, 1), "recall": (1, 0)}.get(
+            self.metric, (self.beta**2, 1)
+        )
+        good[FLAGGED, POSITIVE] = miss + false_alarm
+        bad[BELOW, POSITIVE] = miss
+        bad[FLAGGED, [NEGATIVE, ASSUMED]] = false_alarm
+        return table
+
+    @cached_property
+    def cases(self) -> Floats:
+        """`seen` in the best and in the worst case for open labels, oriented. Shape (2, 2, ...)."""
+        # Where no label means "no", a prediction is unlabelled only if its label may be lost.
+        open_states = [PENDING, UNLABELLED] if self.missing_is_negative else [PENDING]
+        high, low = self.seen.copy(), self.seen.copy()
+        for table, flagged, below in ((high, POSITIVE, NEGATIVE), (low, NEGATIVE, POSITIVE)):
+            table[:, FLAGGED, open_states] = self.seen[:, FLAGGED, [flagged]]
+            table[:, BELOW, open_states] = self.seen[:, BELOW, [below]]
+        return np.array([low[::-1], high[::-1]] if self.kind == "max" else [high, low])
+
+    @cached_property
+    def moments(self) -> tuple[int, int, int]:
+        """The moment that is summed, and the two whose quotient is the weight of one outcome."""
+        if self.metric != "flagged":
+            return WEIGHT, SQUARE, WEIGHT
+        if self.monitor.predictions.weight:
+            return BASE, SQUARE, WEIGHT
+        return BASE, BASE, CASES
+
+    def outcomes(self, table: Confusion) -> Outcomes:
+        """From the labels that have come. Not oriented."""
+        sums = np.einsum("gsk,...skm->mg...", self.seen, table.cells)
+        summed, squares, weights = (sums[min(m, len(sums) - 1)] for m in self.moments)
+        unit = np.fmax(ratio(squares[0], weights[0]), ratio(squares[1], weights[1]))
+        cases = np.einsum("sk,...sk->...", self.seen.any(axis=0), table.cells[..., CASES])
+        return Outcomes(summed[0], summed[0] + summed[1], unit * self.seen.max(), cases)
+
+
+def targets_of(config: MonitorConfig, bound: Bound) -> list[int]:
+    if bound.target is not None:
+        return [config.classes.index(bound.target)]
+    return list(range(len(config.classes) or 1))
+
+
+def checks_of(config: MonitorConfig) -> Iterator[Check]:
+    for bound in config.bounds:
+        for target in targets_of(config, bound):
+            for metric, limit in bound.limits.items():
+                for kind in KINDS:
+                    if (setting := getattr(limit, kind)) is None:
+                        continue
+                    yield Check(config, bound, metric, kind, setting, target)
+                    if bound.estimated and metric in ESTIMATED_METRICS:
+                        yield Check(config, bound, metric, kind, setting, target, estimated=True)

@@ -1,0 +1,72 @@
+"""What is remembered about one alert series. All of it survives a restart."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from prmonitor.alerting.verdict import Point
+
+Cause = Literal["threshold", "base_rate", "model", "unclear"]
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The confusion counts of one span."""
+
+    tp: float
+    fp: float
+    fn: float
+    tn: float
+    pending: float
+    unit: float
+    """The weight of one independent case."""
+
+
+@dataclass(frozen=True)
+class Limit:
+    value: float
+    drift: float = 0.0
+    """The variance of an estimated baseline, relative to that of one outcome at the limit."""
+    baseline: float | None = None
+
+
+@dataclass(frozen=True)
+class Breach:
+    """The span of prediction time that an alert fired on."""
+
+    start_ms: int
+    end_ms: int
+    value: float
+    """The ratio, with open labels counted in the model's favour."""
+    total: float
+    limit: Limit
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    cause: Cause
+    fired_on: Cells | None
+    healthy: Cells | None
+    """The last healthy stretch before the onset."""
+    value: float | None = None
+    """The ratio over the data that was diagnosed."""
+    feasible: tuple[float, float] | None = None
+    suggestion: Point | None = None
+    worst_segments: tuple[tuple[str, str, float], ...] = ()
+    """Field, value and ratio."""
+
+
+@dataclass
+class Episode:
+    firing: bool = False
+    fired_at_ms: int | None = None
+    resolved_at_ms: int | None = None
+    floor_ms: int = 0
+    """Predictions before this cannot fire the alert again."""
+    mark_ms: int = 0
+    """Predictions before this cannot resolve it."""
+    breached_since_ms: int | None = None
+    """For `for:`."""
+    breach: Breach | None = None
+    diagnosis: Diagnosis | None = None
+    past: list[tuple[int, int]] = field(default_factory=list)
+    """Earlier episodes that a trailing baseline must leave out."""

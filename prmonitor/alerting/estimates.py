@@ -1,0 +1,200 @@
+"""Precision and recall before the labels arrive, and how far off such estimates have been."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from prmonitor.alerting import tallies
+from prmonitor.alerting.calibration import Calibration, calibrate, on_whole_grid
+from prmonitor.alerting.checks import Check
+from prmonitor.alerting.readings import Reading
+from prmonitor.alerting.tallies import bucket_at, start_of
+from prmonitor.alerting.verdict import Estimate
+from prmonitor.config.schema import MonitorConfig
+from prmonitor.config.values import Duration
+from prmonitor.core.confusion import BASE, NEGATIVE, POSITIVE, STATES, WEIGHT, Confusion, ratio
+from prmonitor.core.counts import Counts
+from prmonitor.core.events import Floats
+from prmonitor.core.spec import FOREVER_MS, TallySpec
+from prmonitor.core.withheld import withheld
+
+METRICS = ("precision", "recall")
+UNKNOWN_SHARE = 0.05
+"""No estimate is made when more of its scores lie beyond those that have ever had labels."""
+TRIAL_BUCKETS = 54
+"""A little less than a window, so that the settled view holds all of a trial for a while."""
+OPEN_TRIALS = 16
+ERRORS_KEPT = 12
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Estimates that wait for their labels, by `_key`."""
+
+    start_ms: int
+    end_ms: int
+    values: dict[str, float]
+
+
+@dataclass
+class Record:
+    trials: list[Trial] = field(default_factory=list)
+    last_trial_ms: int = 0
+    errors: dict[str, list[float]] = field(default_factory=dict)
+
+
+def _key(metric: str, threshold: float) -> str:
+    return f"{metric} {threshold!r}"
+
+
+class Estimator:
+    """For one window and class."""
+
+    def __init__(
+        self,
+        config: MonitorConfig,
+        window: Duration,
+        target: int,
+        reference: Counts | None,
+        record: Record,
+    ) -> None:
+        self.record = record
+        self._window, self._reference = window, reference
+        self._class = config.classes[target] if config.classes else ""
+        self._thresholds = config.thresholds_of(target)
+        self._fine, *ladders = tallies.score_tallies(config, "live", window.ms, target)
+        own = TallySpec("live", window.ms, self._thresholds, target=target)
+        self._by_field = {tally.segment: tally for tally in (own, *ladders)}
+        self._settled = TallySpec("settled", window.ms, self._thresholds, target=target)
+        self._sources = tallies.calibration_tallies(config, window.ms, target)
+        self._fixed = tallies.score_tallies(config, "settled", FOREVER_MS, target)
+        self._calibration: Calibration | None = None
+        self._calibrated_at: int | None = None
+
+    def estimates(self, counts: Counts) -> list[Estimate]:
+        self._refresh(counts)
+        values = self._values(counts)
+        return [
+            Estimate(metric, self._window.text, self._class, threshold, value, self._error(key))
+            for threshold in self._thresholds
+            for metric in METRICS
+            if (value := values.get(key := _key(metric, threshold))) is not None
+        ]
+
+    def read(self, check: Check, counts: Counts) -> Reading | None:
+        self._refresh(counts)
+        threshold, per = check.bound.threshold, check.bound.per
+        metrics = [check.metric] if check.metric in METRICS else list(METRICS)
+        keys = [_key(metric, threshold) for metric in metrics]
+        if self._calibration is None or not self._values(counts).keys() >= set(keys):
+            return None
+        tables = self._expected(counts, self._calibration, per or self._calibration.best_field)[0]
+        tables = tables[:, self._thresholds.index(threshold)]
+        tables = tables if per else tables.sum()[None]
+        error = max(self._error(key) or 0 for key in keys)
+        return Reading(check, "live", check.outcomes(tables), tables, error)
+
+    def _error(self, key: str) -> float | None:
+        errors = self.record.errors.get(key)
+        return sum(errors) / len(errors) if errors else None
+
+    def _refresh(self, counts: Counts) -> None:
+        bucket = bucket_at(counts.clock_ms, self._window.ms)
+        if bucket != self._calibrated_at or self._calibration is None:
+            self._calibrated_at = bucket
+            self._calibration = calibrate(counts, self._sources, self._reference, self._fixed)
+            self._open_trial(counts, bucket)
+            self._close_trials(counts)
+
+    def _values(
+        self, counts: Counts, start_ms: int | None = None, end_ms: int | None = None
+    ) -> dict[str, float]:
+        if (calibration := self._calibration) is None:
+            return {}
+        tables, unknown = self._expected(
+            counts, calibration, calibration.best_field, start_ms, end_ms
+        )
+        table = tables.sum()
+        return {
+            _key(metric, threshold): value
+            for metric in METRICS
+            for threshold, value, share in zip(
+                self._thresholds, getattr(table, metric).tolist(), unknown[metric], strict=True
+            )
+            if share <= UNKNOWN_SHARE and not np.isnan(value)
+        }
+
+    def _expected(
+        self,
+        counts: Counts,
+        calibration: Calibration,
+        segment: str | None,
+        start_ms: int | None = None,
+        end_ms: int | None = None,
+    ) -> tuple[Confusion, dict[str, Floats]]:
+        """Expected counts of shape (values, thresholds), and the share that is guesswork."""
+        tally = self._by_field[segment]
+        cells = _all_states(counts, tally, start_ms, end_ms)
+        base = min(BASE, cells.shape[-1] - 1)
+        fine = _all_states(counts, self._fine, start_ms, end_ms)[0]
+        mass = on_whole_grid(counts, self._fine, fine[:, min(BASE, fine.shape[-1] - 1)])
+        # An edge need not be on the fine grid, but the weight below it is known exactly.
+        below = np.concatenate([[0], np.cumsum(cells[..., base].sum(axis=0))])
+
+        def within_bins(amounts: Floats) -> Floats:
+            cumulative = (np.concatenate([[0], np.cumsum(x)]) for x in (mass, amounts))
+            return np.diff(np.interp(below, *cumulative))
+
+        chance = np.nan_to_num(ratio(within_bins(mass * calibration.chance), np.diff(below)))
+        corrections = calibration.corrections.get(segment or "", {})
+        chances = np.clip([chance + corrections.get(v, 0) for v in counts.values(tally)], 0, 1)
+        bins = np.zeros((*cells.shape[:2], STATES, cells.shape[-1]))
+        cells[..., min(WEIGHT, cells.shape[-1] - 1)] = cells[..., base]
+        bins[:, :, POSITIVE] = cells * chances[..., None]
+        bins[:, :, NEGATIVE] = cells - bins[:, :, POSITIVE]
+        places = np.searchsorted(tally.thresholds or (), self._thresholds)
+        guessed = mass.copy()
+        guessed[calibration.known] = 0
+        above = np.cumsum(within_bins(guessed)[::-1])[::-1]
+        unknown = {
+            "precision": ratio(above[places + 1], below[-1] - below[places + 1]),
+            "recall": ratio(above[:1], below[-1:]).repeat(len(places)),
+        }
+        return Confusion.from_bins(bins)[:, places], unknown
+
+    def _open_trial(self, counts: Counts, bucket: int) -> None:
+        record, window_ms = self.record, self._window.ms
+        every_ms = max(window_ms, counts.spec.wait_ms // OPEN_TRIALS)
+        start_ms, end_ms = start_of(bucket - TRIAL_BUCKETS, window_ms), start_of(bucket, window_ms)
+        if end_ms // every_ms == record.last_trial_ms // every_ms:
+            return
+        if values := self._values(counts, start_ms, end_ms):
+            record.trials.append(Trial(start_ms, end_ms, values))
+            record.last_trial_ms = end_ms
+
+    def _close_trials(self, counts: Counts) -> None:
+        record, kept = self.record, counts.tallies[self._settled]
+        while record.trials and record.trials[0].end_ms + 1000 <= counts.end_ms("settled"):
+            trial = record.trials.pop(0)
+            if kept.bucket(trial.start_ms) < kept.first:
+                continue
+            table = counts.total(self._settled, trial.start_ms, trial.end_ms)[1][0]
+            reasons = withheld(table, "settled", counts.spec.missing_is_negative)
+            for metric in METRICS:
+                for i, actual in enumerate(getattr(table, metric).tolist()):
+                    key = _key(metric, self._thresholds[i])
+                    if key in trial.values and not reasons[metric][i]:
+                        errors = [*record.errors.get(key, ()), abs(trial.values[key] - actual)]
+                        record.errors[key] = errors[-ERRORS_KEPT:]
+
+
+def _all_states(
+    counts: Counts, tally: TallySpec, start_ms: int | None, end_ms: int | None
+) -> Floats:
+    """Every prediction, labelled or not. Shape (values, bins, moments)."""
+    first, bins = counts.bins(tally)
+    if start_ms is not None and end_ms is not None:
+        start, stop = (max(bucket_at(t, tally.window_ms) - first, 0) for t in (start_ms, end_ms))
+        bins = bins[start:stop]
+    summed: Floats = bins.sum(axis=0).sum(axis=2)
+    return summed

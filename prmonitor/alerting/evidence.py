@@ -1,0 +1,134 @@
+"""The evidence rule: fire and resolve on spans of buckets that leave no reasonable doubt."""
+
+import numpy as np
+
+from prmonitor.alerting import spans
+from prmonitor.alerting.checks import Check
+from prmonitor.alerting.episode import Breach, Episode, Limit
+from prmonitor.alerting.rule import Rule
+from prmonitor.alerting.spans import Span, Stretch
+from prmonitor.alerting.tallies import axis, bucket_at, bucket_from, start_of
+from prmonitor.core.confusion import CASES, PENDING, Confusion
+from prmonitor.core.counts import Counts
+from prmonitor.core.events import Floats
+from prmonitor.core.spec import BUCKETS_PER_WINDOW
+from prmonitor.core.withheld import recall_is_biased
+
+
+class EvidenceRule(Rule):
+    def __init__(self, check: Check, evaluation_ms: int, reference: Counts | None) -> None:
+        super().__init__(check, evaluation_ms, reference)
+        self._window_ms = check.bound.window.ms
+        self._stretches = [Stretch(check, tally) for tally in axis(check)]
+        self._questions: Floats | None = None
+        """None when everything must be scanned again."""
+        self._wake_ms: float = np.inf
+
+    def _reconsider(self) -> None:
+        self._questions = None
+
+    def _step(self, counts: Counts, at_ms: int) -> list[str]:
+        for stretch in self._stretches:
+            stretch.follow(counts)
+        values, flipped = self._values or (), []
+        while found := [s for s in self._search(at_ms) if values[s.place] not in flipped]:
+            flipped += [values[s.place] for s in found if self._act_on(s, values[s.place], counts)]
+            self._questions = None
+        if flipped:
+            self._questions = None
+        return flipped
+
+    def _search(self, at_ms: int) -> list[Span]:
+        """The strongest span of each series that asks for a change."""
+        everything = self._questions is None or at_ms >= self._wake_ms
+        if self._questions is None or everything:
+            self._questions = self._ask(at_ms)
+        # A trailing baseline has risen over older counts, which are not to be held to it.
+        earliest = bucket_at(self._baseline.end_ms, self._window_ms) if self._baseline else 0
+        found = []
+        for stretch in self._stretches:
+            since = earliest if everything else max(earliest, stretch.unscanned)
+            found += stretch.scan(self._questions, self._needed, since)
+            stretch.mark_scanned()
+        return _strongest(found) if found else found
+
+    def _ask(self, at_ms: int) -> Floats:
+        window_ms, self._wake_ms = self._window_ms, np.inf
+        questions = self._no_questions()
+        for value, place in self._places.items():
+            episode, limit = self.episodes[value], self.limit_of(value)
+            breach = episode.breach if episode.firing else None
+            if limit is None:
+                continue
+            row = questions[place]
+            if breach is None:
+                start_ms = max(episode.floor_ms, self._baseline.start_ms if self._baseline else 0)
+            elif at_ms < (shown_ms := self._shown_until(episode)):
+                self._wake_ms = min(self._wake_ms, shown_ms)
+                continue
+            else:
+                start_ms = episode.mark_ms
+                row[spans.FIRING], row[spans.ONSET] = 1, bucket_at(breach.start_ms, window_ms)
+                row[spans.FIRED_GOOD] = self.check.orient(breach.value) * breach.total
+                row[spans.FIRED_TOTAL] = breach.total
+            row[spans.LIMIT], row[spans.DRIFT] = self.check.orient(limit.value), limit.drift
+            row[spans.START] = bucket_from(start_ms, window_ms)
+        return questions
+
+    def _no_questions(self) -> Floats:
+        questions = np.zeros((len(self._values or ()), spans.QUESTION_COLUMNS))
+        questions[:, spans.LIMIT] = np.nan
+        return questions
+
+    def _shown_until(self, episode: Episode) -> int:
+        """One batch of labels can reveal a fault and its end. It is shown for a bucket at least."""
+        if episode.fired_at_ms is None or not self.knows_history:
+            return 0
+        return episode.fired_at_ms + self._window_ms // BUCKETS_PER_WINDOW
+
+    def _act_on(self, span: Span, value: str, counts: Counts) -> bool:
+        """Fire or resolve, or else move the floor or mark past the span and return False."""
+        episode, limit = self.episodes[value], self.limit_of(value)
+        assert limit is not None
+        start_ms, end_ms = (start_of(edge, self._window_ms) for edge in (span.start, span.stop))
+        if self.check.needs_even_labels and self._is_biased(span, counts):
+            if episode.firing:
+                episode.mark_ms = end_ms
+            else:
+                episode.floor_ms = end_ms
+            return False
+        if not episode.firing:
+            rate = self.check.orient(span.good / span.total)
+            self._fire(episode, Breach(start_ms, end_ms, rate, span.total, limit))
+        elif relapse := self._breach_since(span, limit):
+            episode.mark_ms = start_of(relapse.stop, self._window_ms)
+            return False
+        else:
+            self._resolve(episode, end_ms)
+        return True
+
+    def _breach_since(self, recovery: Span, limit: Limit) -> Span | None:
+        questions = self._no_questions()
+        row = questions[recovery.place]
+        row[spans.LIMIT], row[spans.DRIFT] = self.check.orient(limit.value), limit.drift
+        row[spans.START] = recovery.start
+        found = [
+            span
+            for stretch in self._stretches
+            for span in stretch.scan(questions, self._needed, recovery.start)
+        ]
+        return _strongest(found)[0] if found else None
+
+    def _is_biased(self, span: Span, counts: Counts) -> bool:
+        """The coverage check, over the span or its window: a short span alone hides a bias."""
+        first, bins = counts.bins(span.tally)
+        width = span.tally.window_ms // self._window_ms
+        start = min(span.start, span.stop - BUCKETS_PER_WINDOW) // width
+        cells = bins[max(start - first, 0) : span.stop // width - first, span.place]
+        # Where labels are pending, the best and worst cases already allow for any bias.
+        final = ~cells[:, :, PENDING, CASES].any(axis=1)
+        return bool(recall_is_biased(Confusion(cells[final].sum(axis=0))))
+
+
+def _strongest(found: list[Span]) -> list[Span]:
+    return list({span.place: span for span in sorted(found, key=lambda s: s.evidence)}.values())

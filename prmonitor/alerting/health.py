@@ -1,0 +1,248 @@
+"""Alerts on the feeds and on the monitor itself. They need no config."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from prmonitor.alerting.checks import Check, checks_of
+from prmonitor.alerting.shares import Periods, rejected_share, unmatched_share
+from prmonitor.alerting.tallies import window_tally
+from prmonitor.alerting.verdict import Alert
+from prmonitor.alerting.wording import duration, instant
+from prmonitor.config.schema import MonitorConfig
+from prmonitor.core.confusion import BELOW, CASES, NEGATIVE, POSITIVE
+from prmonitor.core.counts import Counts
+from prmonitor.core.reports import Problem
+from prmonitor.core.snapshot import Ledger, Stream
+from prmonitor.core.withheld import recall_is_biased
+
+BLINDING = ("PredictionsStopped", "LabelsStopped", "LabelsUnmatched", "MonitorLagging")
+"""While one of these fires no bound can, so they are as severe as a critical bound."""
+NAMES = (*BLINDING, "EventsRejected", "RecallUnmeasurable", "DataLost", "MonitorSampling")
+
+LAG_MS = 60_000
+STALL_MS = 120_000
+"""Longer than a broker's restart or a rebalance."""
+LOSS_SHOWN_MS = 3_600_000
+# So many predictions must have settled before the lack of any label is more than chance.
+SETTLED_WITHOUT_LABEL = {"unknown": 100, "negative": 1000}
+COVERAGE_CHECKS_PER_WINDOW = 12
+
+Text = tuple[str, str]
+"""Summary and description."""
+
+
+@dataclass
+class Condition:
+    firing: bool = False
+    fired_at_ms: int | None = None
+    resolved_at_ms: int | None = None
+    text: Text = ("", "")
+
+
+@dataclass
+class HealthState:
+    conditions: dict[str, Condition] = field(default_factory=dict)
+    first_prediction_ms: int | None = None
+    labels_have_matched: bool = False
+    rejected: dict[Stream, Periods] = field(default_factory=dict)
+    unmatched: Periods = field(default_factory=Periods)
+    uneven_checks: int = 0
+    """Coverage checks in a row that disagree with the state of RecallUnmeasurable."""
+
+
+class Health:
+    def __init__(self, config: MonitorConfig, state: HealthState) -> None:
+        self.state = state
+        self._config = config
+        self._conditions = {name: state.conditions.setdefault(name, Condition()) for name in NAMES}
+        self._recall_checks = [check for check in checks_of(config) if check.needs_even_labels]
+        shortest_ms = min(window.ms for window in config.windows)
+        self._coverage_every_ms = max(shortest_ms // COVERAGE_CHECKS_PER_WINDOW, 1)
+        self._coverage_turn: int | None = None
+        self._behind: tuple[int, int, int] | None = None
+        """Wall time, clock and events read when progress was last judged."""
+        self._now_ms, self._changed = 0, False
+
+    def alerts(self) -> list[Alert]:
+        critical = any(bound.severity == "critical" for bound in self._config.bounds)
+        return [
+            Alert(
+                name=name,
+                severity="critical" if critical and name in BLINDING else "warning",
+                firing=condition.firing,
+                fired_at_ms=condition.fired_at_ms,
+                resolved_at_ms=condition.resolved_at_ms,
+                summary=condition.text[0],
+                description=condition.text[1],
+            )
+            for name, condition in self._conditions.items()
+        ]
+
+    def update(
+        self, counts: Counts, ledger: Ledger, now_ms: int, problems: Sequence[Problem]
+    ) -> bool:
+        """True if any alert or its text changed."""
+        self._now_ms, self._changed = now_ms, False
+        if self.state.first_prediction_ms is None:
+            self.state.first_prediction_ms = ledger.feeds["predictions"].last_ms
+        self._set("PredictionsStopped", _stopped(ledger, "predictions"))
+        self._set("LabelsStopped", _stopped(ledger, "labels") or self._never_labelled(ledger))
+        self._set("DataLost", _lost(ledger))
+        self._set("MonitorSampling", _sampling(ledger))
+        self._judge_lag(ledger, problems)
+        self._judge_rejections(ledger)
+        self._judge_matches(ledger)
+        self._judge_coverage(counts, ledger)
+        return self._changed
+
+    def _set(self, name: str, text: Text | None) -> None:
+        condition = self._conditions[name]
+        if text is None:
+            if condition.firing:
+                condition.firing, condition.resolved_at_ms = False, self._now_ms
+                self._changed = True
+        elif not condition.firing or text != condition.text:
+            if not condition.firing:
+                condition.fired_at_ms, condition.resolved_at_ms = self._now_ms, None
+            condition.firing, condition.text, self._changed = True, text, True
+
+    def _never_labelled(self, ledger: Ledger) -> Text | None:
+        labels = self._config.labels
+        settled = ledger.fates["assumed_negative"] + ledger.fates["unlabelled"]
+        if ledger.feeds["labels"].last_ms or settled < SETTLED_WITHOUT_LABEL[labels.missing]:
+            return None
+        return (
+            "Predictions arrive, but no label ever has",
+            f"Predictions have waited the full {labels.wait.text}. Check the label topic, and "
+            "whether its events are being rejected or filtered.",
+        )
+
+    def _judge_lag(self, ledger: Ledger, problems: Sequence[Problem]) -> None:
+        now_ms, clock_ms = self._now_ms, ledger.clock_ms
+        if now_ms - clock_ms <= LAG_MS:
+            self._behind = None
+            self._set("MonitorLagging", None)
+            return
+        read, lagging = sum(ledger.events.values()), self._conditions["MonitorLagging"].firing
+        self._behind = then_ms, clock_then_ms, read_then = self._behind or (now_ms, clock_ms, read)
+        if now_ms - then_ms >= STALL_MS:
+            self._behind = now_ms, clock_ms, read
+            gaining = clock_ms - clock_then_ms > now_ms - then_ms
+            # A back-fill writes a great many events at one time, and the clock waits for them all.
+            busy = clock_ms - clock_then_ms < STALL_MS // 10 and read > read_then and not problems
+            lagging = lagging or not (gaining or busy)
+        if lagging:
+            causes = " ".join(_problem(problem) for problem in problems)
+            behind = duration((now_ms - clock_ms) // LAG_MS * LAG_MS)
+            self._set(
+                "MonitorLagging",
+                (
+                    f"The monitor is {behind} behind",
+                    "Its counts and alerts are as old as that. "
+                    + (causes or "Events are arriving faster than they are read."),
+                ),
+            )
+
+    def _judge_rejections(self, ledger: Ledger) -> None:
+        periods, closed = self.state.rejected, False
+        for stream in ("predictions", "labels"):
+            closed |= rejected_share(periods.setdefault(stream, Periods()), ledger, stream)
+        if not closed:
+            return
+        bad = {stream: p for stream, p in periods.items() if p.is_bad}
+        summary = " and ".join(f"{p.share:.0%} of {stream}" for stream, p in bad.items())
+        reasons = "; ".join(f"{stream}: {p.reason}" for stream, p in bad.items())
+        description = f"Most often, {reasons}. The log gives the topic, offset and cause."
+        self._set("EventsRejected", (f"{summary} are refused", description) if bad else None)
+
+    def _judge_matches(self, ledger: Ledger) -> None:
+        state, wait = self.state, self._config.labels.wait
+        periods = state.unmatched
+        # Until a wait has passed, labels may be for predictions from before the first start.
+        first_ms = state.first_prediction_ms
+        warm = first_ms is not None and (periods.start_ms or 0) >= first_ms + wait.ms
+        if not unmatched_share(periods, ledger):
+            return
+        if not periods.bad_in_a_row:
+            state.labels_have_matched = True
+        elif not (warm or state.labels_have_matched):
+            periods.bad_in_a_row, periods.is_bad = 0, False
+        text = (
+            f"{periods.share:.0%} of labels find no prediction",
+            f"Check that both sides use the same id, and that labels come within {wait.text}.",
+        )
+        self._set("LabelsUnmatched", text if periods.is_bad else None)
+
+    def _judge_coverage(self, counts: Counts, ledger: Ledger) -> None:
+        turn, condition = ledger.clock_ms // self._coverage_every_ms, self._conditions[_UNEVEN]
+        if not self._recall_checks:
+            self._set(_UNEVEN, None)
+        if turn == self._coverage_turn or not (condition.firing or ledger.fates["unlabelled"]):
+            return
+        self._coverage_turn = turn
+        found = {check.bound.name: _is_uneven(check, counts) for check in self._recall_checks}
+        uneven = [name for name, is_uneven in found.items() if is_uneven]
+        if all(is_uneven is None for is_uneven in found.values()):
+            return
+        state = self.state
+        state.uneven_checks = state.uneven_checks + 1 if bool(uneven) != condition.firing else 0
+        # The check sits at its own limit for a mild bias, so it takes a window to clear.
+        if state.uneven_checks >= (COVERAGE_CHECKS_PER_WINDOW if condition.firing else 3):
+            state.uneven_checks = 0
+            text = (
+                "Recall cannot be measured from these labels",
+                "Labels reach flagged and unflagged cases at different rates, so recall is "
+                f"biased and cannot fire or resolve these bounds: {', '.join(uneven)}.",
+            )
+            self._set(_UNEVEN, text if uneven else None)
+
+
+_UNEVEN = "RecallUnmeasurable"
+_LABELS_EXPECTED = 10
+
+
+def _is_uneven(check: Check, counts: Counts) -> bool | None:
+    """None while the settled window is too thin to tell."""
+    tally = window_tally(check, "settled", None)
+    table = counts.total(tally)[1][0, (tally.thresholds or ()).index(check.bound.threshold)]
+    labelled = table.both(POSITIVE, NEGATIVE, moment=CASES)
+    if labelled * table.of(BELOW, moment=CASES) <= _LABELS_EXPECTED * table.both(moment=CASES):
+        return None
+    return bool(recall_is_biased(table))
+
+
+def _stopped(ledger: Ledger, stream: Stream) -> Text | None:
+    feed = ledger.feeds[stream]
+    if not feed.stopped or feed.last_ms is None:
+        return None
+    effect = "Nothing new is measured" if stream == "predictions" else "Model alerts stand still"
+    return (
+        f"No {stream} since {instant(feed.last_ms)}",
+        f"The longest usual gap is {duration(feed.usual_gap_ms)}. Kafka is reachable and has "
+        f"been read to its end, so look at the producer. {effect} until they return.",
+    )
+
+
+def _lost(ledger: Ledger) -> Text | None:
+    if ledger.last_loss_ms is None or ledger.clock_ms >= ledger.last_loss_ms + LOSS_SHOWN_MS:
+        return None
+    return (
+        "Events were deleted from Kafka before they were read",
+        f"Counts up to {instant(ledger.last_loss_ms)} are incomplete. Predictions whose labels "
+        "may be among the lost are left unlabelled, never taken for negatives.",
+    )
+
+
+def _sampling(ledger: Ledger) -> Text | None:
+    if ledger.sample_share >= 1:
+        return None
+    return (
+        f"Memory is full: one id in {round(1 / ledger.sample_share)} is kept",
+        "Ratios stay unbiased, but counts are estimates and alerts take longer. "
+        "Raise state.max_memory or shorten the wait.",
+    )
+
+
+def _problem(problem: Problem) -> str:
+    where = f"{problem.topic}: " if problem.topic else ""
+    return f"{where}{problem.detail.rstrip('.')} ({problem.kind})."

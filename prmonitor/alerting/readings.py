@@ -1,0 +1,93 @@
+"""Reading a check's ratio out of the counts."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prmonitor.alerting.checks import Check, Outcomes
+from prmonitor.alerting.tallies import curve_tally, start_of, window_tally
+from prmonitor.core.confusion import CASES, POSITIVE, SQUARE, Confusion, ratio
+from prmonitor.core.counts import Counts
+from prmonitor.core.curve import Curve
+from prmonitor.core.spec import TallySpec, View
+from prmonitor.core.tally import Tally
+from prmonitor.core.withheld import withheld
+
+Mask = NDArray[np.bool_]
+
+
+class Changes:
+    """Tells one reader what has changed in a tally since it last asked."""
+
+    def __init__(self, spec: TallySpec) -> None:
+        self._spec = spec
+        self._seen: Tally | None = None
+        self._version = 0
+
+    def earliest(self, counts: Counts) -> int | None:
+        tally = counts.tallies[self._spec]
+        changed = tally.changed_since(self._version) if tally is self._seen else tally.first
+        self._seen, self._version = tally, tally.version
+        return changed
+
+
+@dataclass(frozen=True)
+class Reading:
+    """For each segment value."""
+
+    check: Check
+    view: View
+    outcomes: Outcomes
+    table: Confusion
+    """At the bound's threshold."""
+    error: float = 0.0
+    """Of an estimate."""
+
+    def trusted(self) -> Outcomes:
+        """With no outcomes where the exported ratio would be withheld."""
+        if not self.check.needs_labels:
+            return self.outcomes
+        reasons = withheld(self.table, self.view, self.check.missing_is_negative)
+        shown = reasons.get(self.check.metric, reasons["f1"]) == ""
+        return replace(self.outcomes, total=self.outcomes.total * shown)
+
+
+def read_window(check: Check, counts: Counts) -> Reading:
+    if check.metric == "average_precision":
+        tally = curve_tally(check, check.view)
+        curves = [counts.curve(tally, value=value) for value in counts.values(tally)]
+        return _from_curves(check, tally.view, curves)
+    tally = window_tally(check, check.view, check.bound.per)
+    table = counts.total(tally)[1][:, (tally.thresholds or ()).index(check.bound.threshold)]
+    return Reading(check, tally.view, check.outcomes(table), table)
+
+
+def read_buckets(check: Check, counts: Counts, tally: TallySpec, chosen: Mask) -> Reading:
+    """From the chosen buckets of each value; for a curve, from their longest unbroken run."""
+    first, bins = counts.bins(tally)
+    if tally.thresholds:
+        table = Confusion(np.einsum("bv,bv...->v...", chosen, bins))
+        return Reading(check, tally.view, check.outcomes(table), table)
+    curves = []
+    for value, column in zip(counts.values(tally), chosen.T, strict=True):
+        edges = np.flatnonzero(np.diff(column, prepend=False, append=False)).reshape(-1, 2)
+        run = max(edges.tolist(), key=lambda run: run[1] - run[0], default=[0, 0])
+        start_ms, end_ms = (start_of(first + edge, tally.window_ms) for edge in run)
+        curves.append(counts.curve(tally, start_ms, end_ms, value))
+    return _from_curves(check, tally.view, curves)
+
+
+def _from_curves(check: Check, view: View, curves: list[Curve]) -> Reading:
+    """Average precision is a mean over the positives, and varies like a rate among them."""
+    splits = [np.searchsorted(curve.thresholds, check.bound.threshold) for curve in curves]
+    cells = [
+        [curve.bins[:split].sum(axis=0), curve.bins[split:].sum(axis=0)]
+        for curve, split in zip(curves, splits, strict=True)
+    ]
+    table = Confusion(np.array(cells))
+    positives = table.both(POSITIVE)
+    rate = np.nan_to_num([curve.average_precision for curve in curves])
+    unit = ratio(table.both(POSITIVE, moment=SQUARE), positives)
+    outcomes = Outcomes(rate * positives, positives, unit, table.both(POSITIVE, moment=CASES))
+    return Reading(check, view, outcomes, table)

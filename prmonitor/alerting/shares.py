@@ -1,0 +1,85 @@
+"""Shares of a monitor's events over successive periods, from counters that only ever grow."""
+
+from dataclasses import dataclass, field
+
+from prmonitor.core.snapshot import Ledger, Stream
+
+PERIOD_MS = 300_000
+FEWEST_EVENTS = 20
+"""A period lasts until it has this many, so a quiet night decides nothing."""
+REJECTED_SHARE = 0.05
+MOST = 0.5
+
+
+@dataclass
+class Periods:
+    start_ms: int | None = None
+    counters: dict[str, int] = field(default_factory=dict)
+    """As they stood at the start of the open period."""
+    share: float = 0.0
+    reason: str = ""
+    """Both are of the last closed one."""
+    bad_in_a_row: int = 0
+    is_bad: bool = False
+
+    def is_due(self, clock_ms: int) -> bool:
+        if self.start_ms is None:
+            self.start_ms = clock_ms
+        return clock_ms >= self.start_ms + PERIOD_MS
+
+    def gains(self, counters: dict[str, int]) -> dict[str, int]:
+        return {key: count - self.counters.get(key, 0) for key, count in counters.items()}
+
+    def close(
+        self, clock_ms: int, counters: dict[str, int], *, bad: bool, plain: bool, good: bool
+    ) -> None:
+        """It takes two bad periods, or one that is `plain`ly so, and then a good one to clear."""
+        self.start_ms, self.counters = clock_ms, counters
+        self.bad_in_a_row = self.bad_in_a_row + 1 if bad else 0
+        self.is_bad = (self.is_bad and not good) or (bad and (plain or self.bad_in_a_row > 1))
+
+
+def rejected_share(periods: Periods, ledger: Ledger, stream: Stream) -> bool:
+    """True if a period was closed."""
+    if not periods.is_due(ledger.clock_ms):
+        return False
+    counters = {"read": 0}
+    for (own, outcome, reason), count in ledger.events.items():
+        if own == stream and outcome != "filtered":
+            counters["read"] += count
+            if outcome in ("rejected", "conflict"):
+                counters[f"{outcome} {reason}".strip()] = count
+    refused = periods.gains(counters)
+    read = refused.pop("read")
+    if read < FEWEST_EVENTS:
+        return False
+    total = sum(refused.values())
+    share = periods.share = total / read
+    periods.reason = max(refused, key=refused.__getitem__, default="")
+    # One bad event among twenty is an accident, not a share.
+    bad = share > REJECTED_SHARE and total >= FEWEST_EVENTS // 4
+    good = share <= REJECTED_SHARE / 2
+    periods.close(ledger.clock_ms, counters, bad=bad, plain=share > MOST, good=good)
+    return True
+
+
+def unmatched_share(periods: Periods, ledger: Ledger) -> bool:
+    """Judged as labels arrive, because an orphan is certain only after the whole wait."""
+    if not periods.is_due(ledger.clock_ms):
+        return False
+    events = ledger.events
+    counters = {
+        "labels": sum(events.get(("labels", outcome, ""), 0) for outcome in ("accepted", "late")),
+        "matched": ledger.matched_labels,
+        "predictions": events.get(("predictions", "accepted", ""), 0),
+        "filtered": events.get(("predictions", "filtered", ""), 0),
+    }
+    labels, matched, predictions, filtered = periods.gains(counters).values()
+    # Labels for the predictions that `where` leaves out are expected to find nothing.
+    expected = labels * predictions / (predictions + filtered) if predictions > 0 else 0
+    if expected < FEWEST_EVENTS:
+        return False
+    periods.share = max(1 - matched / labels, 0)
+    bad, good = matched < MOST * expected, matched > 1.2 * MOST * expected
+    periods.close(ledger.clock_ms, counters, bad=bad, plain=not ledger.matched_labels, good=good)
+    return True

@@ -1,0 +1,135 @@
+"""The text of a model alert, for someone who has just been paged."""
+
+from datetime import UTC, datetime
+
+from prmonitor.alerting.checks import Check
+from prmonitor.alerting.episode import Breach, Cells, Diagnosis, Episode
+from prmonitor.alerting.verdict import Alert, Point
+
+_METRICS = {"flagged": "flagged share", "average_precision": "average precision"}
+_CAUSES = {
+    "threshold": "The scores have shifted: another threshold meets every limit of this bound.",
+    "base_rate": "The share of positives has changed; the model treats each kind as before.",
+    "model": "No threshold meets every limit of this bound: look at the model and its inputs.",
+    "unclear": "There are not enough labels yet to tell the cause.",
+}
+_UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
+
+
+def duration(ms: float) -> str:
+    """In its two largest units.
+
+    >>> duration(5_430_000)
+    '1h30m'
+    """
+    seconds, parts = round(ms / 1000), []
+    for unit, size in _UNITS:
+        count, seconds = divmod(seconds, size)
+        if count or parts:
+            parts.append(f"{count}{unit}" if count else "")
+    return "".join(parts[:2]) or "0s"
+
+
+def instant(ms: int) -> str:
+    return datetime.fromtimestamp(ms // 1000, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def model_alert(check: Check, value: str, episode: Episode) -> Alert:
+    breach, diagnosis = episode.breach, episode.diagnosis
+    summary, description, details = "", "", {}
+    if breach and episode.fired_at_ms is not None:
+        details = _details(check, breach, diagnosis)
+        summary = _summary(check, value, breach)
+        description = _description(check, breach, diagnosis, details)
+    suggestion = diagnosis.suggestion if diagnosis else None
+    return Alert(
+        name=check.name,
+        severity=check.bound.severity,
+        bound=check.bound.name,
+        segment=check.bound.per or "",
+        segment_value=value,
+        target=check.class_name,
+        firing=episode.firing,
+        fired_at_ms=episode.fired_at_ms,
+        resolved_at_ms=episode.resolved_at_ms,
+        summary=summary,
+        description=description,
+        cause=diagnosis.cause if diagnosis else None,
+        suggested_threshold=suggestion.threshold if suggestion else None,
+        details=details,
+    )
+
+
+def _metric(check: Check) -> str:
+    name = f"F{check.beta:g}" if check.metric == "f_score" else check.metric
+    return "estimated " * check.estimated + _METRICS.get(name, name)
+
+
+def _summary(check: Check, value: str, breach: Breach) -> str:
+    subject = _metric(check)
+    if check.class_name:
+        subject += f" of class {check.class_name}"
+    if check.bound.per:
+        subject += f" for {check.bound.per}={value}"
+    if check.metric != "average_precision":
+        subject += f" at threshold {check.bound.threshold:.15g}"
+    side = "above" if check.kind == "max" else "below"
+    text = f"{subject} is {breach.value:.3f}, {side} {breach.limit.value:.3g}"
+    return text[0].upper() + text[1:]
+
+
+def _details(check: Check, breach: Breach, diagnosis: Diagnosis | None) -> dict[str, str]:
+    details = {
+        "value": f"{breach.value:.4f}",
+        "limit": f"{breach.limit.value:.4g}",
+        "span": f"{instant(breach.start_ms)} to {instant(breach.end_ms)}",
+    }
+    if breach.limit.baseline is not None:
+        details["baseline"] = f"{breach.limit.baseline:.4f}"
+    if diagnosis is None:
+        return details
+    if diagnosis.fired_on and not check.estimated:
+        details["counts"] = _counts(diagnosis.fired_on)
+    if diagnosis.value is not None and not check.estimated:
+        details["value_since_onset"] = f"{diagnosis.value:.4f}"
+    if diagnosis.worst_segments:
+        details["worst_segments"] = ", ".join(
+            f"{field}={value} ({rate:.3f})" for field, value, rate in diagnosis.worst_segments
+        )
+    if diagnosis.suggestion:
+        details["suggestion"] = _point(diagnosis.suggestion)
+    return details
+
+
+def _description(
+    check: Check, breach: Breach, diagnosis: Diagnosis | None, details: dict[str, str]
+) -> str:
+    length = duration(breach.end_ms - breach.start_ms)
+    lines = [f"Over the {length} of predictions from {instant(breach.start_ms)}"]
+    lines[0] += f": {details['counts']}." if "counts" in details else "."
+    if check.estimated:
+        lines.append("This is inferred from scores, not measured on labels.")
+    elif check.needs_labels and diagnosis and diagnosis.fired_on and diagnosis.fired_on.pending:
+        is_early = check.bound.rule == "evidence"
+        lines += ["Pending labels are counted in the model's favour."] * is_early
+    if breach.limit.baseline is not None:
+        lines.append(f"The baseline is {breach.limit.baseline:.3f}.")
+    if diagnosis:
+        lines.append(_CAUSES[diagnosis.cause])
+    if "suggestion" in details:
+        lines.append(f"Try {details['suggestion']}.")
+    if "worst_segments" in details:
+        lines.append(f"Worst: {details['worst_segments']}.")
+    return " ".join(lines)
+
+
+def _counts(cells: Cells) -> str:
+    named = {"TP": cells.tp, "FP": cells.fp, "FN": cells.fn, "TN": cells.tn}
+    named |= {"pending": cells.pending} if cells.pending else {}
+    return ", ".join(f"{name} {round(count, 2):.12g}" for name, count in named.items())
+
+
+def _point(point: Point) -> str:
+    ratios = {"precision": point.precision, "recall": point.recall}
+    gives = ", ".join(f"{name} {value:.3f}" for name, value in ratios.items() if value is not None)
+    return f"threshold {point.threshold:.15g} ({gives})"
