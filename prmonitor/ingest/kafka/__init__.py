@@ -1,0 +1,1 @@
+"""Reading Kafka: whole record batches in, columns and a clock out."""

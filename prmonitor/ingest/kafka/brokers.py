@@ -1,0 +1,111 @@
+"""The lines to a cluster's brokers, and what it last said about our topics."""
+
+import contextlib
+import itertools
+import queue
+import time
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+
+from prmonitor.config.schema import KafkaConfig
+from prmonitor.core.reports import Problem
+from prmonitor.ingest.kafka import internals
+from prmonitor.ingest.kafka.client import client_options
+from prmonitor.ingest.kafka.connection import Address, Connection, Line, Result
+from prmonitor.ingest.kafka.faults import LASTING, Fault
+from prmonitor.ingest.kafka.requests import Metadata, Topic, describe
+
+SURVEY_EVERY_S = 1.0
+DEFAULTS = {
+    **internals.CONNECTION_DEFAULTS,
+    "request_timeout_ms": 10_000,
+    "fetch_max_bytes": 8 << 20,
+    "max_partition_fetch_bytes": 4 << 20,
+}
+
+
+class Brokers:
+    """Used by one thread, which never waits except in `wait` and `call`."""
+
+    def __init__(self, config: KafkaConfig, now: Callable[[], int]) -> None:
+        self.options = DEFAULTS | client_options(config)
+        self.watched: frozenset[str] = frozenset()
+        """The topics to ask about."""
+        self.topics: Mapping[str, Topic | Problem] = {}
+        self.surveyed_ms = 0
+        """`topics` lists every partition that existed at this time."""
+        self.surveys = 0
+        self.problem: Problem | None = None
+        """Why no broker answers."""
+        self._now = now
+        self._answers: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._lines: dict[Address | str, Line] = {}
+        seeds = internals.parse_addresses(self.options["bootstrap_servers"])
+        self._seeds = list(itertools.starmap(Address, seeds))
+        self._contacts = list(self._seeds)
+        self._faults: dict[Address, Problem] = {}
+        self._survey_at = 0.0
+
+    @property
+    def contact(self) -> Address:
+        """The broker to ask about the cluster: one that answered, if any did."""
+        return self._contacts[0]
+
+    def line(self, key: Address | str) -> Line:
+        if key not in self._lines:
+            self._lines[key] = Line(self.options, self._answers)
+        return self._lines[key]
+
+    def survey(self) -> None:
+        """Ask about the watched topics, if it is time to."""
+        line = self.line("metadata")
+        if line.busy or time.monotonic() < self._survey_at:
+            return
+        self._survey_at = time.monotonic() + 0.95 * SURVEY_EVERY_S
+        job = partial(describe, names=self.watched)
+        line.submit(self.contact, job, partial(self._surveyed, self._now()), self._survey_failed)
+
+    def wait(self, timeout_s: float) -> None:
+        """Wait for one answer, then handle all there are."""
+        with contextlib.suppress(queue.Empty):
+            self._answers.get(timeout=max(timeout_s, 0))()
+        while not self._answers.empty():
+            self._answers.get()()
+
+    def call(self, address: Address, job: Callable[[Connection], Result]) -> Result:
+        """Run a job and wait for it, raising its `Fault`. This is for commands, not the daemon."""
+        results: list[Result] = []
+        faults: list[Fault] = []
+        line = self.line(f"call {address}")
+        line.submit(address, job, results.append, faults.append)
+        while line.busy:
+            self.wait(1)
+        if faults:
+            raise faults[0]
+        return results[0]
+
+    def close(self) -> None:
+        for line in self._lines.values():
+            line.close()
+
+    def _surveyed(self, asked_ms: int, metadata: Metadata) -> None:
+        self.topics, self.surveyed_ms, self.problem = metadata.topics, asked_ms, None
+        self.surveys += 1
+        self._faults.clear()
+        self._contacts = list(dict.fromkeys([self.contact, *self._seeds, *metadata.brokers]))
+        self._retire(metadata.brokers)
+
+    def _survey_failed(self, fault: Fault) -> None:
+        self._faults[self.contact] = fault.problem
+        self._contacts.append(self._contacts.pop(0))
+        if self.contact not in self._faults:
+            self._survey_at = 0.0
+            return
+        problems = [self._faults[seed] for seed in self._seeds]
+        self.problem = max(problems, key=lambda problem: problem.kind in LASTING)
+
+    def _retire(self, brokers: Iterable[Address]) -> None:
+        """Brokers that are replaced come back under new addresses."""
+        for key in self._lines.keys() - set(brokers):
+            if isinstance(key, Address) and not self._lines[key].busy:
+                self._lines.pop(key).close()

@@ -1,0 +1,95 @@
+"""Kafka's four codecs, each writing into a buffer of fixed size so that no input can use more."""
+
+import zlib
+from collections.abc import Callable
+
+import cramjam
+import lz4.frame
+import zstandard
+
+XERIAL_MAGIC = b"\x82SNAPPY\x00"
+"""Java producers wrap snappy blocks in a framing of their own, after a 16-byte header."""
+_STEP_BYTES = 1 << 18
+
+
+class TooLarge(Exception):
+    pass
+
+
+class Undecodable(Exception):
+    pass
+
+
+class Decompressor:
+    def __init__(self) -> None:
+        self._lz4_context = lz4.frame.create_decompression_context()
+        self._zstd_context = zstandard.ZstdDecompressor()
+        self._codecs: dict[int, Callable[[memoryview, memoryview], int]] = {
+            0: _copy,
+            1: _gzip,
+            2: _snappy,
+            3: self._lz4,
+            4: self._zstd,
+        }
+
+    def into(self, codec: int, source: memoryview, target: memoryview) -> int:
+        """Return the number of bytes written."""
+        try:
+            return self._codecs[codec](source, target)
+        except (
+            KeyError,
+            RuntimeError,
+            zlib.error,
+            zstandard.ZstdError,
+            cramjam.DecompressionError,
+        ) as error:
+            raise Undecodable from error
+
+    def _lz4(self, source: memoryview, target: memoryview) -> int:
+        lz4.frame.reset_decompression_context(self._lz4_context)
+        size = 0
+        while True:
+            part, used, ended = lz4.frame.decompress_chunk(self._lz4_context, source, _STEP_BYTES)
+            size += _copy(part, target[size:])
+            if ended:
+                return size
+            if not part and not used:
+                raise Undecodable
+            source = source[used:]
+
+    def _zstd(self, source: memoryview, target: memoryview) -> int:
+        reader = self._zstd_context.stream_reader(source, read_across_frames=True)
+        size: int = reader.readinto(target)
+        if size == len(target) and reader.read(1):
+            raise TooLarge
+        return size
+
+
+def _copy(source: memoryview | bytes, target: memoryview) -> int:
+    size = len(source)
+    if size > len(target):
+        raise TooLarge
+    target[:size] = source
+    return size
+
+
+def _gzip(source: memoryview, target: memoryview) -> int:
+    stream = zlib.decompressobj(zlib.MAX_WBITS | 16)
+    return _copy(stream.decompress(source, len(target) + 1), target)
+
+
+def _snappy(source: memoryview, target: memoryview) -> int:
+    if source[:8] != XERIAL_MAGIC:
+        return _snappy_block(source, target)
+    size, at = 0, 16
+    while at < len(source):
+        end = at + 4 + int.from_bytes(source[at : at + 4])
+        size += _snappy_block(source[at + 4 : end], target[size:])
+        at = end
+    return size
+
+
+def _snappy_block(source: memoryview, target: memoryview) -> int:
+    if cramjam.snappy.decompress_raw_len(source) > len(target):
+        raise TooLarge
+    return cramjam.snappy.decompress_raw_into(source, target)

@@ -1,0 +1,135 @@
+"""What to ask each broker next, for the partitions that it leads."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from prmonitor.core.reports import Problem
+from prmonitor.ingest.kafka.brokers import Brokers
+from prmonitor.ingest.kafka.connection import Address
+from prmonitor.ingest.kafka.cursor import Extent, Gap, measure, place_cursor
+from prmonitor.ingest.kafka.faults import Fault
+from prmonitor.ingest.kafka.partition import Partition
+from prmonitor.ingest.kafka.requests import LATEST, Found, Place, Want, fetch, list_offsets
+
+RETRY_AFTER_S = 1.0
+
+Answer = tuple[Partition, Want, Any]
+"""A partition, what was asked of it, and its part of the fetch response."""
+
+
+class Fetcher:
+    """Asks one broker for marks after each survey, then for missing offsets, then for records."""
+
+    def __init__(self, address: Address, brokers: Brokers, now: Callable[[], int]) -> None:
+        self.partitions: list[Partition] = []
+        self.answers: list[Answer] = []
+        """Their records lie in the connection's buffer: nothing is asked until they are taken."""
+        self.gaps: list[Gap] = []
+        self.is_fetching = False
+        self.has_news = False
+        self._address = address
+        self._brokers = brokers
+        self._now = now
+        self._marked_survey = 0
+        self._sought_tick = self._fetched_tick = -1
+        self._retry_at = 0.0
+
+    def ask(self, tick: int) -> None:
+        """Send what is due: each request at most once a tick, and fetches at once when behind."""
+        if self._brokers.line(self._address).busy or self.answers:
+            return
+        if not self.partitions or time.monotonic() < self._retry_at:
+            return
+        if self._marked_survey < self._brokers.surveys:
+            self._marked_survey = self._brokers.surveys
+            job = partial(list_offsets, epochs=_epochs(self.partitions), time_ms=LATEST)
+            self._submit(job, partial(self._marked, self._brokers.surveyed_ms), self.partitions)
+        elif self._sought_tick < tick and (unplaced := self._unplaced()):
+            self._sought_tick = tick
+            times_ms = {c.seek_time_ms() for p in unplaced for c in p.cursors if not c.is_placed()}
+            job = partial(measure, epochs=_epochs(unplaced), times_ms=times_ms)
+            self._submit(job, self._measured, unplaced)
+        elif self._fetched_tick < tick or self._is_behind():
+            self._fetched_tick = tick
+            self._fetch()
+
+    def _is_behind(self) -> bool:
+        return any(not p.problems and p.is_behind() for p in self.partitions)
+
+    def _unplaced(self) -> list[Partition]:
+        return [p for p in self.partitions if not all(c.is_placed() for c in p.cursors)]
+
+    def _fetch(self) -> None:
+        # A response is filled in order, so those that have waited longest go first.
+        queue = sorted(self.partitions, key=lambda partition: partition.served)
+        wants = {partition: want for partition in queue if (want := partition.want())}
+
+        def fetched(_: list[Partition], found: Mapping[Place, Any]) -> None:
+            self.is_fetching = False
+            self.answers = [(p, w, found[p.place]) for p, w in wants.items() if p.place in found]
+
+        if wants:
+            self.is_fetching = True
+            job = partial(fetch, wants=list(wants.values()), options=self._brokers.options)
+            self._submit(job, fetched, list(wants))
+
+    def _submit(
+        self,
+        job: Callable[..., Any],
+        done: Callable[[list[Partition], Any], None],
+        partitions: list[Partition],
+    ) -> None:
+        def still_ours() -> list[Partition]:
+            return [p for p in partitions if p.leader.address == self._address]
+
+        def succeeded(result: Any) -> None:
+            for partition in self.partitions:
+                partition.problems.pop("connection", None)
+            done(still_ours(), result)
+
+        def failed(fault: Fault) -> None:
+            self.is_fetching = False
+            self._retry_at = time.monotonic() + RETRY_AFTER_S
+            for partition in still_ours():
+                topic = partition.place.topic
+                detail = f"{fault} (this is the address that a leader of {topic} advertises)"
+                partition.problems["connection"] = replace(
+                    fault.problem, topic=topic, detail=detail
+                )
+
+        self._brokers.line(self._address).submit(self._address, job, succeeded, failed)
+
+    def _marked(
+        self, time_ms: int, partitions: list[Partition], ends: Mapping[Place, Found | Problem]
+    ) -> None:
+        self.has_news = True
+        for partition in partitions:
+            end = ends[partition.place]
+            if isinstance(end, Problem):
+                partition.problems["mark"] = end
+            else:
+                partition.problems.pop("mark", None)
+                partition.mark(end.offset, time_ms)
+
+    def _measured(
+        self, partitions: list[Partition], extents: Mapping[Place, Extent | Problem]
+    ) -> None:
+        self.has_news = True
+        for partition in partitions:
+            extent = extents[partition.place]
+            if isinstance(extent, Problem):
+                partition.problems["seek"] = extent
+                continue
+            partition.problems.pop("seek", None)
+            for cursor in partition.cursors:
+                if not cursor.is_placed() and cursor.seek_time_ms() in extent.offsets:
+                    if gap := place_cursor(cursor, extent, self._now()):
+                        self.gaps.append(gap)
+                    partition.update_clock(cursor)
+
+
+def _epochs(partitions: list[Partition]) -> dict[Place, int]:
+    return {partition.place: partition.leader.epoch for partition in partitions}

@@ -1,0 +1,66 @@
+"""Commits offsets to a consumer group, only so that lag tools can see them."""
+
+import logging
+import time
+from collections.abc import Mapping
+from functools import partial
+
+from prmonitor.ingest.kafka.brokers import Brokers
+from prmonitor.ingest.kafka.connection import Address
+from prmonitor.ingest.kafka.faults import Fault
+from prmonitor.ingest.kafka.requests import Place, commit, find_coordinator
+
+log = logging.getLogger(__name__)
+
+_QUIET_FAILURES = 2
+"""A coordinator that is loading or moving fails an attempt or two."""
+
+
+class Group:
+    """A commit that fails is not retried: the next checkpoint brings newer offsets."""
+
+    def __init__(self, name: str, brokers: Brokers) -> None:
+        self._name = name
+        self._brokers = brokers
+        self._line = brokers.line("group")
+        self._coordinator: Address | None = None
+        self._waiting: Mapping[Place, int] = {}
+        self._failures = 0
+
+    def commit(self, offsets: Mapping[Place, int]) -> None:
+        self._waiting = offsets
+        self._send()
+
+    def flush(self, timeout_s: float) -> None:
+        deadline = time.monotonic() + timeout_s
+        while self._line.busy and time.monotonic() < deadline:
+            self._brokers.wait(deadline - time.monotonic())
+
+    def _send(self) -> None:
+        if self._line.busy or not self._waiting:
+            return
+        if self._coordinator is None:
+            find = partial(find_coordinator, group=self._name)
+            self._line.submit(self._brokers.contact, find, self._found, self._failed)
+        else:
+            job = partial(commit, group=self._name, offsets=self._waiting)
+            self._waiting = {}
+            self._line.submit(self._coordinator, job, self._committed, self._failed)
+
+    def _found(self, coordinator: Address) -> None:
+        self._coordinator = coordinator
+        self._send()
+
+    def _committed(self, _: None) -> None:
+        if self._failures > _QUIET_FAILURES:
+            log.info("offsets are committed to group %s again", self._name)
+        self._failures = 0
+        self._send()
+
+    def _failed(self, fault: Fault) -> None:
+        self._coordinator = None
+        if self._failures == _QUIET_FAILURES:
+            log.warning(
+                "cannot commit offsets to group %s: %s; counts are unaffected", self._name, fault
+            )
+        self._failures += 1

@@ -1,0 +1,56 @@
+"""A period of the past from Kafka, for `replay`. It joins no group and stores nothing."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import closing
+from dataclasses import replace
+
+from prmonitor.config.schema import Config
+from prmonitor.ingest.kafka.feed import Feed
+from prmonitor.ingest.kafka.patience import Patience, find_topics
+from prmonitor.ingest.kafka.progress import Progress
+from prmonitor.ingest.kafka.reader import TICK_S, Read, Reader, wall_ms
+from prmonitor.ingest.source import Delivery
+
+
+def read_history(
+    config: Config, monitor_names: Collection[str], since_ms: int, until_ms: int | None = None
+) -> Iterator[Mapping[str, Delivery]]:
+    """Predictions that reached Kafka from `since_ms` up to `until_ms`, and their labels.
+
+    Labels are read for one wait more, or up to now; the clocks end there. Raises `Failure`.
+    """
+    started_ms = wall_ms()
+    until_ms = started_ms if until_ms is None else min(until_ms, started_ms)
+    ends_ms = {name: until_ms + config.monitors[name].labels.wait.ms for name in monitor_names}
+    with closing(Reader(config.kafka)) as reader:
+        monitors = {n: Progress(n, config.monitors[n], reader, since_ms) for n in monitor_names}
+        feed, patience = Feed(config, reader, monitors, wall_ms), Patience()
+        find_topics(reader)
+
+        def end_ms(name: str, topic: str) -> int:
+            return ends_ms[name] if "labels" in monitors[name].streams[topic] else until_ms
+
+        def within(read: Read) -> Read:
+            times = read.messages.timestamp
+            last_ms = max(end_ms(name, read.messages.topic) for name in read.owners)
+            inside = (times >= since_ms) & (times < last_ms)
+            return read if inside.all() else replace(read, messages=read.messages[inside])
+
+        while True:
+            done = reader.read(TICK_S)
+            deliveries = feed.deliver(replace(done, reads=[within(read) for read in done.reads]))
+            patience.bear([problem for name in monitors for problem in feed.problems(name)])
+            finished = [_stop_at(monitors[n], min(ends_ms[n], started_ms)) for n in monitors]
+            for name, delivery in deliveries.items():
+                delivery.predictions = [p[p.arrival < until_ms] for p in delivery.predictions]
+                delivery.clock_ms = min(monitors[name].clock_ms, ends_ms[name], started_ms)
+            yield deliveries
+            if all(finished):
+                return
+
+
+def _stop_at(progress: Progress, end_ms: int) -> bool:
+    """Pause the cursors that are past the end, and say whether there is nothing more to read."""
+    for cursor in progress:
+        cursor.paused |= cursor.reached_ms >= end_ms
+    return all(cursor.reached_ms >= end_ms or cursor.at_end for cursor in progress)

@@ -1,0 +1,162 @@
+"""One partition as the reader knows it: its leader, its end, and the clock of each cursor."""
+
+import bisect
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from prmonitor.core.events import Ints
+from prmonitor.core.reports import Problem
+from prmonitor.ingest.kafka.batches import Damage, Piece
+from prmonitor.ingest.kafka.cursor import Cursor
+from prmonitor.ingest.kafka.requests import Leader, Place, Want
+from prmonitor.ingest.messages import Messages
+
+OPEN_TRANSACTION_MS = 60_000
+"""Shorter transactions hold the clock too, but are ordinary."""
+_MAX_MARKS = 1000
+_RECENT_RECORDS = 1000
+
+
+class Mark(NamedTuple):
+    """Whatever reached the partition before this time lies before this offset."""
+
+    offset: int
+    time_ms: int
+
+
+@dataclass(frozen=True)
+class Step:
+    """One cursor's part in a round, and where it was before."""
+
+    cursor: Cursor
+    rows: range
+    damage: tuple[Damage, ...]
+    offset: int
+    epoch: int
+    reached_ms: int
+
+
+class Partition:
+    def __init__(self, place: Place, topic_id: str | None) -> None:
+        self.place = place
+        self.topic_id = topic_id
+        self.cursors: list[Cursor] = []
+        self.leader = Leader(None, -1)
+        self.end: int | None = None
+        """The high watermark."""
+        self.problems: dict[str, Problem] = {}
+        """By the kind of request that failed."""
+        self.served = 0
+        """When it last had its turn in a fetch, as a count of turns."""
+        self._marks: list[Mark] = []
+        self._stable_end = 0
+        self._blocked: Mark | None = None
+        self._took_lowest = False
+
+    def mark(self, offset: int, time_ms: int) -> None:
+        self.end = offset
+        while self._marks and self._marks[-1].offset >= offset:
+            self._marks.pop()
+        lowest = min((cursor.offset or 0 for cursor in self.cursors), default=offset)
+        del self._marks[: max(self._passed(lowest) - 1, 0)]
+        if len(self._marks) >= _MAX_MARKS:
+            del self._marks[1::2]
+        self._marks.append(Mark(offset, time_ms))
+        for cursor in self.cursors:
+            self.update_clock(cursor)
+
+    def note_ends(self, end: int, stable_end: int, now_ms: int) -> None:
+        """The stable end is where the first open transaction begins."""
+        self.end, self._stable_end = end, stable_end
+        if stable_end >= end:
+            self._blocked = None
+        elif not self._blocked or self._blocked.offset != stable_end:
+            self._blocked = Mark(stable_end, now_ms)
+        for cursor in self.cursors:
+            cursor.at_end = cursor.is_placed() and (cursor.offset or 0) >= stable_end
+
+    def advance(self, fetched_from: int, piece: Piece, messages: Messages) -> list[Step]:
+        """Move every cursor that lies within what was fetched to the end of it."""
+        first, last = piece.rows.start, piece.rows.stop
+        recent_ms = self._recent_time_ms(piece.next_offset, messages.timestamp[first:last])
+        steps = []
+        for cursor in self.cursors:
+            offset = cursor.offset
+            if (
+                offset is None
+                or cursor.out_of_range
+                or not fetched_from <= offset < piece.next_offset
+            ):
+                continue
+            if cursor.paused:
+                continue
+            seen = 0 if offset == fetched_from else messages.offset[first:last].searchsorted(offset)
+            damage = tuple(
+                replace(batch, first_offset=max(batch.first_offset, offset))
+                for batch in piece.damage
+                if batch.next_offset > offset
+            )
+            rows = range(first + seen, last)
+            steps.append(Step(cursor, rows, damage, offset, cursor.epoch, cursor.reached_ms))
+            cursor.offset, cursor.epoch = piece.next_offset, piece.epoch
+            cursor.at_end = piece.next_offset >= self._stable_end
+            cursor.reached_ms = max(cursor.reached_ms, recent_ms)
+            self.update_clock(cursor)
+        return steps
+
+    def update_clock(self, cursor: Cursor) -> None:
+        """Move a cursor's clock to the last mark that it has passed."""
+        # A cursor beyond the end is in a log that no longer exists, and has passed nothing.
+        if cursor.offset is None or cursor.out_of_range or cursor.offset > (self.end or 0):
+            return
+        if passed := self._passed(cursor.offset):
+            cursor.reached_ms = max(cursor.reached_ms, self._marks[passed - 1].time_ms)
+
+    def is_behind(self) -> bool:
+        waiting = (not c.paused and not c.at_end and c.is_placed() for c in self.cursors)
+        return bool(self._marks) and any(waiting)
+
+    def want(self) -> Want | None:
+        """Where to fetch. Cursors further on join in when the fetches get to them.
+
+        One that is nearly up to date takes every other turn, so that a monitor reading back
+        does not stop the others.
+        """
+        ready = [(c.offset or 0, c.epoch) for c in self.cursors if c.is_placed() and not c.paused]
+        if not ready or not self._marks:
+            return None
+        lowest, highest = min(ready), max(ready)
+        is_live = 10 * ((self.end or 0) - highest[0]) < highest[0] - lowest[0]
+        self._took_lowest = not (is_live and self._took_lowest)
+        chosen = lowest if self._took_lowest else highest
+        return Want(self.place, self.topic_id, self.leader.epoch, *chosen)
+
+    def problem(self, now_ms: int) -> Problem | None:
+        topic, index = self.place
+        if self.leader.address is None:
+            return Problem("no_leader", topic, f"{topic} partition {index} has no leader")
+        if self.problems:
+            return next(iter(self.problems.values()))
+        if self._blocked and now_ms - self._blocked.time_ms > OPEN_TRANSACTION_MS:
+            detail = f"an open transaction holds {topic} partition {index}"
+            return Problem("open_transaction", topic, f"{detail} at offset {self._blocked.offset}")
+        return None
+
+    def _passed(self, offset: int) -> int:
+        return bisect.bisect_right(self._marks, offset, key=lambda mark: mark.offset)
+
+    def _recent_time_ms(self, offset: int, timestamps: Ints) -> int:
+        """How far the records before an offset say that we are, while a mark lies ahead.
+
+        They were written before that mark was taken, so a later date is a date in the future.
+        A low quantile of the rest is misled neither by a few early dates nor by many late ones.
+        """
+        passed = self._passed(offset)
+        if passed == len(self._marks):
+            return 0
+        recent = timestamps[-_RECENT_RECORDS:]
+        recent = recent[recent <= self._marks[passed].time_ms]
+        rank = len(recent) // 10
+        return int(np.partition(recent, rank)[rank]) if len(recent) else 0

@@ -1,0 +1,63 @@
+"""A command, unlike the daemon, gives up on Kafka and says why."""
+
+import difflib
+import time
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from prmonitor.core.reports import Problem
+from prmonitor.errors import Failure
+from prmonitor.ingest.kafka.faults import LASTING, Fault
+from prmonitor.ingest.kafka.reader import TICK_S, Reader
+from prmonitor.ingest.kafka.requests import Topic, describe
+
+PATIENCE_S = 10.0
+"""Long enough for a new leader to be elected."""
+
+
+class TopicsMissing(Failure):
+    def __init__(self, topics: Mapping[str, str]) -> None:
+        super().__init__("\n".join(topics.values()))
+        self.topics = topics
+        """A message for each."""
+
+
+class Patience:
+    def __init__(self) -> None:
+        self._well_at = time.monotonic()
+
+    def bear(self, problems: Sequence[Problem]) -> None:
+        """Raise `Failure` for a problem that will not pass, or has not."""
+        if not problems:
+            self._well_at = time.monotonic()
+        for problem in problems:
+            if problem.kind in LASTING or time.monotonic() - self._well_at > PATIENCE_S:
+                raise Failure(problem.detail)
+
+
+def find_topics(reader: Reader) -> dict[str, Topic]:
+    """Wait until the reader knows the topics that it watches."""
+    brokers, patience = reader.brokers, Patience()
+    while True:
+        reader.read(TICK_S)
+        if brokers.problem:
+            raise Failure(brokers.problem.detail)
+        problems = [topic for topic in brokers.topics.values() if isinstance(topic, Problem)]
+        if missing := [problem for problem in problems if problem.kind == "topic_missing"]:
+            raise _missing(reader, missing)
+        patience.bear(problems)
+        if brokers.surveys and not problems:
+            return {name: t for name, t in brokers.topics.items() if isinstance(t, Topic)}
+
+
+def _missing(reader: Reader, problems: list[Problem]) -> Failure:
+    try:
+        known = reader.brokers.call(reader.brokers.contact, partial(describe, names=None)).topics
+    except Fault as fault:
+        return Failure(str(fault))
+
+    def explain(problem: Problem) -> str:
+        close = difflib.get_close_matches(problem.topic, known, n=1)
+        return f"{problem.detail}; did you mean {close[0]}?" if close else problem.detail
+
+    return TopicsMissing({problem.topic: explain(problem) for problem in problems})

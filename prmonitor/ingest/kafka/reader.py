@@ -1,0 +1,256 @@
+"""Reads partitions from given offsets, with a clock for each. It knows nothing of monitors."""
+
+import itertools
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from kafka.errors import OffsetOutOfRangeError
+
+from prmonitor.config.schema import KafkaConfig
+from prmonitor.core.reports import Problem
+from prmonitor.ingest.kafka.batches import Fetched, Splitter
+from prmonitor.ingest.kafka.brokers import Brokers
+from prmonitor.ingest.kafka.connection import Address
+from prmonitor.ingest.kafka.cursor import Cursor, Gap
+from prmonitor.ingest.kafka.faults import refusal
+from prmonitor.ingest.kafka.fetcher import Answer, Fetcher
+from prmonitor.ingest.kafka.partition import Partition, Step
+from prmonitor.ingest.kafka.requests import Leader, Place, Topic, Want
+from prmonitor.ingest.messages import Messages
+
+TICK_S = 0.25
+"""How often to fetch when up to date. Each round has a fixed cost in decoding."""
+BUSY_TICK_S, BUSY_RECORDS = 0.1, 4000
+"""After a round of this many records that cost is small, and freshness is worth more."""
+GATHER_S = 0.03
+"""How long one broker's answer waits for those of the others."""
+
+
+def wall_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+@dataclass(frozen=True)
+class Read:
+    """Messages that are new to each of these owners. Their bytes last until the next `read`."""
+
+    messages: Messages
+    owners: tuple[str, ...]
+    steps: tuple[Step, ...]
+
+    def undo(self) -> None:
+        """Put the cursors back, so that the messages come again."""
+        for step in self.steps:
+            cursor = step.cursor
+            cursor.offset, cursor.epoch, cursor.reached_ms = (
+                step.offset,
+                step.epoch,
+                step.reached_ms,
+            )
+            cursor.at_end = False
+
+
+@dataclass(frozen=True)
+class Round:
+    reads: list[Read] = field(default_factory=list)
+    gaps: list[Gap] = field(default_factory=list)
+
+
+class Reader:
+    """Call `watch`, then `read` repeatedly; `add` cursors as `brokers.topics` describes topics."""
+
+    def __init__(self, config: KafkaConfig, now: Callable[[], int] = wall_ms) -> None:
+        self.brokers = Brokers(config, now)
+        self._now = now
+        self._partitions: dict[tuple[Place, str | None], Partition] = {}
+        self._fetchers: dict[Address, Fetcher] = {}
+        self._splitter = Splitter()
+        self._assigned_survey = -1
+        self._tick, self._tick_at, self._tick_s = 0, 0.0, TICK_S
+        self._turns = itertools.count(1)
+
+    def watch(self, topics: Iterable[str]) -> None:
+        self.brokers.watched = frozenset(topics)
+
+    def add(self, cursor: Cursor) -> None:
+        key = cursor.place, cursor.topic_id
+        self._partitions.setdefault(key, Partition(*key)).cursors.append(cursor)
+        self._assigned_survey = -1
+
+    def remove(self, cursor: Cursor) -> None:
+        partition = self._partition(cursor)
+        partition.cursors.remove(cursor)
+        if not partition.cursors:
+            del self._partitions[cursor.place, cursor.topic_id]
+            self._assigned_survey = -1
+
+    def lag(self, cursor: Cursor) -> int | None:
+        end = self._partition(cursor).end
+        return None if end is None or cursor.offset is None else max(end - cursor.offset, 0)
+
+    def problems(self, topic: str, cursors: Iterable[Cursor]) -> list[Problem]:
+        """What keeps these cursors of a topic from moving, one problem of each kind."""
+        described = self.brokers.problem or self.brokers.topics.get(topic)
+        if not isinstance(described, Topic):
+            return [described] if described else []
+        now_ms = self._now()
+        found: dict[str, Problem] = {}
+        for cursor in cursors:
+            if problem := self._partition(cursor).problem(now_ms):
+                found.setdefault(problem.kind, problem)
+        return list(found.values())
+
+    def read(self, timeout_s: float) -> Round:
+        """Return when there are records, clocks or topics have news, or the time is up."""
+        deadline = time.monotonic() + timeout_s
+        self._splitter.start_round()
+        while True:
+            self._ask()
+            surveys = self.brokers.surveys
+            self._wait(deadline)
+            done = self._collect()
+            has_news = any(fetcher.has_news for fetcher in self._fetchers.values())
+            has_news |= self.brokers.surveys > surveys
+            if done.reads or done.gaps or has_news or time.monotonic() >= deadline:
+                break
+        for fetcher in self._fetchers.values():
+            fetcher.has_news = False
+        # The next fetch travels while the caller works on this one.
+        self._ask()
+        return done
+
+    def close(self) -> None:
+        self.brokers.close()
+
+    def _partition(self, cursor: Cursor) -> Partition:
+        return self._partitions[cursor.place, cursor.topic_id]
+
+    def _ask(self) -> None:
+        if time.monotonic() >= self._tick_at:
+            self._tick += 1
+            self._tick_at, self._tick_s = time.monotonic() + self._tick_s, TICK_S
+            self.brokers.survey()
+        if self._assigned_survey != self.brokers.surveys:
+            self._assign()
+        for fetcher in self._fetchers.values():
+            fetcher.ask(self._tick)
+
+    def _assign(self) -> None:
+        """Give each partition to the fetcher of its leader."""
+        self._assigned_survey = self.brokers.surveys
+        led: defaultdict[Address, list[Partition]] = defaultdict(list)
+        for partition in self._partitions.values():
+            topic = self.brokers.topics.get(partition.place.topic)
+            leaders = (
+                topic.leaders if isinstance(topic, Topic) and topic.id == partition.topic_id else ()
+            )
+            index = partition.place.partition
+            leader = leaders[index] if index < len(leaders) else Leader(None, -1)
+            if leader != partition.leader:
+                partition.leader, partition.problems = leader, {}
+            if leader.address:
+                led[leader.address].append(partition)
+        for address in led.keys() - self._fetchers.keys():
+            self._fetchers[address] = Fetcher(address, self.brokers, self._now)
+        for address, fetcher in self._fetchers.items():
+            fetcher.partitions = led[address]
+
+    def _wait(self, deadline: float) -> None:
+        fetchers = self._fetchers.values()
+        if not any(fetcher.answers for fetcher in fetchers):
+            self.brokers.wait(min(deadline, self._tick_at) - time.monotonic())
+        is_behind = any(p.is_behind() for f in fetchers for p, _, _ in f.answers)
+        if any(fetcher.answers for fetcher in fetchers) and not is_behind:
+            deadline = min(deadline, time.monotonic() + GATHER_S)
+            while any(f.is_fetching for f in fetchers) and time.monotonic() < deadline:
+                self.brokers.wait(deadline - time.monotonic())
+
+    def _collect(self) -> Round:
+        done = Round()
+        topics: defaultdict[str, list[Answer]] = defaultdict(list)
+        size = 0
+        for address, fetcher in list(self._fetchers.items()):
+            done.gaps.extend(fetcher.gaps)
+            fetcher.gaps.clear()
+            if not fetcher.answers or size >= self.brokers.options["fetch_max_bytes"] // 2:
+                continue
+            # To the back of the queue, so that a round that is full starves no broker.
+            self._fetchers[address] = self._fetchers.pop(address)
+            for partition, want, answer in fetcher.answers:
+                if partition.leader.address == address and self._accept(
+                    partition, want, answer, done
+                ):
+                    topics[want.place.topic].append((partition, want, answer))
+                    size += len(answer.records)
+            fetcher.answers = []
+        for topic, answers in topics.items():
+            done.reads.extend(self._split(topic, answers))
+        if sum(len(read.messages) for read in done.reads) >= BUSY_RECORDS:
+            self._tick_s = BUSY_TICK_S
+        return done
+
+    def _accept(self, partition: Partition, want: Want, answer: Any, done: Round) -> bool:
+        """Deal with everything in an answer but its records, and say whether it has any."""
+        askers = [cursor for cursor in partition.cursors if cursor.offset == want.offset]
+        partition.problems.pop("fetch", None)
+        if answer.error_code == OffsetOutOfRangeError.errno:
+            for cursor in askers:
+                cursor.out_of_range, cursor.at_end = True, False
+            return False
+        if answer.error_code:
+            partition.problems["fetch"] = refusal(answer.error_code, *want.place)
+            return False
+        if answer.diverging_epoch and answer.diverging_epoch.end_offset >= 0:
+            for cursor in askers:
+                cursor.offset = min(want.offset, answer.diverging_epoch.end_offset)
+                cursor.epoch, cursor.at_end = -1, False
+                done.gaps.append(Gap(cursor, "truncated", cursor.reached_ms, self._now()))
+            return False
+        stable_end = (
+            answer.high_watermark if answer.last_stable_offset < 0 else answer.last_stable_offset
+        )
+        partition.note_ends(answer.high_watermark, stable_end, self._now())
+        if want.offset >= stable_end:
+            partition.served = next(self._turns)
+        return bool(answer.records)
+
+    def _split(self, topic: str, answers: list[Answer]) -> list[Read]:
+        fetches = [
+            Fetched(
+                want.place.partition,
+                want.offset,
+                answer.high_watermark,
+                memoryview(answer.records),
+                [(t.producer_id, t.first_offset) for t in answer.aborted_transactions or ()],
+            )
+            for _, want, answer in answers
+        ]
+        messages, pieces = self._splitter.split(topic, fetches)
+        steps: defaultdict[str, list[Step]] = defaultdict(list)
+        for (partition, want, _), piece in zip(answers, pieces, strict=True):
+            if piece.next_offset > want.offset:
+                partition.served = next(self._turns)
+            for step in partition.advance(want.offset, piece, messages):
+                steps[step.cursor.owner].append(step)
+        return _share(messages, steps)
+
+
+def _share(messages: Messages, steps: dict[str, list[Step]]) -> list[Read]:
+    """One read for each set of owners that take the same rows: nearly always all of them."""
+    groups: defaultdict[tuple[range, ...], list[str]] = defaultdict(list)
+    for owner, own in steps.items():
+        groups[tuple(step.rows for step in own if step.rows)].append(owner)
+    reads = []
+    for spans, owners in groups.items():
+        taken = messages
+        if sum(map(len, spans)) < len(messages):
+            wanted = np.zeros(len(messages), np.bool_)
+            for span in spans:
+                wanted[span.start : span.stop] = True
+            taken = messages[wanted]
+        reads.append(Read(taken, tuple(owners), tuple(s for owner in owners for s in steps[owner])))
+    return reads

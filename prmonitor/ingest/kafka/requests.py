@@ -1,0 +1,187 @@
+"""The questions we ask a broker. Each blocks, so each runs on a `Line`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from kafka import errors
+from kafka.protocol.consumer import FetchRequest, ListOffsetsRequest, OffsetCommitRequest
+from kafka.protocol.metadata import FindCoordinatorRequest, MetadataRequest
+
+from prmonitor.core.reports import Problem
+from prmonitor.ingest.kafka.connection import Address, Connection, Options
+from prmonitor.ingest.kafka.faults import Fault, refusal
+
+LATEST, EARLIEST = -1, -2
+READ_COMMITTED = 1
+
+
+class Place(NamedTuple):
+    topic: str
+    partition: int
+
+
+@dataclass(frozen=True)
+class Leader:
+    address: Address | None
+    epoch: int
+
+
+@dataclass(frozen=True)
+class Topic:
+    id: str | None
+    """None before Kafka 2.8."""
+    leaders: tuple[Leader, ...]
+    """By partition."""
+
+
+@dataclass(frozen=True)
+class Metadata:
+    brokers: tuple[Address, ...]
+    topics: Mapping[str, Topic | Problem]
+
+
+@dataclass(frozen=True)
+class Found:
+    """Both are -1 when no record is as late as the time asked for."""
+
+    offset: int
+    time_ms: int
+
+
+@dataclass(frozen=True)
+class Want:
+    """One partition of a fetch."""
+
+    place: Place
+    topic_id: str | None
+    leader_epoch: int
+    offset: int
+    last_epoch: int
+    """That of the record before `offset`, by which the broker notices a truncated log."""
+
+
+def describe(connection: Connection, names: Iterable[str] | None) -> Metadata:
+    """Without names, every topic that we may see."""
+    wanted = (
+        None if names is None else [MetadataRequest.MetadataRequestTopic(name=n) for n in names]
+    )
+    response = connection.ask(
+        MetadataRequest(
+            topics=wanted, allow_auto_topic_creation=False, min_version=4, max_version=12
+        )
+    )
+    brokers = {broker.node_id: Address(broker.host, broker.port) for broker in response.brokers}
+
+    def read(topic: Any) -> Topic | Problem:
+        if topic.error_code:
+            return refusal(topic.error_code, topic.name)
+        partitions = sorted(topic.partitions, key=lambda partition: partition.partition_index)
+        leaders = tuple(Leader(brokers.get(p.leader_id), p.leader_epoch) for p in partitions)
+        return Topic(str(topic.topic_id) if topic.topic_id else None, leaders)
+
+    return Metadata(tuple(brokers.values()), {t.name: read(t) for t in response.topics})
+
+
+def list_offsets(
+    connection: Connection, epochs: Mapping[Place, int], time_ms: int
+) -> dict[Place, Found | Problem]:
+    """The first offset at or after a time, or LATEST or EARLIEST. Open transactions count."""
+    topic = ListOffsetsRequest.ListOffsetsTopic
+
+    def entry(place: Place) -> Any:
+        return topic.ListOffsetsPartition(
+            partition_index=place.partition, current_leader_epoch=epochs[place], timestamp=time_ms
+        )
+
+    topics = [
+        topic(name=name, partitions=[*map(entry, places)]) for name, places in _by_topic(epochs)
+    ]
+    response = connection.ask(
+        ListOffsetsRequest(isolation_level=0, topics=topics, min_version=1, max_version=5)
+    )
+    return {
+        Place(t.name, p.partition_index): refusal(p.error_code, t.name, p.partition_index)
+        if p.error_code
+        else Found(p.offset, p.timestamp)
+        for t in response.topics
+        for p in t.partitions
+    }
+
+
+def fetch(connection: Connection, wants: Sequence[Want], options: Options) -> dict[Place, Any]:
+    """Committed records, without waiting for more. Earlier wants are filled first."""
+    topic = FetchRequest.FetchTopic
+    asked = {want.place: want for want in wants}
+    ids = {want.place.topic: want.topic_id for want in wants}
+
+    def entry(place: Place) -> Any:
+        return topic.FetchPartition(
+            partition=place.partition,
+            current_leader_epoch=asked[place].leader_epoch,
+            fetch_offset=asked[place].offset,
+            last_fetched_epoch=asked[place].last_epoch,
+            partition_max_bytes=options["max_partition_fetch_bytes"],
+        )
+
+    request = FetchRequest(
+        max_wait_ms=0,
+        min_bytes=1,
+        max_bytes=options["fetch_max_bytes"],
+        isolation_level=READ_COMMITTED,
+        topics=[
+            topic(topic=name, topic_id=ids[name], partitions=[*map(entry, places)])
+            for name, places in _by_topic(asked)
+        ],
+        min_version=4,
+        # Asking by topic id, from version 13, cannot read a recreated topic at the old offsets.
+        max_version=13 if all(ids.values()) else 12,
+    )
+    response = connection.ask(request)
+    if response.error_code:
+        raise errors.for_code(response.error_code)()
+    names = {topic_id: name for name, topic_id in ids.items()}
+    return {
+        Place(t.topic or names[str(t.topic_id)], p.partition_index): p
+        for t in response.responses
+        for p in t.partitions
+    }
+
+
+def find_coordinator(connection: Connection, group: str) -> Address:
+    response = connection.ask(FindCoordinatorRequest(key=group, max_version=2))
+    _check_group(response.error_code)
+    return Address(response.host, response.port)
+
+
+def commit(connection: Connection, group: str, offsets: Mapping[Place, int]) -> None:
+    topic = OffsetCommitRequest.OffsetCommitRequestTopic
+
+    def entry(place: Place) -> Any:
+        return topic.OffsetCommitRequestPartition(
+            partition_index=place.partition, committed_offset=offsets[place], committed_metadata=""
+        )
+
+    topics = [
+        topic(name=name, partitions=[*map(entry, places)]) for name, places in _by_topic(offsets)
+    ]
+    request = OffsetCommitRequest(group_id=group, member_id="", topics=topics, max_version=7)
+    for answered in connection.ask(request).topics:
+        for partition in answered.partitions:
+            _check_group(partition.error_code)
+
+
+def _check_group(code: int) -> None:
+    error = errors.for_code(code)
+    if error is errors.UnknownMemberIdError:
+        raise Fault("group", "other consumers are using it")
+    if code:
+        raise Fault("group", error.message)
+
+
+def _by_topic(places: Iterable[Place]) -> list[tuple[str, list[Place]]]:
+    """Topics come in the order of their first partitions."""
+    topics: dict[str, list[Place]] = {}
+    for place in places:
+        topics.setdefault(place.topic, []).append(place)
+    return list(topics.items())

@@ -1,0 +1,155 @@
+"""A bounded look at topics, for `check` and `init`."""
+
+import math
+from collections.abc import Collection, Sequence
+from contextlib import closing
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+
+from prmonitor.config.schema import KafkaConfig
+from prmonitor.core.reports import Problem
+from prmonitor.ingest.kafka.cursor import Cursor
+from prmonitor.ingest.kafka.patience import Patience, TopicsMissing, find_topics
+from prmonitor.ingest.kafka.reader import TICK_S, Read, Reader, wall_ms
+from prmonitor.ingest.kafka.requests import Place, Topic
+from prmonitor.ingest.messages import Messages
+
+__all__ = ["TopicSample", "TopicsMissing", "sample_topics"]
+
+MAX_SAMPLE_BYTES = 128 << 20
+"""For each topic."""
+_FETCH_BYTES = 256 << 10
+
+
+@dataclass(frozen=True)
+class TopicSample:
+    messages: Messages
+    offsets: tuple[range, ...]
+    """What each partition holds, from the time asked for if there was one."""
+    start_ms: int
+    end_ms: int
+    """No message between these times was left out. Compare topics where their periods overlap."""
+    damaged: int
+    """Records in batches that could not be read."""
+
+    @property
+    def partitions(self) -> int:
+        return len(self.offsets)
+
+    @property
+    def total(self) -> int:
+        """Messages in `offsets`, counting transaction markers and gaps left by compaction."""
+        return sum(map(len, self.offsets))
+
+    @property
+    def per_second(self) -> float:
+        times = self.messages.timestamp
+        inside = np.count_nonzero((times >= self.start_ms) & (times <= self.end_ms))
+        return 1000 * int(inside) / max(self.end_ms - self.start_ms, 1)
+
+
+def sample_topics(
+    config: KafkaConfig, topics: Collection[str], limit: int = 50_000, since_ms: int | None = None
+) -> dict[str, TopicSample]:
+    """The newest `limit` messages of each topic, or the first `limit` since a time.
+
+    Raises `Failure` if Kafka cannot be read, and `TopicsMissing` if topics do not exist.
+    """
+    with closing(Reader(config)) as reader:
+        reader.brokers.options["max_partition_fetch_bytes"] = _FETCH_BYTES
+        reader.watch(topics)
+        samplers = {
+            name: _Sampler(reader, name, topic, limit, since_ms)
+            for name, topic in find_topics(reader).items()
+        }
+        patience = Patience()
+        while unfinished := [sampler for sampler in samplers.values() if not sampler.advance()]:
+            patience.bear([problem for sampler in unfinished for problem in sampler.problems()])
+            for read in reader.read(TICK_S).reads:
+                samplers[read.messages.topic].keep(read)
+        return {name: sampler.result() for name, sampler in samplers.items()}
+
+
+class _Sampler:
+    """Finds the start of each partition, or the time asked for, and then chooses what to read."""
+
+    def __init__(
+        self, reader: Reader, name: str, topic: Topic, limit: int, since_ms: int | None
+    ) -> None:
+        self._reader, self._name, self._limit, self._since_ms = reader, name, limit, since_ms
+        self._started_ms = wall_ms()
+        self._cursors = [
+            Cursor("sample", Place(name, index), topic.id, None, 0, since_ms or 0, paused=True)
+            for index in range(len(topic.leaders))
+        ]
+        self._available: list[range] = []
+        self._wanted: list[range] = []
+        self._parts: list[Messages] = []
+        self._damaged = 0
+        for cursor in self._cursors:
+            reader.add(cursor)
+
+    def advance(self) -> bool:
+        """Say whether the sample is complete."""
+        if not self._wanted and not self._choose():
+            return False
+        is_full = sum(len(part.data) for part in self._parts) >= MAX_SAMPLE_BYTES
+        for cursor, wanted in zip(self._cursors, self._wanted, strict=True):
+            cursor.paused = is_full or cursor.at_end or (cursor.offset or 0) >= wanted.stop
+        return all(cursor.paused for cursor in self._cursors)
+
+    def problems(self) -> list[Problem]:
+        return self._reader.problems(self._name, self._cursors)
+
+    def keep(self, read: Read) -> None:
+        messages = read.messages
+        stops = np.array([wanted.stop for wanted in self._wanted])
+        kept = messages[messages.offset < stops[messages.partition]]
+        self._parts.append(replace(kept, data=kept.data.copy()))
+        self._damaged += sum(d.next_offset - d.first_offset for s in read.steps for d in s.damage)
+
+    def result(self) -> TopicSample:
+        messages = _concatenate(self._name, self._parts)
+        first_ms = int(messages.timestamp.min(initial=self._started_ms))
+        starts, ends = [first_ms], [self._started_ms]
+        for cursor, available, wanted in zip(
+            self._cursors, self._available, self._wanted, strict=True
+        ):
+            times = messages.timestamp[messages.partition == cursor.place.partition]
+            if len(times) and wanted.start > available.start:
+                starts.append(int(times[0]))
+            if len(times) and min(wanted.stop, cursor.offset or 0) < available.stop:
+                ends.append(int(times[-1]))
+        return TopicSample(messages, tuple(self._available), max(starts), min(ends), self._damaged)
+
+    def _choose(self) -> bool:
+        available = []
+        for cursor in self._cursors:
+            lag = self._reader.lag(cursor)
+            if cursor.offset is None or lag is None:
+                return False
+            available.append(range(cursor.offset, cursor.offset + lag))
+        self._available = available
+        # Shares in proportion to size cover about the same period in every partition.
+        fraction = self._limit / max(sum(map(len, available)), self._limit)
+        for cursor, offsets in zip(self._cursors, available, strict=True):
+            share = math.ceil(fraction * len(offsets))
+            wanted = offsets[len(offsets) - share :] if self._since_ms is None else offsets[:share]
+            self._wanted.append(wanted)
+            cursor.offset, cursor.at_end = wanted.start, False
+        return True
+
+
+def _concatenate(topic: str, parts: Sequence[Messages]) -> Messages:
+    shifts = np.cumsum([0, *(len(part.data) for part in parts)])
+
+    def column(name: str, dtype: type = np.int64) -> Any:
+        arrays = [getattr(part, name) for part in parts]
+        if name.endswith("_start"):
+            arrays = [array + shift for array, shift in zip(arrays, shifts, strict=False)]
+        return np.concatenate([np.empty(0, dtype), *arrays])
+
+    rest = (column(field.name) for field in fields(Messages)[3:])
+    return Messages(topic, column("data", np.uint8), column("partition", np.int32), *rest)

@@ -1,0 +1,112 @@
+"""Kafka as the daemon's source of events."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from prmonitor.config.schema import Config
+from prmonitor.core.reports import Problem, SourceStatus
+from prmonitor.ingest.kafka.feed import Feed
+from prmonitor.ingest.kafka.group import Group
+from prmonitor.ingest.kafka.progress import Progress, read_back_ms
+from prmonitor.ingest.kafka.reader import Reader, wall_ms
+from prmonitor.ingest.kafka.requests import Place
+from prmonitor.ingest.source import Delivery
+
+log = logging.getLogger(__name__)
+
+GRACE_S = 2.0
+"""A leader that moves or a connection that drops is over sooner, and is not worth reporting."""
+_REVIEW_EVERY_S = 0.5
+
+_Key = tuple[str, str]
+"""A problem is the same one while its kind and topic are, whatever the latest detail."""
+
+
+class KafkaSource:
+    """Nothing here waits for Kafka except `poll`, and that only for its timeout."""
+
+    def __init__(
+        self,
+        config: Config,
+        positions: Mapping[str, Any],
+        clocks: Mapping[str, int],
+        now: Callable[[], int] = wall_ms,
+    ) -> None:
+        """A monitor with no position reads back. `now` is the wall clock in milliseconds."""
+        self._reader = Reader(config.kafka, now)
+        self._monitors: dict[str, Progress] = {}
+        for name, monitor in config.monitors.items():
+            clock_ms = clocks.get(name, max(now() - read_back_ms(monitor), 0))
+            self._monitors[name] = Progress(
+                name, monitor, self._reader, clock_ms, positions.get(name)
+            )
+        self._feed = Feed(config, self._reader, self._monitors, now)
+        self._group = (
+            Group(config.kafka.group, self._reader.brokers) if config.kafka.group else None
+        )
+        self._offsets: dict[Place, int] = {}
+        self._caught_up: set[str] = set()
+        self._problems: dict[str, tuple[Problem, ...]] = dict.fromkeys(self._monitors, ())
+        self._first_seen: dict[_Key, float] = {}
+        self._reported: dict[_Key, Problem] = {}
+        self._review_at = 0.0
+
+    def poll(self, timeout_s: float) -> Mapping[str, Delivery]:
+        deliveries = self._feed.deliver(self._reader.read(timeout_s))
+        for name in self._monitors.keys() - self._caught_up:
+            if self._monitors[name].is_at_end():
+                self._caught_up.add(name)
+        if time.monotonic() >= self._review_at:
+            self._review_problems()
+        return deliveries
+
+    def positions(self) -> Mapping[str, Any]:
+        self._offsets = {}
+        for progress in self._monitors.values():
+            for cursor in progress:
+                if cursor.offset is not None:
+                    lowest = self._offsets.get(cursor.place, cursor.offset)
+                    self._offsets[cursor.place] = min(lowest, cursor.offset)
+        return {name: progress.position() for name, progress in self._monitors.items()}
+
+    def checkpointed(self) -> None:
+        if self._group:
+            self._group.commit(self._offsets)
+
+    def status(self) -> SourceStatus:
+        lag = {name: progress.lag() for name, progress in self._monitors.items()}
+        return SourceStatus(lag, self._problems, frozenset(self._caught_up))
+
+    def close(self) -> None:
+        if self._group:
+            self._group.flush(1)
+        self._reader.close()
+
+    def _review_problems(self) -> None:
+        moment = time.monotonic()
+        self._review_at = moment + _REVIEW_EVERY_S
+        found = {name: self._feed.problems(name) for name in self._monitors}
+        current = {_key(problem): problem for own in found.values() for problem in own}
+        # A problem that takes over from another is shown at once, with no all-clear between.
+        since = (
+            min(self._first_seen.values(), default=moment)
+            if self._first_seen.keys() - current.keys()
+            else moment
+        )
+        self._first_seen = {key: self._first_seen.get(key, since) for key in current}
+        lasting = {k: p for k, p in current.items() if moment - self._first_seen[k] >= GRACE_S}
+        for key in lasting.keys() - self._reported.keys():
+            log.warning("%s; the clock holds until this is over", lasting[key].detail)
+        for key in self._reported.keys() - lasting.keys():
+            log.info("over: %s", self._reported[key].detail)
+        self._reported = lasting
+        self._problems = {
+            name: tuple(problem for problem in own if _key(problem) in lasting)
+            for name, own in found.items()
+        }
+
+
+def _key(problem: Problem) -> _Key:
+    return problem.kind, problem.topic
