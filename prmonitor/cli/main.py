@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from prmonitor.cli import run
 from prmonitor.errors import Failure
 
 # Tracebacks stay plain: rich ones can show local variables, and so secrets.
@@ -13,6 +14,12 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 @app.callback()
 def _about() -> None:
     """Live precision and recall from Kafka, with alerts on the tradeoff."""
+
+
+app.command()(run.run)
+app.command()(run.demo)
+app.command()(run.reset)
+app.command("compile")(run.compile_kernels)
 
 
 def main() -> None:

@@ -17,6 +17,7 @@ _MISSED_LABELS = 20
 """Fewer labels than this can fail to appear by chance."""
 _DRAIN_S = 300
 """A feed that is back has this long between labels of its backlog, or the wait if that is less."""
+_BUSY_GAP_S = 60
 _REACH = 100
 """A gap matters to predictions while it is more than a hundredth of their age."""
 
@@ -84,7 +85,7 @@ class Outages:
             return now_s - spec.wait_s - LONGEST_HOLD_S
         feed = self.labels
         # It takes a moment to tell that a busy feed has stopped, and nothing settles in it.
-        is_busy = spec.missing_is_negative and feed.usual_gap_s == 1 and feed.has_rhythm
+        is_busy = spec.missing_is_negative and feed.usual_gap_s <= _BUSY_GAP_S and feed.has_rhythm
         is_quiet = feed.is_late(now_s) and self.predictions.is_late(now_s)
         if is_busy and feed.last_s is not None and not is_quiet:
             return max(feed.last_s, now_s - _DRAIN_S) - spec.wait_s

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from prmonitor.core.events import Labels, Predictions
+from prmonitor.core.monitor import Monitor
 from prmonitor.core.reports import Loss, Refusal, SourceStatus
 from prmonitor.core.snapshot import Stream
 
@@ -23,6 +24,21 @@ class Delivery:
     losses: list[Loss] = field(default_factory=list)
     clock_ms: int | None = None
     """Everything that reached the monitor's topics before this time has been delivered."""
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.predictions)) + sum(map(len, self.labels))
+
+    def apply(self, monitor: Monitor) -> None:
+        for predictions in self.predictions:
+            monitor.add_predictions(predictions)
+        for labels in self.labels:
+            monitor.add_labels(labels)
+        monitor.refuse(self.refused)
+        for loss in self.losses:
+            monitor.lose(loss)
+        if self.clock_ms is not None:
+            monitor.advance(self.clock_ms)
 
 
 class Source(Protocol):

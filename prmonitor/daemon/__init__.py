@@ -1,0 +1,1 @@
+"""The daemon: wiring of a source, monitors, alert rules, state and exporters."""

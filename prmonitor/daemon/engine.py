@@ -1,0 +1,42 @@
+"""What the daemon needs from whatever does the counting: one process, or a cluster."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+from prmonitor.config.schema import Config
+from prmonitor.core.counts import Counts
+from prmonitor.core.reports import Problem, Refusal, SourceStatus
+from prmonitor.core.snapshot import Ledger
+
+
+class Engine(Protocol):
+    """One thread drives it. Others may use `counts` and `ledger` while they hold `lock`."""
+
+    lock: threading.RLock
+    checkpointed_at_ms: int | None
+
+    def step(self, timeout_s: float) -> Mapping[str, Sequence[Refusal]]:
+        """Count what is new, waiting at most about this long. Return examples of rejections."""
+
+    def counts(self, monitor: str) -> Counts: ...
+
+    def ledger(self, monitor: str) -> Ledger: ...
+
+    def status(self) -> SourceStatus: ...
+
+    def problems(self) -> tuple[Problem, ...]:
+        """Of the daemon as a whole."""
+
+    def saved_alerts(self, monitor: str) -> Any:
+        """What was last given to `checkpoint` for this monitor, or None."""
+
+    def is_checkpoint_due(self) -> bool: ...
+
+    def checkpoint(self, alerts: Mapping[str, Any]) -> None:
+        """Make everything durable, with each monitor's alert state. Failure shows in `problems`."""
+
+    def reconfigure(self, config: Config) -> None:
+        """Called just after a checkpoint. Raises Failure if it changes nothing."""
+
+    def close(self) -> None: ...

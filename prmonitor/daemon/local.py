@@ -1,0 +1,165 @@
+"""Counting in one process, with state in a folder."""
+
+import logging
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from prmonitor.alerting.plan import monitor_spec
+from prmonitor.config.identity import counting_identity
+from prmonitor.config.schema import Config
+from prmonitor.core.checkpoint import Checkpointer, IncompleteState
+from prmonitor.core.counts import Counts
+from prmonitor.core.monitor import Monitor
+from prmonitor.core.reconfigure import reconfigure
+from prmonitor.core.reports import Problem, Refusal, SourceStatus
+from prmonitor.core.snapshot import Ledger
+from prmonitor.daemon import memory
+from prmonitor.daemon.kept import Kept
+from prmonitor.errors import InputError
+from prmonitor.ingest.kafka.progress import read_back_ms
+from prmonitor.ingest.source import Source
+from prmonitor.state.store import Store, WriteError
+
+log = logging.getLogger(__name__)
+
+OpenSource = Callable[[Config, Mapping[str, Any], Mapping[str, int]], Source]
+"""Given the config, and each monitor's position (None at first) and clock."""
+
+CHECKPOINT_EVERY_MS = 5000
+# Under load, checkpoints come sooner, so that each is a short pause.
+_BUSY_CHECKPOINT_MS, _BUSY_EVENTS = 1000, 50_000
+_STRAGGLERS_MS = 30_000
+
+
+class LocalEngine:
+    def __init__(
+        self, config: Config, config_name: str, open_source: OpenSource, now: Callable[[], int]
+    ) -> None:
+        self.lock = threading.RLock()
+        self.checkpointed_at_ms: int | None = None
+        self._config_name, self._open_source, self._now = config_name, open_source, now
+        self._kept: dict[str, Kept] = {}
+        self._attempted_ms, self._unsaved = now(), 0
+        self._write_error: str | None = None
+        self._store = Store(config.state.path)
+        try:
+            self._adopt(config)
+        except BaseException:
+            self._store.close()
+            raise
+        self._source = self._connect(config)
+
+    def step(self, timeout_s: float) -> Mapping[str, Sequence[Refusal]]:
+        if self._write_error:
+            # What cannot be stored is not read: Kafka keeps it until there is room.
+            threading.Event().wait(timeout_s)
+            return {}
+        deliveries = self._source.poll(timeout_s)
+        for name, delivery in deliveries.items():
+            with self.lock:
+                delivery.apply(self._kept[name].monitor)
+            self._unsaved += delivery.size
+        with self.lock:
+            memory.keep_within(self._limit, {n: kept.monitor for n, kept in self._kept.items()})
+        self._allow_for_stragglers()
+        return {name: delivery.examples for name, delivery in deliveries.items()}
+
+    def counts(self, monitor: str) -> Counts:
+        return self._kept[monitor].monitor.counts
+
+    def ledger(self, monitor: str) -> Ledger:
+        return self._kept[monitor].monitor.ledger()
+
+    def status(self) -> SourceStatus:
+        return self._source.status()
+
+    def problems(self) -> tuple[Problem, ...]:
+        return (Problem("state_not_writable", "", self._write_error),) if self._write_error else ()
+
+    def saved_alerts(self, monitor: str) -> Any:
+        return self._kept[monitor].alerts
+
+    def is_checkpoint_due(self) -> bool:
+        is_busy = self._unsaved >= _BUSY_EVENTS
+        every_ms = _BUSY_CHECKPOINT_MS if is_busy else CHECKPOINT_EVERY_MS
+        return abs(self._now() - self._attempted_ms) >= every_ms
+
+    def checkpoint(self, alerts: Mapping[str, Any]) -> None:
+        positions = self._source.positions()
+        for name, kept in self._kept.items():
+            kept.position, kept.alerts = positions.get(name), alerts[name]
+        try:
+            self._store.write(
+                (name, *change) for name, kept in self._kept.items() for change in kept.changes()
+            )
+        except WriteError as error:
+            if not self._write_error:
+                log.error("%s Reading stops until it can be written.", error)
+            self._write_error = str(error)
+        else:
+            for kept in self._kept.values():
+                kept.checkpointer.saved()
+            self._source.checkpointed()
+            if self._write_error:
+                log.info("The state can be written again. Reading resumes.")
+            self._write_error, self._unsaved, self.checkpointed_at_ms = None, 0, self._now()
+        self._attempted_ms = self._now()
+
+    def reconfigure(self, config: Config) -> None:
+        if self._write_error:
+            raise WriteError(self._write_error)
+        self._adopt(config)
+        self._source.close()
+        self._source = self._connect(config)
+
+    def close(self) -> None:
+        self._source.close()
+        self._store.close()
+
+    def _adopt(self, config: Config) -> None:
+        stored = self._store.monitors()
+        known = {
+            name: self._kept.get(name) or self._restore(name)
+            for name in config.monitors
+            if name in stored or name in self._kept
+        }
+        refusals = [
+            f"Monitor {name} cannot keep its state: {'; '.join(conflicts)}.\n"
+            "To start it afresh, stop the daemon and run: "
+            f"prmonitor reset {self._config_name} --monitor {name}"
+            for name, kept in known.items()
+            if (conflicts := kept.conflicts(config.monitors[name]))
+        ]
+        if refusals:
+            raise InputError("\n".join(refusals))
+        for name, settings in config.monitors.items():
+            spec = monitor_spec(settings)
+            if name in known:
+                reconfigure(known[name].monitor, spec)
+            else:
+                monitor = Monitor(spec, max(self._now() - read_back_ms(settings), 0))
+                known[name] = Kept(Checkpointer(monitor), counting_identity(settings))
+        for name in sorted(set(stored) - set(known)):
+            log.info("Monitor %s is not in the config. `prmonitor reset` deletes its state.", name)
+        self._kept = known
+        self._limit = config.state.max_memory or memory.default_limit()
+
+    def _restore(self, name: str) -> Kept:
+        try:
+            return Kept.restore(self._store.items(name))
+        except IncompleteState:
+            raise self._store.damaged(f"items of monitor {name!r} are missing") from None
+
+    def _connect(self, config: Config) -> Source:
+        positions = {name: kept.position for name, kept in self._kept.items()}
+        clocks = {name: kept.monitor.clock_ms for name, kept in self._kept.items()}
+        return self._open_source(config, positions, clocks)
+
+    def _allow_for_stragglers(self) -> None:
+        """While we cannot reach Kafka, the label producers probably cannot either."""
+        status = self._source.status()
+        for name in status.caught_up:
+            if status.problems.get(name):
+                monitor = self._kept[name].monitor
+                monitor.expect_stragglers(self._now() + min(monitor.spec.wait_ms, _STRAGGLERS_MS))

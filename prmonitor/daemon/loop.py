@@ -1,0 +1,212 @@
+"""The main loop: count, judge, checkpoint, notify, in that order."""
+
+import logging
+import signal
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+from prmonitor.alerting.judge import Judge
+from prmonitor.config.schema import Config, MonitorConfig
+from prmonitor.core.counts import Counts
+from prmonitor.core.reports import SourceStatus
+from prmonitor.core.snapshot import Snapshot
+from prmonitor.daemon.announcer import Announcer
+from prmonitor.daemon.engine import Engine
+from prmonitor.daemon.refusals import Refusals
+from prmonitor.daemon.warmup import warm_up
+from prmonitor.errors import Failure, InputError
+from prmonitor.export.alertmanager import Notifier
+from prmonitor.export.status import MonitorStatus, Status
+from prmonitor.export.web import WebServer
+
+log = logging.getLogger(__name__)
+
+EVALUATE_EVERY_MS = 1000
+_STEP_S = 0.25
+_NEEDS_RESTART = ("web", "cluster")
+
+
+def wall_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+@dataclass
+class _Watch:
+    config: MonitorConfig
+    judge: Judge
+    announcer: Announcer
+    refusals: Refusals
+
+
+class Daemon:
+    """A context manager. `run` steps until a signal; tests call `step` themselves."""
+
+    def __init__(
+        self,
+        load_config: Callable[[], Config],
+        open_engine: Callable[[Config], Engine],
+        read_reference: Callable[[MonitorConfig], Counts | None],
+        now: Callable[[], int] = wall_ms,
+    ) -> None:
+        self._load_config, self._open_engine = load_config, open_engine
+        self._read_reference, self._now = read_reference, now
+        self.config = load_config()
+        self.web = WebServer(self.config.web, self.status, lambda: self._is_ready)
+        self._watches: dict[str, _Watch] = {}
+        self._source_status = SourceStatus()
+        self._is_ready = self._wants_stop = self._wants_reload = False
+        self._reload_ok, self._reloaded_ms, self._evaluated_ms = True, now(), 0
+
+    def __enter__(self) -> "Daemon":
+        with ExitStack() as stack:
+            # First, so that probes are answered while a large state is being restored.
+            self.web.start()
+            stack.callback(self.web.close)
+            warm_up()
+            references = self._references(self.config)
+            self._engine = self._open_engine(self.config)
+            stack.callback(self._engine.close)
+            self._notifier = Notifier(self.config.alertmanagers, now=self._now)
+            stack.callback(lambda: self._notifier.close())
+            self._watch(references)
+            self._evaluate()
+            self._is_ready = True
+            self._close = stack.pop_all().close
+        log.info("Serving on %s. Monitors: %s.", self.web.url, ", ".join(self.config.monitors))
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._is_ready = False
+        try:
+            # After an exception the counts may not match the offsets, and must not be saved.
+            if kind is None:
+                self._checkpoint()
+        finally:
+            self._close()
+
+    def run(self, after_step: Callable[[], None] = lambda: None) -> None:
+        """Until SIGTERM or SIGINT. SIGHUP reloads the config."""
+
+        def note(number: int, _: object) -> None:
+            self._wants_reload |= number == signal.SIGHUP
+            self._wants_stop |= number != signal.SIGHUP
+
+        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, note)
+        with self:
+            while not self._wants_stop:
+                if self._wants_reload:
+                    self._wants_reload = False
+                    self.reload()
+                self.step()
+                after_step()
+        log.info("Stopped.")
+
+    def step(self, timeout_s: float = _STEP_S) -> None:
+        refusals = self._engine.step(timeout_s)
+        with self._engine.lock:
+            for name, examples in refusals.items():
+                self._watches[name].refusals.add(examples, self._now())
+        if abs(self._now() - self._evaluated_ms) >= EVALUATE_EVERY_MS:
+            self._evaluate()
+        if self._engine.is_checkpoint_due():
+            self._checkpoint()
+
+    def reload(self) -> None:
+        """A config that cannot be used changes nothing."""
+        try:
+            config = self._load_config()
+            fixed = [
+                key for key in _NEEDS_RESTART if getattr(config, key) != getattr(self.config, key)
+            ]
+            fixed += ["state.path"] * (config.state.path != self.config.state.path)
+            if fixed:
+                raise InputError(f"A change of {' or '.join(fixed)} needs a restart.")
+            references = self._references(config)
+            with self._engine.lock:
+                self._checkpoint()
+                self._engine.reconfigure(config)
+                before, self.config = self.config, config
+                self._watch(references)
+        except Failure as failure:
+            self._reload_ok = False
+            for line in ["The config was not reloaded.", *str(failure).splitlines()]:
+                log.error("%s", line)
+            return
+        if config.alertmanagers != before.alertmanagers:
+            self._notifier.close()
+            self._notifier = Notifier(config.alertmanagers, now=self._now)
+        self._reload_ok, self._reloaded_ms = True, self._now()
+        self._evaluate()
+        log.info("Reloaded the config.")
+
+    def status(self, with_history: bool = False) -> Status:
+        """For any thread."""
+        if not self._is_ready:
+            raise Failure("The daemon is starting or stopping.")
+        with self._engine.lock:
+            return Status(
+                now_ms=self._now(),
+                monitors=tuple(self._monitor_status(name, with_history) for name in self._watches),
+                problems=self._engine.problems(),
+                reload_ok=self._reload_ok,
+                reloaded_at_ms=self._reloaded_ms,
+                checkpointed_at_ms=self._engine.checkpointed_at_ms,
+                sends=self._notifier.sends(),
+            )
+
+    def _monitor_status(self, name: str, with_history: bool) -> MonitorStatus:
+        watch, counts, source = self._watches[name], self._engine.counts(name), self._source_status
+        return MonitorStatus(
+            name=name,
+            config=watch.config,
+            snapshot=Snapshot(counts.spec, counts.tables(), self._engine.ledger(name)),
+            verdict=watch.announcer.verdict,
+            timelines=tuple(counts.timeline(s) for _, s in counts.window_specs() if with_history),
+            lag=source.lag.get(name, {}),
+            problems=source.problems.get(name, ()),
+            refusals=watch.refusals.recent(),
+            caught_up=name in source.caught_up,
+        )
+
+    def _references(self, config: Config) -> dict[str, Counts | None]:
+        return {name: self._read_reference(own) for name, own in config.monitors.items()}
+
+    def _watch(self, references: dict[str, Counts | None]) -> None:
+        watches = {}
+        for name, config in self.config.monitors.items():
+            saved = self._engine.saved_alerts(name) or {"rules": None, "announced": []}
+            judge = Judge(
+                config,
+                evaluation_ms=EVALUATE_EVERY_MS,
+                state=saved["rules"],
+                reference=references[name],
+            )
+            refusals = self._watches[name].refusals if name in self._watches else Refusals(name)
+            watches[name] = _Watch(config, judge, Announcer(name, saved["announced"]), refusals)
+        self._watches = watches
+
+    def _evaluate(self) -> None:
+        engine = self._engine
+        self._evaluated_ms, self._source_status = self._now(), engine.status()
+        for name, watch in self._watches.items():
+            problems = (*self._source_status.problems.get(name, ()), *engine.problems())
+            with engine.lock:
+                verdict = watch.judge.evaluate(
+                    engine.counts(name), engine.ledger(name), now_ms=self._now(), problems=problems
+                )
+                if watch.announcer.update(verdict, name in self._source_status.caught_up):
+                    # Before anyone hears of it, so that a crash cannot announce it twice.
+                    self._checkpoint()
+        self._notifier.update({n: w.announcer.verdict.alerts for n, w in self._watches.items()})
+
+    def _checkpoint(self) -> None:
+        alerts: dict[str, Any] = {
+            name: {"rules": watch.judge.state(), "announced": watch.announcer.state()}
+            for name, watch in self._watches.items()
+        }
+        with self._engine.lock:
+            self._engine.checkpoint(alerts)

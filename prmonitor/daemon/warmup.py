@@ -1,0 +1,51 @@
+"""Compiling the kernels, or loading them from numba's cache, before the first event needs them."""
+
+import json
+from functools import cache
+
+from kafka.record.default_records import DefaultRecordBatchBuilder
+
+from prmonitor.alerting.judge import Judge
+from prmonitor.alerting.plan import monitor_spec
+from prmonitor.config.schema import MonitorConfig
+from prmonitor.core.checkpoint import Checkpointer
+from prmonitor.core.monitor import Monitor
+from prmonitor.ingest.decode.decoder import Decoder
+from prmonitor.ingest.kafka.batches import Fetched, Splitter
+from prmonitor.ingest.messages import Messages
+
+_NOW_MS = 1_800_000_000_000
+_STREAM = {"topic": "events", "id": ["id", "$header.id", "$key"], "each": "items"}
+_MONITOR = {
+    "predictions": _STREAM | {"score": "scores[0]"},
+    "labels": _STREAM | {"wait": "1s", "missing": "unknown"},
+    "thresholds": [0.5],
+    "segments": ["place"],
+    "bounds": [{"recall": {"min": 0.5}}],
+    "estimate": True,
+}
+
+
+def _messages() -> Messages:
+    builder = DefaultRecordBatchBuilder(2, 0, False, -1, -1, -1, 1 << 20)
+    for i, time in enumerate([_NOW_MS, "2027-01-15T08:00:00Z"] * 200):
+        item = {"id": i or "é", "scores": [i / 399], "label": i % 3 > 0, "timestamp": time}
+        value = json.dumps({"items": [item], "place": "é"}).encode()
+        builder.append(i, _NOW_MS, b"key", value, [("id", b"1")])
+    records = memoryview(builder.build())
+    return Splitter().split("events", [Fetched(0, 0, 400, records)])[0]
+
+
+@cache
+def warm_up() -> None:
+    """Take a few events through everything that a daemon does."""
+    config = MonitorConfig.model_validate(_MONITOR)
+    monitor = Monitor(monitor_spec(config), _NOW_MS)
+    Decoder({"": config}, None).decode(_messages(), _NOW_MS)[""].apply(monitor)
+    Checkpointer.restore(
+        sorted((key, bytes(value or b"")) for key, value in Checkpointer(monitor).changes())
+    )
+    monitor.advance(_NOW_MS + 60_000)
+    Judge(config, evaluation_ms=1000).evaluate(
+        monitor.counts, monitor.ledger(), now_ms=monitor.clock_ms
+    )

@@ -1,0 +1,1 @@
+"""A simulated fraud model that drifts and recovers."""

@@ -1,0 +1,86 @@
+"""Run the demo, and show it in the terminal."""
+
+import signal
+import tempfile
+from contextlib import ExitStack, suppress
+from importlib.resources import files
+
+import yaml
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.text import Text
+
+from prmonitor.config.load import config_from
+from prmonitor.config.schema import Config
+from prmonitor.daemon import logs
+from prmonitor.daemon.local import LocalEngine, OpenSource
+from prmonitor.daemon.loop import Daemon, wall_ms
+from prmonitor.daemon.warmup import warm_up
+from prmonitor.demo.source import MONITOR, SimulatedSource, producing
+from prmonitor.demo.traffic import CYCLE_S, Traffic
+from prmonitor.export import terminal
+from prmonitor.ingest.kafka.progress import read_back_ms
+from prmonitor.ingest.kafka.source import KafkaSource
+
+_PRINT_EVERY_MS = 10_000
+"""When the output is not a terminal, and so cannot be redrawn."""
+
+
+def demo_config(state: str, listen: str, brokers: str | None) -> Config:
+    settings = yaml.safe_load(files(__package__).joinpath("config.yaml").read_bytes())
+    settings |= {"web": {"listen": listen}, "state": {"path": state}}
+    return config_from(settings | ({"kafka": {"brokers": brokers}} if brokers else {}))
+
+
+def run_demo(brokers: str | None, listen: str, traffic_only: bool) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with ExitStack() as stack, suppress(KeyboardInterrupt):
+        config = demo_config(stack.enter_context(tempfile.TemporaryDirectory()), listen, brokers)
+        console = Console(highlight=False)
+        if not traffic_only:
+            with Console(stderr=True).status("Starting. The first start compiles for a minute."):
+                warm_up()
+        traffic = Traffic(wall_ms(), read_back_ms(config.monitors[MONITOR]))
+        open_source: OpenSource = lambda *_: SimulatedSource(traffic, wall_ms)  # noqa: E731
+        if brokers:
+            stack.enter_context(producing(config, traffic, wall_ms))
+            open_source = KafkaSource
+        if traffic_only:
+            console.print("Producing the demo's traffic. Ctrl-C stops it.")
+            signal.pause()
+        daemon = Daemon(
+            lambda: config, lambda own: LocalEngine(own, "", open_source, wall_ms), lambda _: None
+        )
+        live = stack.enter_context(Live(auto_refresh=False)) if console.is_terminal else None
+        if not live:
+            logs.configure(as_json=False)
+        shown_ms = 0
+
+        def show() -> None:
+            nonlocal shown_ms
+            if wall_ms() - shown_ms >= (1000 if live else _PRINT_EVERY_MS):
+                shown_ms, screen = wall_ms(), _screen(daemon, traffic)
+                live.update(screen, refresh=True) if live else console.print(screen)
+
+        daemon.run(show)
+
+
+def _screen(daemon: Daemon, traffic: Traffic) -> RenderableType:
+    status = daemon.status()
+    (monitor,) = status.monitors
+    model = (
+        Text("The model is drifting: its scores have sagged.", "bold yellow")
+        if traffic.is_drifting(status.now_ms)
+        else Text(f"The model is healthy. It drifts once every {CYCLE_S} seconds.")
+    )
+    title = "A simulated fraud model, over the last minute"
+    return Group(
+        terminal.tradeoff(monitor.snapshot, view="live", bounds=monitor.config.bounds, title=title),
+        Text(),
+        model,
+        terminal.alerts(monitor.verdict.alerts),
+        Text(
+            f"\nCharts: {daemon.web.url}/  Metrics: {daemon.web.url}/metrics  Ctrl-C stops.\n",
+            "dim",
+        ),
+    )
