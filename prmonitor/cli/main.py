@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from prmonitor.cli import run
+from prmonitor.cli import check, init, run, schema
 from prmonitor.errors import Failure
 
 # Tracebacks stay plain: rich ones can show local variables, and so secrets.
@@ -18,7 +18,10 @@ def _about() -> None:
 
 app.command()(run.run)
 app.command()(run.demo)
+app.command()(init.init)
+app.command()(check.check)
 app.command()(run.reset)
+app.command()(schema.schema)
 app.command("compile")(run.compile_kernels)
 
 
