@@ -1,6 +1,5 @@
 """Fields with few values: labels, segments and conditions. Python sees each value once a batch."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,15 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prmonitor.config.schema import Scalar
 from prmonitor.core.events import Ints
 from prmonitor.core.jit import kernel
 from prmonitor.ingest.decode.cells import FLOAT, INTEGER, LIST, MAP, NULL, NUMBER, Cells
-from prmonitor.ingest.decode.ids import plain_number, xxh64
+from prmonitor.ingest.decode.ids import SPREAD, plain_number, xxh64
 from prmonitor.ingest.decode.machine import Bytes, word
-
-_WHOLE = re.compile(r"\+?(-?(?:0|[1-9]\d*))(?:\.0*)?")
-_SPREAD = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True)
@@ -29,14 +24,20 @@ class Categories:
         return np.array([meaning(value) for value in self.values], dtype).take(self.codes)
 
 
-def categories(cells: Cells) -> Categories:
+def grouped(cells: Cells) -> tuple[NDArray[np.int32], Ints]:
+    """A code for each row, shared by equal cells, and the first row with each code."""
     codes, first = np.empty(len(cells), np.int32), np.empty(len(cells), np.int64)
     slots = np.zeros(1 << (len(cells) * 3 // 2).bit_length(), np.int32)
     keys = np.empty(len(cells), np.uint64)
     count = _number_values(
         cells.data, cells.kind, cells.start, cells.end, slots, keys, first, codes
     )
-    distinct = cells[first[:count]].spelled()
+    return codes, first[:count]
+
+
+def categories(cells: Cells) -> Categories:
+    codes, first = grouped(cells)
+    distinct = cells[first].spelled()
     data = distinct.data.data
     spans = zip(distinct.kind.tolist(), distinct.start.tolist(), distinct.end.tolist(), strict=True)
     return Categories(codes, [_text(kind, data[start:end]) for kind, start, end in spans])
@@ -49,13 +50,6 @@ def _text(kind: int, raw: memoryview) -> str | None:
     if kind == NUMBER and not text.isdigit():
         return None if text == "inf" else plain_number(text) or None
     return text
-
-
-def spelling(value: Scalar) -> str | None:
-    """What a label or a condition is compared by: case, padding and quoting do not count."""
-    text = "" if value is None else str(value).strip().casefold()
-    whole = _WHOLE.fullmatch(text)
-    return whole[1] if whole else text or None
 
 
 @kernel
@@ -75,7 +69,7 @@ def _number_values(
             key = np.uint64(np.int64(word(data, start[row])) & (1 << 8 * length) - 1 | length << 56)
         else:
             key = xxh64(data, start[row], end[row])
-        slot = np.int64(key * _SPREAD >> np.uint64(32)) & len(slots) - 1
+        slot = np.int64(key * SPREAD >> np.uint64(32)) & len(slots) - 1
         while slots[slot] and (
             keys[slots[slot] - 1] != key or kind[first[slots[slot] - 1]] != kind[row]
         ):

@@ -148,8 +148,9 @@ class Cells:
 @kernel
 def copy_spans(data: Bytes, start: Ints, end: Ints, out: Any, out_start: Ints) -> None:
     for row in range(len(start)):
-        for i in range(end[row] - start[row]):
-            out[out_start[row] + i] = byte(data, start[row] + i)
+        at, to = start[row], np.uint64(out_start[row])  # Unsigned, so that the loop is vectorised.
+        for i in range(end[row] - at):
+            out[to + np.uint64(i)] = byte(data, at + i)
 
 
 @inlined

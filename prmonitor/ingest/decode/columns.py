@@ -65,6 +65,11 @@ class FrameRecords(Records):
         return self.once((Tree, key), lambda: _as_json(column, self.outline.below[key]))
 
 
+def shortest_decimals(float32s: pl.Series) -> pl.Series:
+    """So that a float32 0.7 is 0.7, which meets a threshold of 0.7, and not 0.699999988."""
+    return float32s.cast(pl.String).cast(pl.Float64)
+
+
 def _into_structs(column: pl.Series, steps: tuple[Step, ...]) -> tuple[pl.Series, tuple[Step, ...]]:
     while steps and column.dtype == pl.Struct and steps[0] in column.struct.fields:
         column, steps = column.struct.field(str(steps[0])), steps[1:]
@@ -84,7 +89,7 @@ def _as_json(column: pl.Series, outline: Outline) -> Tree:
 def _cells(column: pl.Series) -> Cells:
     dtype = column.dtype
     if dtype == pl.Float32:
-        column = column.cast(pl.String).cast(pl.Float64)  # Its shortest decimal.
+        column = shortest_decimals(column)
     if dtype.is_float():
         column = column.cast(pl.Float64).fill_nan(None)
         return _values(column, FLOAT)

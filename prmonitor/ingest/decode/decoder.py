@@ -2,20 +2,23 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from pydantic import BaseModel
 
 from prmonitor.config.schema import Endpoint, MonitorConfig
+from prmonitor.config.values import Field, Path
 from prmonitor.core.snapshot import Stream
-from prmonitor.errors import Failure
 from prmonitor.ingest.decode.categories import categories
 from prmonitor.ingest.decode.cells import Cells
 from prmonitor.ingest.decode.headers import all_headers
 from prmonitor.ingest.decode.ids import id_texts
-from prmonitor.ingest.decode.mapping import Given, LabelMapping, StreamMapping, mappings
+from prmonitor.ingest.decode.mapping import LabelMapping, Role, StreamMapping, mapping_for
+from prmonitor.ingest.decode.registry.client import RegistryUnavailable
+from prmonitor.ingest.decode.registry.transcoder import Transcoder, require_extra
 from prmonitor.ingest.decode.topic import TopicRecords
 from prmonitor.ingest.decode.tree import Outline
 from prmonitor.ingest.messages import Messages
@@ -24,10 +27,8 @@ from prmonitor.ingest.source import Delivery
 __all__ = ["Decoder", "RegistryUnavailable", "Seen"]
 
 _SAMPLE_IDS = 5
-
-
-class RegistryUnavailable(Failure):
-    """The messages must be tried again later."""
+_IMPLIED_NAMES = ("timestamp", "shape")
+"""Read although no setting names them."""
 
 
 @dataclass(frozen=True)
@@ -48,9 +49,17 @@ class Decoder:
     def __init__(self, monitors: Mapping[str, MonitorConfig], registry: Endpoint | None) -> None:
         self._readers: defaultdict[str | None, list[tuple[str, StreamMapping]]] = defaultdict(list)
         for name, monitor in monitors.items():
-            for mapping in mappings(monitor):
+            for source in (None, *range(len(monitor.labels.sources))):
+                mapping = mapping_for(monitor, Role(source))
                 self._readers[mapping.config.topic].append((name, mapping))
-        self._outlines: defaultdict[tuple[str, str], Outline] = defaultdict(Outline)
+        self._outlines: defaultdict[str, Outline] = defaultdict(Outline)
+        self._sampler = Transcoder(registry, None) if registry else None
+        self._transcoder = None
+        if registry and any(m.needs_registry for on in self._readers.values() for _, m in on):
+            require_extra()
+            self._transcoder = Transcoder(
+                registry, {*_names(list(monitors.values())), *_IMPLIED_NAMES}
+            )
 
     def decode(
         self, messages: Messages, now_ms: int, monitors: Collection[str] | None = None
@@ -59,21 +68,19 @@ class Decoder:
 
         Raises RegistryUnavailable when the same messages must be tried again later.
         """
-        parsed: dict[str, TopicRecords] = {}
+        parsed: dict[bool, TopicRecords] = {}
         deliveries: defaultdict[str, Delivery] = defaultdict(Delivery)
-        given = Given(now_ms)
         for name, mapping in self._readers[messages.topic]:
             if monitors is None or name in monitors:
-                format = mapping.config.format
-                if format not in parsed:
-                    parsed[format] = self._records(messages, format)
-                mapping.deliver(parsed[format], given, deliveries[name])
+                if mapping.needs_registry not in parsed:
+                    parsed[mapping.needs_registry] = self._records(messages, mapping)
+                mapping.deliver(parsed[mapping.needs_registry], now_ms, deliveries[name])
         return dict(deliveries)
 
     def survey(self, messages: Messages, monitor: str) -> list[Seen]:
         """For `check`: what each of the monitor's streams on this topic finds in the messages."""
         return [
-            _survey(mapping, self._records(messages, mapping.config.format))
+            _survey(mapping, self._records(messages, mapping))
             for name, mapping in self._readers[messages.topic]
             if name == monitor
         ]
@@ -83,20 +90,33 @@ class Decoder:
 
         A key or value that cannot be parsed is given as text.
         """
-        records = self._records(messages, "json")
+        records = TopicRecords(messages, Outline(), self._sampler)
         values, keys = records.texts("value"), records.texts("key")
         return [
             {
                 "value": _plain(values, row),
                 "key": _plain(keys, row),
                 "headers": all_headers(records.data, int(messages.headers_start[row])),
-                "format": "json",
+                "format": format,
             }
-            for row in range(len(messages))
+            for row, format in enumerate(records.formats())
         ]
 
-    def _records(self, messages: Messages, format: str) -> TopicRecords:
-        return TopicRecords(messages, self._outlines[messages.topic, format], None)
+    def _records(self, messages: Messages, mapping: StreamMapping) -> TopicRecords:
+        transcoder = self._transcoder if mapping.needs_registry else None
+        return TopicRecords(messages, self._outlines[messages.topic], transcoder)
+
+
+def _names(setting: object) -> Iterator[str]:
+    """Every name that a path in these settings may pass through, classes included."""
+    if isinstance(setting, Path):
+        yield from (step for step in setting.steps if isinstance(step, str))
+    elif isinstance(setting, Field | BaseModel):
+        yield from _names(list(vars(setting).values()))
+        yield from getattr(setting, "classes", ())
+    elif isinstance(setting, dict | list | tuple):
+        for part in setting.items() if isinstance(setting, dict) else setting:
+            yield from _names(part)
 
 
 def _survey(mapping: StreamMapping, records: TopicRecords) -> Seen:
@@ -108,11 +128,11 @@ def _survey(mapping: StreamMapping, records: TopicRecords) -> Seen:
     if not isinstance(mapping, LabelMapping):
         return Seen(mapping.stream, 0, ids, Counter())
     labels: Counter[str] = Counter()
-    for field in mapping.required:
-        found = screen.records.read(categories, field)
+    if mapping.source.value is None:
+        found = screen.records.read(categories, mapping.source.label)
         values = (found.values[code] for code in found.codes[screen.standing])
         labels.update(value for value in values if value is not None)
-    return Seen(mapping.stream, mapping.index, ids, labels)
+    return Seen(mapping.stream, mapping.role.source or 0, ids, labels)
 
 
 def _plain(texts: Cells, row: int) -> Any:

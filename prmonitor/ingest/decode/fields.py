@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from prmonitor.config.schema import Scalar, StreamConfig
-from prmonitor.config.values import Field, Path
+from prmonitor.config.values import Field, Path, spelling
 from prmonitor.core.events import MAX_AHEAD_MS, MAX_TIME_MS, MISSING_SEGMENT, Floats, Ints, Segment
-from prmonitor.ingest.decode.categories import categories, spelling
+from prmonitor.ingest.decode.categories import categories
 from prmonitor.ingest.decode.cells import ABSENT, NULL, Cells, Mask
 from prmonitor.ingest.decode.ids import Hashes, composite_hashes, id_texts
 from prmonitor.ingest.decode.limits import MAX_ID_BYTES, MAX_SEGMENT_BYTES

@@ -16,6 +16,9 @@ from prmonitor.ingest.decode.tokens import MINUS, NINE, POINT, ZERO
 
 Hashes = NDArray[np.uint64]
 
+SPREAD = np.uint64(0x9E3779B97F4A7C15)
+"""2**64 over the golden ratio: multiples of it differ in their high bits."""
+
 _P1, _P2, _P3, _P4, _P5 = map(
     np.uint64,
     (

@@ -1,7 +1,6 @@
 """The field mapping: from a batch of any format to one stream's events."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prmonitor.config.schema import MonitorConfig, StreamConfig
-from prmonitor.config.values import Field
+from prmonitor.config.values import Field, spelling
 from prmonitor.core.events import RETRACTED, Labels, Predictions
 from prmonitor.core.snapshot import Stream
 from prmonitor.ingest.decode import fields
 from prmonitor.ingest.decode.categories import categories
 from prmonitor.ingest.decode.cells import ABSENT, TOMBSTONE, Mask
-from prmonitor.ingest.decode.ids import Hashes, id_texts
+from prmonitor.ingest.decode.ids import SPREAD, Hashes, id_texts
 from prmonitor.ingest.decode.records import Records
 from prmonitor.ingest.decode.scores import Scores, reject_several_rows
 from prmonitor.ingest.decode.screen import Screen
@@ -24,32 +23,34 @@ from prmonitor.ingest.source import Delivery
 
 
 @dataclass(frozen=True)
-class Given:
-    """What the caller knows beyond the events."""
+class Role:
+    """One stream of a monitor, as a topic or a file holds it."""
 
-    now_ms: int
-    first_id: int | None = None
-    """For a file without ids: number its events from here."""
-    time_ms: int | None = None
-    """For a file without times: the time of all its events."""
-    labels_are_optional: bool = False
-    """For a file that holds predictions too: a row without a label is just not labelled."""
+    source: int | None
+    """The index of a label source, or None for the predictions."""
+    has_id: bool = True
+    """If not, events are numbered, so a row joins only with itself."""
+    has_time: bool = True
+    """If not, every event is at time 0."""
+    optional: bool = False
+    """A row without a label is no event, where it would otherwise be rejected."""
 
 
 class StreamMapping(ABC):
     stream: Stream
 
-    def __init__(self, config: StreamConfig) -> None:
+    def __init__(self, config: StreamConfig, role: Role) -> None:
         self.config = config
+        self.role = role
+        self._numbered = 0
         self._where = fields.Conditions(config.where)
 
-    @property
     @abstractmethod
-    def required(self) -> Sequence[Field]:
-        """The fields, besides id and time, without which no event is accepted."""
+    def deliver(self, records: Records, now_ms: int, delivery: Delivery) -> None: ...
 
-    @abstractmethod
-    def deliver(self, records: Records, given: Given, delivery: Delivery) -> None: ...
+    @property
+    def needs_registry(self) -> bool:
+        return self.config.format != "json"
 
     def events(self, records: Records) -> Records:
         return records.each(self.config.each) if self.config.each else records
@@ -70,26 +71,26 @@ class StreamMapping(ABC):
             screen.reject(items.kind == ABSENT, "bad_each", lambda _: detail)
         return screen
 
-    def _ids(self, screen: Screen, given: Given) -> Hashes:
-        if given.first_id is None:
+    def _ids(self, screen: Screen) -> Hashes:
+        if self.role.has_id:
             return fields.read_ids(screen, self.config.id)
-        numbers = np.arange(given.first_id, given.first_id + screen.records.count, dtype=np.uint64)
+        first, self._numbered = self._numbered + 1, self._numbered + screen.records.count
         # An odd multiplier keeps them distinct and spreads them like hashes.
-        return (numbers + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+        return np.arange(first, self._numbered + 1, dtype=np.uint64) * SPREAD
 
-    def _common(self, screen: Screen, given: Given, retracted: Mask | None) -> dict[str, Any]:
+    def _common(self, screen: Screen, now_ms: int, retracted: Mask | None) -> dict[str, Any]:
         """The time and weight columns."""
-        if given.time_ms is None:
-            time = fields.read_times(screen, self.config, given.now_ms, retracted)
+        if self.role.has_time:
+            time = fields.read_times(screen, self.config, now_ms, retracted)
         else:
-            time = np.full(screen.records.count, given.time_ms)
+            time = np.zeros(screen.records.count, np.int64)
         arrival, weight = screen.records.arrival, self.config.weight
         if arrival is not None and arrival.min(initial=0) < 0:
             arrival = np.where(arrival < 0, time, arrival)
         return {
             "time": time,
             # A record dated in the future would otherwise be held until then.
-            "arrival": time if arrival is None else np.minimum(arrival, given.now_ms),
+            "arrival": time if arrival is None else np.minimum(arrival, now_ms),
             "weight": fields.read_weights(screen, weight, retracted) if weight else None,
         }
 
@@ -97,30 +98,24 @@ class StreamMapping(ABC):
 class PredictionMapping(StreamMapping):
     stream = "predictions"
 
-    def __init__(self, monitor: MonitorConfig) -> None:
-        super().__init__(monitor.predictions)
+    def __init__(self, monitor: MonitorConfig, role: Role) -> None:
+        super().__init__(monitor.predictions, role)
         self._decision = monitor.predictions.decision
         self._scores = Scores(monitor.predictions, monitor.classes)
         self._vocabulary = Vocabulary(monitor.labels.sources[0], monitor.classes)
         self._classes = len(monitor.classes)
         self._segments = monitor.segments
 
-    @property
-    def required(self) -> Sequence[Field]:
-        return [self._decision] if self._decision else self._scores.columns
-
-    def deliver(self, records: Records, given: Given, delivery: Delivery) -> None:
+    def deliver(self, records: Records, now_ms: int, delivery: Delivery) -> None:
         screen = self.select(records, delivery)
-        if not screen.standing.any():
-            return
-        ids = self._ids(screen, given)
+        ids = self._ids(screen)
         if self._decision:
             chosen = _meanings(screen, self._decision, self._vocabulary, "decision")
             targets = np.arange(self._classes) if self._classes else 1
             score = (chosen[:, None] == targets).astype(np.float64)
         else:
             score = self._scores.read(screen)
-        common = self._common(screen, given, None)
+        common = self._common(screen, now_ms, None)
         segments = tuple(fields.read_segment(screen, field) for field in self._segments)
         events = Predictions(id=ids, score=score, segments=segments, **common)[screen.rows()]
         if len(events):
@@ -130,31 +125,27 @@ class PredictionMapping(StreamMapping):
 class LabelMapping(StreamMapping):
     stream = "labels"
 
-    def __init__(self, monitor: MonitorConfig, index: int) -> None:
-        self.source = monitor.labels.sources[index]
-        super().__init__(self.source)
-        self.index = index
+    def __init__(self, monitor: MonitorConfig, role: Role) -> None:
+        self.source = monitor.labels.sources[role.source or 0]
+        super().__init__(self.source, role)
         self._vocabulary = Vocabulary(self.source, monitor.classes)
         self._retract = fields.Conditions(self.source.retract)
 
-    @property
-    def required(self) -> Sequence[Field]:
-        return [self.source.label] if self.source.value is None else []
-
-    def deliver(self, records: Records, given: Given, delivery: Delivery) -> None:
+    def deliver(self, records: Records, now_ms: int, delivery: Delivery) -> None:
         if self.source.retract:
             screen, retracted = self._select_with_retractions(records, delivery)
         else:
             screen, retracted = self.select(records, delivery), None
-        if not screen.standing.any():
-            return
-        if given.labels_are_optional and self.source.value is None:
-            unlabelled = ~screen.records.cells(self.source.label).is_present
+        if self.role.optional and self.source.value is None:
+            found = screen.records.read(categories, self.source.label)
+            cells = screen.records.cells(self.source.label)
+            unlabelled = found.map(lambda value: spelling(value) is None, np.bool_)
+            unlabelled &= (cells.kind >= ABSENT) & ~cells.is_container
             screen.standing &= ~unlabelled if retracted is None else ~unlabelled | retracted
         value = self._values(screen, retracted)
-        ids = self._ids(screen, given)
-        common = self._common(screen, given, retracted)
-        source = np.full(len(ids), self.index, np.uint8)
+        ids = self._ids(screen)
+        common = self._common(screen, now_ms, retracted)
+        source = np.full(len(ids), self.role.source, np.uint8)
         events = Labels(id=ids, value=value, source=source, **common)[screen.rows()]
         if len(events):
             delivery.labels.append(events)
@@ -162,8 +153,7 @@ class LabelMapping(StreamMapping):
     def _select_with_retractions(self, records: Records, delivery: Delivery) -> tuple[Screen, Mask]:
         events = self.events(records)
         fails, looked_at = self._retract.judge(events)
-        body = [*looked_at, *(events.cells(field) for field in self.required)]
-        tombstone = np.any([cells.kind == TOMBSTONE for cells in body], axis=0)
+        tombstone = events.cells(self.source.label).kind == TOMBSTONE
         screen = self.select(records, delivery, spared=tombstone)
         for cells in looked_at:
             screen.reject_faults(~tombstone, cells)
@@ -191,7 +181,7 @@ def _meanings(
     reject_several_rows(screen, field)
     found = screen.records.read(categories, field)
     value = found.map(vocabulary.meaning, np.int16)
-    if value.min() >= 0 and exempt is None and None not in found.values:
+    if value.min(initial=0) >= 0 and exempt is None and None not in found.values:
         return value
     cells = screen.records.cells(field)
     value[(cells.kind < ABSENT) | cells.is_container] = UNKNOWN
@@ -202,6 +192,5 @@ def _meanings(
     return value
 
 
-def mappings(monitor: MonitorConfig) -> list[StreamMapping]:
-    sources = range(len(monitor.labels.sources))
-    return [PredictionMapping(monitor), *(LabelMapping(monitor, index) for index in sources)]
+def mapping_for(monitor: MonitorConfig, role: Role) -> StreamMapping:
+    return (PredictionMapping if role.source is None else LabelMapping)(monitor, role)

@@ -1,6 +1,5 @@
 """Kafka messages as records: paths lead into the value, the key or a header."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Literal
 
@@ -13,20 +12,19 @@ from prmonitor.ingest.decode.cells import ABSENT, BARE, NULL, TEXT, TOMBSTONE, C
 from prmonitor.ingest.decode.headers import header
 from prmonitor.ingest.decode.machine import buffer
 from prmonitor.ingest.decode.records import Records, in_document
+from prmonitor.ingest.decode.registry.transcoder import Transcoder
 from prmonitor.ingest.decode.tree import Outline, Tree
 from prmonitor.ingest.messages import Messages
 
 Part = Literal["key", "value"]
-Transcode = Callable[[Cells, Cells], Cells]
-"""From keys or values, and their schema id headers, to JSON text."""
 
 
 class TopicRecords(Records):
-    def __init__(self, messages: Messages, outline: Outline, transcode: Transcode | None) -> None:
+    def __init__(self, messages: Messages, outline: Outline, transcoder: Transcoder | None) -> None:
         super().__init__(len(messages), messages.timestamp, outline)
         self.messages = messages
         self.data = buffer(messages.data)
-        self._transcode = transcode
+        self._transcoder = transcoder
 
     def find(self, path: Path) -> Cells:
         if path.root == "value":
@@ -46,15 +44,25 @@ class TopicRecords(Records):
     def texts(self, part: Part) -> Cells:
         return self.once((Cells, part), lambda: self._texts(part))
 
+    def formats(self) -> list[str]:
+        """Of each value, as the `format` setting spells it."""
+        if self._transcoder:
+            return self._transcoder.formats(*self._framed("value"))
+        return ["json"] * self.count
+
     def _texts(self, part: Part) -> Cells:
+        return (
+            self._transcoder.to_json(*self._framed(part)) if self._transcoder else self._raw(part)
+        )
+
+    def _framed(self, part: Part) -> tuple[Cells, Cells]:
+        return self._raw(part), self._header(f"__{part}_schema_id")
+
+    def _raw(self, part: Part) -> Cells:
         messages = self.messages
         if part == "key":
-            cells = self._spans(messages.key_start, messages.key_length, NULL)
-        else:
-            cells = self._spans(messages.value_start, messages.value_length, TOMBSTONE)
-        if self._transcode:
-            return self._transcode(cells, self._header(f"__{part}_schema_id"))
-        return cells
+            return self._spans(messages.key_start, messages.key_length, NULL)
+        return self._spans(messages.value_start, messages.value_length, TOMBSTONE)
 
     def _spans(self, start: Ints, length: Ints, null: int) -> Cells:
         kind = np.full(self.count, BARE, np.uint8)

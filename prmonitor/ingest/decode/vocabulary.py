@@ -3,19 +3,18 @@
 from collections.abc import Sequence
 
 from prmonitor.config.schema import LabelSource, Scalar
-from prmonitor.ingest.decode.categories import spelling
+from prmonitor.config.values import DEFAULT_NEGATIVE, DEFAULT_POSITIVE, spelling
 
 UNKNOWN, IGNORED = -2, -3
 
-_POSITIVE, _NEGATIVE = (1, True, "yes"), (0, -1, False, "no")
 _LISTED_VALUES = 8
 
 
 class Vocabulary:
     def __init__(self, source: LabelSource, classes: Sequence[str]) -> None:
         self._otherwise = 0 if source.negative == "other" else UNKNOWN
-        negative = () if isinstance(source.negative, str) else source.negative or _NEGATIVE
-        positive = source.positive or _POSITIVE
+        negative = () if isinstance(source.negative, str) else source.negative or DEFAULT_NEGATIVE
+        positive = source.positive or DEFAULT_POSITIVE
         meanings: list[tuple[Scalar, int]]
         if classes:
             meanings = [(name, i) for i, name in enumerate(classes)]

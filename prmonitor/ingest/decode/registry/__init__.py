@@ -1,0 +1,1 @@
+"""Avro, Protobuf and JSON Schema messages, through a Schema Registry."""

@@ -1,0 +1,146 @@
+"""Fetching schemas, without letting a registry that is down stall the other topics."""
+
+import ssl
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+
+from prmonitor.config.schema import Endpoint
+from prmonitor.errors import Failure
+
+PATIENCE_S = 2.0
+"""The longest that one batch waits for its schemas, and only while the registry seems well."""
+TIMEOUT_S = 10.0
+
+_SCHEMA_NOT_FOUND = 40403
+
+
+class RegistryUnavailable(Failure):
+    """The messages must be tried again later."""
+
+
+class Unreadable(Exception):
+    """The library for its format refuses a schema."""
+
+
+@dataclass(frozen=True)
+class Schema:
+    kind: str
+    """AVRO, PROTOBUF or JSON."""
+    text: str
+    """For Protobuf, a FileDescriptorProto in base64."""
+    references: dict[str, str]
+    """The text of all that it needs, by name, each after what that needs in turn."""
+
+
+class Registry:
+    """Each lookup runs on its own thread, and the next try collects what came too late."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._pending: dict[bytes, Future[Schema | None]] = {}
+        self._trouble: str | None = None
+
+    def schema(self, schema_id: bytes, deadline: float) -> Schema | None:
+        """By four-byte id or 16-byte GUID. None if the registry says it has no such schema."""
+        if schema_id not in self._pending:
+            self._pending[schema_id] = _in_background(lambda: self._fetch(schema_id))
+        patience = 0 if self._trouble else max(deadline - time.monotonic(), 0)
+        if not wait([self._pending[schema_id]], patience).done:
+            self._trouble = self._trouble or "has not answered yet"
+        else:
+            try:
+                schema = self._pending.pop(schema_id).result()
+            except Exception as error:  # Whatever a proxy or a wrong address may answer.
+                self._trouble = _explained(error)
+            else:
+                self._trouble = None
+                return schema
+        address = httpx.URL(self._endpoint.url).copy_with(userinfo=b"")
+        raise RegistryUnavailable(f"the Schema Registry at {address} {self._trouble}")
+
+    def _fetch(self, schema_id: bytes) -> Schema | None:
+        path = f"schemas/{'ids' if len(schema_id) == 4 else 'guids'}/{shown(schema_id)}"
+        with self._client() as client:
+            response = client.get(path)
+            # Any other 404 comes from a wrong address, which must not cost events.
+            if response.status_code == 404 and _error_code(response) == _SCHEMA_NOT_FOUND:
+                return None
+            kind = response.raise_for_status().json().get("schemaType", "AVRO")
+            query = {"format": "serialized"} if kind == "PROTOBUF" else {}
+            found = (
+                (client.get(path, params=query) if query else response).raise_for_status().json()
+            )
+            references: dict[str, str] = {}
+            if kind != "JSON":
+                _follow(client, found, query, references, set())
+            return Schema(kind, found["schema"], references)
+
+    def _client(self) -> httpx.Client:
+        endpoint, login = self._endpoint, self._endpoint.basic_auth
+        token = endpoint.token and endpoint.token.get_secret_value().strip()
+        return httpx.Client(
+            base_url=endpoint.url,
+            auth=(login.username, login.password.get_secret_value()) if login else None,
+            headers={"Authorization": f"Bearer {token}"} if token else {},
+            verify=self._trusted,
+            timeout=TIMEOUT_S,
+        )
+
+    @cached_property
+    def _trusted(self) -> ssl.SSLContext:
+        return ssl.create_default_context(cafile=self._endpoint.ca_file)
+
+
+def shown(schema_id: bytes) -> str:
+    if len(schema_id) == 4:
+        return str(int.from_bytes(schema_id, signed=True))
+    return str(uuid.UUID(bytes=schema_id))
+
+
+def _follow(
+    client: httpx.Client, schema: Any, query: dict[str, str], texts: dict[str, str], seen: set[str]
+) -> None:
+    for reference in schema.get("references") or ():
+        if reference["name"] not in seen:
+            seen.add(reference["name"])
+            path = f"subjects/{quote(reference['subject'], '')}/versions/{reference['version']}"
+            found = client.get(path, params=query | {"deleted": "true"}).raise_for_status().json()
+            _follow(client, found, query, texts, seen)
+            texts[reference["name"]] = found["schema"]
+
+
+def _error_code(response: httpx.Response) -> Any:
+    is_json = "json" in response.headers.get("content-type", "")
+    return response.json().get("error_code") if is_json else None
+
+
+def _explained(error: Exception) -> str:
+    """Without the request, which may hold a secret."""
+    if isinstance(error, httpx.HTTPStatusError):
+        return f"answered {error.response.status_code} {error.response.reason_phrase}"
+    if isinstance(error, httpx.NetworkError | httpx.TimeoutException | OSError):
+        return f"cannot be reached: {error}"
+    return f"gave an answer that is not a schema ({type(error).__name__})"
+
+
+def _in_background(work: Callable[[], Schema | None]) -> Future[Schema | None]:
+    """Unlike an executor's thread, this one does not delay the exit."""
+    future: Future[Schema | None] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="schema-registry", daemon=True).start()
+    return future

@@ -1,0 +1,153 @@
+"""From Confluent's framing to JSON text, so that every format shares the field mapping."""
+
+import importlib.util
+import time
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+import numpy as np
+
+from prmonitor.config.schema import Endpoint
+from prmonitor.core.events import Ints
+from prmonitor.core.jit import kernel
+from prmonitor.errors import InputError
+from prmonitor.ingest.decode.categories import grouped
+from prmonitor.ingest.decode.cells import BARE, MALFORMED, TOO_LARGE, UNKNOWN_SCHEMA, Cells
+from prmonitor.ingest.decode.headers import varint
+from prmonitor.ingest.decode.limits import MAX_DEPTH, MAX_MESSAGE_BYTES
+from prmonitor.ingest.decode.machine import Bytes, buffer
+from prmonitor.ingest.decode.registry.client import PATIENCE_S, Registry, Schema, Unreadable, shown
+
+Reader = Callable[[Cells, tuple[int, ...]], Cells]
+"""From payloads, and their Protobuf message indexes, to JSON text."""
+
+_FORMATS = {"AVRO": "avro", "PROTOBUF": "protobuf", "JSON": "json_schema"}
+_FORGET_UNKNOWN_S = 60
+"""A registry replica may lag, so an id that it does not know is asked for again."""
+
+
+def require_extra() -> None:
+    for package in ("fastavro", "msgspec", "google", "google.protobuf"):
+        if not importlib.util.find_spec(package):
+            raise InputError(
+                "Schema Registry formats need the registry extra: pip install 'prmonitor[registry]'"
+            )
+
+
+class Transcoder:
+    def __init__(self, endpoint: Endpoint, names: Collection[str] | None) -> None:
+        """Fields with other names than these may be left out. With None, all are kept."""
+        self._registry = Registry(endpoint)
+        self._names = names
+        self._readers: dict[bytes, tuple[str, Reader]] = {}
+        self._unusable: dict[bytes, str] = {}
+        self._forget_at = 0.0
+
+    def to_json(self, raw: Cells, header: Cells) -> Cells:
+        """Keys or values with no schema id, in a prefix or in the header, stay as they are."""
+        texts = raw
+        for schema_id, rows, frames in self._by_schema(raw, header):
+            if schema_id in self._unusable:
+                cause = Cells.of_bytes([self._unusable[schema_id].encode()], UNKNOWN_SCHEMA)
+                texts = _put(texts, rows, cause[np.zeros(len(rows), np.int64)])
+                continue
+            format, reader = self._readers[schema_id]
+            indexes = _message_indexes(frames, format == "protobuf")
+            payloads = raw[rows]
+            payloads.start[:] = np.where(header.is_present[rows], payloads.start, indexes.end)
+            payloads.kind[payloads.end - payloads.start > MAX_MESSAGE_BYTES] = TOO_LARGE
+            payloads.kind[indexes.kind == MALFORMED] = MALFORMED
+            usable = payloads.is_present
+            if not usable.all():
+                texts = _put(texts, rows[~usable], payloads[~usable])
+            codes, first = grouped(indexes)
+            for code, row in enumerate(first):
+                if (group := usable & (codes == code)).any():
+                    read = reader(payloads[group], _numbers(indexes.raw(row)))
+                    texts = _put(texts, rows[group], read)
+        return texts
+
+    def formats(self, raw: Cells, header: Cells) -> list[str]:
+        formats = np.full(len(raw), "json", object)
+        for schema_id, rows, _ in self._by_schema(raw, header):
+            if schema_id in self._readers:
+                formats[rows] = self._readers[schema_id][0]
+        return list(formats)
+
+    def _by_schema(self, raw: Cells, header: Cells) -> Iterator[tuple[bytes, Ints, Cells]]:
+        """Each schema id, the rows that have it, and what follows it in their prefix or header."""
+        frames = raw.replaced(header.is_present, header[header.is_present])
+        magic = frames.data[np.minimum(frames.start, len(frames.data) - 1)]
+        after = frames.start + np.where(magic == 0, 5, 17)  # An id or a GUID.
+        rows = np.flatnonzero(raw.is_present & (magic <= 1) & (after <= frames.end))
+        ids = Cells(frames.data, frames.kind, frames.start + 1, after)[rows]
+        rest = Cells(frames.data, frames.kind, after, frames.end)
+        codes, first = grouped(ids)
+        schema_ids = [ids.raw(row) for row in first]
+        self._learn(schema_ids)
+        ends = np.cumsum(np.bincount(codes))
+        groups = np.split(rows[np.argsort(codes, kind="stable")], ends)
+        for schema_id, group in zip(schema_ids, groups, strict=False):
+            yield schema_id, group, rest[group]
+        if time.monotonic() > self._forget_at:
+            self._unusable, self._forget_at = {}, time.monotonic() + _FORGET_UNKNOWN_S
+
+    def _learn(self, schema_ids: list[bytes]) -> None:
+        deadline = time.monotonic() + PATIENCE_S
+        for schema_id in schema_ids:
+            if schema_id in self._readers or schema_id in self._unusable:
+                continue
+            schema, name = self._registry.schema(schema_id, deadline), shown(schema_id)
+            if schema is None:
+                self._unusable[schema_id] = f"the registry has no schema {name}"
+                continue
+            try:
+                self._readers[schema_id] = _FORMATS[schema.kind], _reader(schema, self._names)
+            except (Unreadable, KeyError) as error:
+                self._unusable[schema_id] = f"schema {name} cannot be used: {error}"[:200]
+
+
+def _reader(schema: Schema, names: Collection[str] | None) -> Reader:
+    if schema.kind == "JSON":
+        return lambda payloads, _: payloads
+    require_extra()
+    from prmonitor.ingest.decode.registry.avro import AvroReader
+    from prmonitor.ingest.decode.registry.protobuf import ProtobufReader
+
+    return AvroReader(schema, names) if schema.kind == "AVRO" else ProtobufReader(schema, names)
+
+
+def _put(texts: Cells, rows: Ints, others: Cells) -> Cells:
+    return others if len(rows) == len(texts) else texts.replaced(rows, others)
+
+
+def _message_indexes(frames: Cells, is_protobuf: bool) -> Cells:
+    """After the schema id, Protobuf has a count and that many indexes. The others have none."""
+    indexes = Cells(
+        frames.data, np.full(len(frames), BARE, np.uint8), frames.start, frames.end.copy()
+    )
+    if is_protobuf:
+        _end_indexes(indexes.data, indexes.kind, indexes.start, indexes.end)
+    else:
+        indexes.end[:] = indexes.start
+    return indexes
+
+
+def _numbers(encoded: bytes) -> tuple[int, ...]:
+    numbers, at = [], 0
+    while at < len(encoded):
+        number, at = varint(buffer(encoded), at)
+        numbers.append(number)
+    return tuple(numbers[1:])
+
+
+@kernel
+def _end_indexes(data: Bytes, kind: Any, start: Ints, end: Ints) -> None:
+    for row in range(len(kind)):
+        count, at = varint(data, start[row])
+        for _ in range(min(count, MAX_DEPTH)):
+            at = varint(data, at)[1]
+        if 0 <= count <= MAX_DEPTH and start[row] < at <= end[row]:
+            end[row] = at
+        else:
+            kind[row], end[row] = MALFORMED, start[row]
