@@ -1,7 +1,7 @@
 """The options that may be passed on to kafka-python.
 
-They are listed here so that checking a config need not import the library. A test compares the
-names with its own.
+Only those that have an effect on how prmonitor reads. They are listed here so that checking a
+config need not import the library; a test compares the names with its own.
 """
 
 import re
@@ -20,7 +20,8 @@ def _version(value: object) -> tuple[int, ...]:
 
 
 Version = Annotated[tuple[int, ...], Setting(_version, {"type": ["string", "number", "array"]})]
-Amount = Annotated[int, whole(0, 2**31 - 1)]
+Timeout = Annotated[int, whole(1, 2**31 - 1)]
+FetchSize = Annotated[int, whole(1, 100 << 20)]
 AnyCase = BeforeValidator(lambda value: value.upper() if isinstance(value, str) else value)
 Protocol = Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"]
 Mechanism = Literal[
@@ -49,23 +50,11 @@ class KafkaOptions(Model):
     sasl_kerberos_domain_name: Text | None = None
     api_version: Version | None = None
     client_id: Text | None = None
-    client_rack: Text | None = None
-    client_dns_lookup: Text | None = None
     proxy_url: Secret | None = None
-    bootstrap_timeout_ms: Amount | None = None
-    request_timeout_ms: Amount | None = None
-    retry_backoff_ms: Amount | None = None
-    reconnect_backoff_ms: Amount | None = None
-    reconnect_backoff_max_ms: Amount | None = None
-    connections_max_idle_ms: Amount | None = None
-    metadata_max_age_ms: Amount | None = None
-    fetch_min_bytes: Amount | None = None
-    fetch_max_bytes: Amount | None = None
-    fetch_max_wait_ms: Amount | None = None
-    max_partition_fetch_bytes: Amount | None = None
-    receive_message_max_bytes: Amount | None = None
-    receive_buffer_bytes: Amount | None = None
-    send_buffer_bytes: Amount | None = None
+    request_timeout_ms: Timeout | None = None
+    socket_connection_setup_timeout_ms: Timeout | None = None
+    fetch_max_bytes: FetchSize | None = None
+    max_partition_fetch_bytes: FetchSize | None = None
 
     refused: ClassVar = {
         "auto_offset_reset": _OWN_OFFSETS,

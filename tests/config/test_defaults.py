@@ -4,6 +4,7 @@ import random
 
 import pytest
 from kafka import KafkaConsumer
+from kafka.net.manager import KafkaConnectionManager
 
 from prmonitor.config.identity import counting_identity
 from prmonitor.config.kafka_options import KafkaOptions
@@ -87,7 +88,8 @@ def test_sizes(read, size, meant):
 
 
 def test_options_are_those_of_kafka_python_and_get_its_types(read):
-    assert set(KafkaOptions.model_fields) <= set(KafkaConsumer.DEFAULT_CONFIG)
+    known = KafkaConsumer.DEFAULT_CONFIG | KafkaConnectionManager.DEFAULT_CONFIG
+    assert set(KafkaOptions.model_fields) <= set(known)
     options = "security_protocol: ssl, ssl_check_hostname: no, api_version: 2.10, client_id: 7"
     assert read(config_text(top=f"kafka: {{options: {{{options}}}}}")).config.kafka.options == {
         "security_protocol": "SSL",

@@ -1,0 +1,30 @@
+"""`prmonitor check`."""
+
+from itertools import chain
+from typing import Annotated
+
+import typer
+
+from prmonitor.cli.run import ConfigPath
+
+
+def check(
+    path: ConfigPath,
+    offline: Annotated[bool, typer.Option("--offline", help="Only validate the file.")] = False,
+    messages: Annotated[
+        int, typer.Option(min=1, metavar="N", help="How many to sample from each topic.")
+    ] = 200_000,
+) -> None:
+    """Validate the config, then sample its topics and say what `run` would see."""
+    from prmonitor.config.load import read_config
+    from prmonitor.inspection.offline import config_notes
+    from prmonitor.inspection.report import report
+
+    file = read_config(path)
+    notes = config_notes(file.config)
+    if not offline:
+        from prmonitor.ingest.kafka.reader import wall_ms
+        from prmonitor.inspection.check import kafka_notes
+
+        notes = chain(notes, kafka_notes(file.config, messages, wall_ms))
+    raise typer.Exit(0 if report(file, notes) else 1)

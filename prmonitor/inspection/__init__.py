@@ -1,0 +1,1 @@
+"""Looking at samples of the real topics, for `check` and `init`."""

@@ -1,0 +1,90 @@
+"""What `run` would see in the real topics, and which setting to change if that is nothing."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from pydantic import ByteSize
+
+from prmonitor.config.schema import Config, MonitorConfig
+from prmonitor.daemon.memory import default_limit
+from prmonitor.errors import Failure
+from prmonitor.ingest.decode.decoder import RegistryUnavailable
+from prmonitor.inspection import feed_notes, join_notes, sampling
+from prmonitor.inspection.notes import Fact, Finding, Notes
+from prmonitor.inspection.survey import Survey, survey
+
+_SECTIONS = (
+    feed_notes.age_notes,
+    feed_notes.score_notes,
+    feed_notes.conflict_notes,
+    join_notes.match_notes,
+    join_notes.delay_notes,
+    join_notes.balance_notes,
+    join_notes.direction_notes,
+    feed_notes.segment_notes,
+)
+
+
+def kafka_notes(config: Config, limit: int, now: Callable[[], int]) -> Notes:
+    """`limit` is the number of messages to sample from each topic."""
+    needed = 0.0
+    try:
+        for i, (name, monitor) in enumerate(config.monitors.items()):
+            samples = _samples(config, monitor, limit, now())
+            found = survey(monitor, samples, config.kafka.schema_registry, now())
+            if not i:
+                yield Fact("kafka", f"connected to {', '.join(config.kafka.brokers)}")
+            yield Fact("monitor", name)
+            for note in monitor_notes(found):
+                if isinstance(note, Finding):
+                    note = replace(note, at=("monitors", name, *note.at))
+                yield note
+            needed += feed_notes.expected_bytes(found)
+    except RegistryUnavailable as failure:
+        yield Finding("error", ("kafka", "schema_registry"), str(failure))
+    except Failure as failure:
+        yield Finding("error", ("kafka", "brokers"), str(failure))
+    yield from memory_notes(config, needed)
+
+
+def monitor_notes(found: Survey) -> Notes:
+    """Findings are located within the monitor."""
+    for feed in found.feeds:
+        yield from feed_notes.feed_notes(found, feed)
+    for section in _SECTIONS:
+        yield from section(found)
+    if rate := feed_notes.per_second(found):
+        size, wait = _size(feed_notes.expected_bytes(found)), found.monitor.labels.wait.text
+        yield Fact("memory", f"about {size}, to hold {rate:,.1f} predictions a second for {wait}")
+    elif found.predictions:
+        yield Fact("memory", f"{feed_notes.bytes_each(found)} bytes for each prediction held")
+
+
+def memory_notes(config: Config, needed: float) -> Notes:
+    limit = config.state.max_memory or default_limit()
+    # Replicas each hold a part, and how many there will be is not in the config.
+    if needed > limit and config.cluster is None:
+        yield Finding(
+            "warning",
+            ("state", "max_memory"),
+            f"held predictions would take about {_size(needed)}, and past {_size(limit)} only a"
+            " sample of ids is counted. Raise this, or shorten the wait",
+        )
+
+
+def _samples(
+    config: Config, monitor: MonitorConfig, limit: int, now_ms: int
+) -> dict[str, sampling.Sample]:
+    scored = monitor.predictions.topic or ""
+    told = {source.topic or "" for source in monitor.labels.sources}
+    samples = sampling.newest(config.kafka, sorted({scored, *told}), limit)
+    if scored not in told:
+        # Twice the wait back, so that labels which come too late are seen to.
+        starts = (samples[topic].complete_from_ms for topic in told)
+        since_ms = max(now_ms - 2 * monitor.labels.wait.ms, *starts)
+        samples[scored] = sampling.with_earlier(config.kafka, samples[scored], since_ms, limit)
+    return samples
+
+
+def _size(count: float) -> str:
+    return ByteSize(count).human_readable(decimal=True, separator=" ")

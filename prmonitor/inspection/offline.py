@@ -1,0 +1,32 @@
+"""What `check` can say without Kafka. Nothing here may import numba or polars."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from prmonitor.config.document import Location
+from prmonitor.config.schema import Config
+from prmonitor.config.settings import Model
+from prmonitor.inspection.notes import Fact, Finding, Notes
+
+
+def config_notes(config: Config) -> Notes:
+    bounds = sum(len(monitor.bounds) for monitor in config.monitors.values())
+    yield Fact("config", f"valid; monitors: {len(config.monitors)}, bounds: {bounds}")
+    # Only a warning: the config is often checked where its certificates are not.
+    for at, path in _files(config, ()):
+        if not os.access(path, os.R_OK):
+            yield Finding("warning", at, f"{path} cannot be read from here")
+
+
+def _files(setting: object, at: Location) -> Iterator[tuple[Location, Path]]:
+    if isinstance(setting, Model | dict):
+        for key, child in dict(setting).items():
+            yield from _files(child, (*at, key))
+    elif isinstance(setting, tuple):
+        for i, child in enumerate(setting):
+            yield from _files(child, (*at, i))
+    elif isinstance(setting, Path) and at != ("state", "path"):
+        yield at, setting
+    elif at[:2] == ("kafka", "options") and str(at[-1]).endswith("file"):
+        yield at, Path(str(setting))

@@ -1,0 +1,176 @@
+"""What `check` says about samples, and which line it names."""
+
+import subprocess
+import sys
+
+import pytest
+
+from prmonitor.config.load import read_config
+from prmonitor.inspection.check import memory_notes, monitor_notes
+from prmonitor.inspection.notes import Fact, Finding
+from prmonitor.inspection.report import report
+from prmonitor.inspection.sampling import Sample
+from prmonitor.inspection.survey import survey
+from tests.support import unfamiliar
+from tests.support.configs import LABELS, config_text
+
+NOW = 1_800_000_000_000
+CASES = list(unfamiliar.cases(NOW))
+
+
+def plain(prediction=lambda c: {}, label=lambda c: {}):
+    def shape(c):
+        scored, told = {"id": c.n, "score": c.score}, {"id": c.n, "label": c.truth}
+        return [scored | prediction(c)], [told | label(c)]
+
+    return shape
+
+
+@pytest.fixture
+def config(tmp_path):
+    def config(**parts):
+        (tmp_path / "c.yaml").write_text(config_text(**parts))
+        return read_config(tmp_path / "c.yaml")
+
+    return config
+
+
+@pytest.fixture
+def notes(config):
+    def notes(shape, since_ms=None, **parts):
+        samples = {"p": Sample(), "l": Sample()}
+        for topic, batch in unfamiliar.messages(shape, CASES).items():
+            samples[topic] = Sample((batch,), len(batch), since_ms)
+        return list(monitor_notes(survey(config(**parts).config.monitors["m"], samples, None, NOW)))
+
+    return notes
+
+
+def findings(notes):
+    return [(n.level, n.at[-1], n.text) for n in notes if isinstance(n, Finding)]
+
+
+def test_a_healthy_monitor_gets_facts_and_no_findings(notes):
+    shape = plain(lambda c: {"zone": "abb"[c.n % 3]} | ({} if c.n else {"score": None}))
+    found = notes(shape, monitor="segments: zone")
+    assert not findings(found)
+    positives = sum(case.truth for case in CASES)
+    scores = sorted(case.score for case in CASES[1:])
+    longest = max(case.told_at - case.at for case in CASES) / 60_000
+    facts = "\n".join(note.text for note in found)
+    for expected in [
+        "topic p: all 600 messages",
+        "99.8% of 600 events decoded",
+        "1 rejected as missing_score, such as p partition 0 offset 0: `score` is null",
+        f"values: false ({600 - positives}), true ({positives})",
+        f"{scores[0]} to {scores[-1]}, median {scores[299]}",
+        "99.8% of 600 labels find their prediction",
+        f"longest {longest:.1f}m",
+        "100% within the wait of 10m",
+        "zone: b (400), a (199)",
+        # 599 predictions in 1,400 seconds, held for 600, at 46 bytes each.
+        "about 11.8 KB, to hold 0.4 predictions a second for 10m",
+    ]:
+        assert expected in facts
+
+
+@pytest.mark.parametrize(
+    ("shape", "parts", "level", "key", "words"),
+    [
+        (plain(), {"predictions": "score: p"}, "error", "score", "`p` is missing"),
+        (plain(), {"predictions": "where: {a: b}"}, "error", "where", "leaves no event"),
+        (plain(label=lambda c: {"label": "cat"}), {}, "error", "label", "neither positive"),
+        (lambda c: ([b"<xml>"], plain()(c)[1]), {}, "error", "format", "cannot be parsed"),
+        (lambda c: (plain()(c)[0], []), {}, "error", "topic", "l has no messages"),
+        (plain(label=lambda c: {"id": f"x{c.n}"}), {}, "error", "id", "ids: 0, 1, 2 and 2 more. L"),
+        (plain(), {"labels": "wait: 1ms, missing: unknown"}, "error", "wait", "too late"),
+        (
+            plain(lambda c: {"timestamp": 10**12}, lambda c: {"timestamp": 10**12}),
+            {},
+            "error",
+            "time",
+            "reach back",
+        ),
+        (plain(), {"labels": "wait: 100s, missing: unknown"}, "warning", "wait", "within 3.3m"),
+        (
+            plain(label=lambda c: {"id": c.n * 3}),
+            {"labels": "wait: 1h, missing: unknown"},
+            "warning",
+            "id",
+            "only 33.3% of 600",
+        ),
+        (plain(lambda c: {"score": 1 - c.score}), {}, "warning", "score", "looks inverted"),
+        (
+            lambda c: ([{"id": c.n, "score": 1 - c.score}], [{"id": c.n}] * c.truth),
+            {"labels": "wait: 10m, missing: negative, value: 1"},
+            "warning",
+            "score",
+            "inverted",
+        ),
+        (plain(label=lambda c: {"label": 1}), {}, "warning", "missing", "all 600 labels are pos"),
+        (plain(label=lambda c: {"label": 0}), {}, "warning", "positive", "none of 600 labels"),
+        (plain(lambda c: {"score": 1 + c.score}), {}, "warning", "thresholds", "none lies within"),
+        (
+            plain(lambda c: {"score": None} if c.n % 9 == 0 else {}),
+            {},
+            "warning",
+            "score",
+            "67 rej",
+        ),
+        (
+            lambda c: ([{"id": c.n, "score": s} for s in (c.score, 0.123456)], plain()(c)[1]),
+            {},
+            "warning",
+            "id",
+            "50% of predictions repeat an id",
+        ),
+        (plain(), {"monitor": "segments: id"}, "warning", "max_segment_values", "600 values"),
+        (plain(), {"monitor": "segments: zone"}, "warning", 0, "no prediction has zone"),
+    ],
+)
+def test_each_fault_gives_one_finding_at_the_setting_to_change(
+    notes, shape, parts, level, key, words
+):
+    ((found_level, found_key, text),) = findings(notes(shape, **parts))
+    assert (found_level, found_key) == (level, key)
+    assert words in text
+
+
+def test_a_sample_shorter_than_the_wait_cannot_prove_that_nothing_matches(notes):
+    shape = plain(label=lambda c: {"id": f"x{c.n}"})
+    ((level, key, text),) = findings(notes(shape, since_ms=NOW - 300_000))
+    assert (level, key) == ("warning", "id") and "only the last 5m" in text
+
+
+def test_sources_on_one_topic_are_told_apart(notes):
+    sources = "sources: [{topic: l}, {topic: l, label: verdict}]"
+    (found,) = (n for n in notes(plain(), labels=f"{LABELS}, {sources}") if isinstance(n, Finding))
+    assert (found.level, found.at) == ("warning", ("labels", "sources", 1, "label"))
+
+
+def test_memory_is_compared_with_the_limit(config):
+    limited = config(top="state: {max_memory: 1GB}").config
+    assert not list(memory_notes(limited, 0.9e9))
+    assert "about 2.0 GB, and past 1.0 GB" in next(memory_notes(limited, 2e9)).text
+
+
+def test_the_report_names_lines_and_keeps_events_from_steering_the_terminal(config, capsys):
+    file = config()
+    wait = Finding("error", ("monitors", "m", "labels", "wait"), "a\x1b[2J")
+    assert not report(file, [wait, Fact("values", "[red]b\n")])
+    assert capsys.readouterr().out.splitlines() == [
+        "values       [red]b\\n",
+        "",
+        f"error: {file.path}:4: monitors.m.labels.wait: a\\x1b[2J",
+        "Errors: 1, warnings: 0.",
+    ]
+
+
+def test_offline_is_light_and_warns_of_files_that_are_not_there(config):
+    path = config(top="web: {tls: {cert_file: c.yaml, key_file: gone.pem}}").path
+    command = [sys.executable, "-X", "importtime", "-m", "prmonitor", "check", path, "--offline"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "pydantic" in imported and not imported & {"numba", "numpy", "polars", "kafka"}
+    assert f"warning: {path}:8: web.tls.key_file: " in done.stdout
+    assert "warnings: 1." in done.stdout

@@ -1,0 +1,152 @@
+"""A config from `init`, unedited, must count what the events mean."""
+
+import random
+
+import pytest
+
+from prmonitor.alerting.plan import monitor_spec
+from prmonitor.config.load import load_config
+from prmonitor.core.monitor import Monitor
+from prmonitor.errors import Failure, InputError
+from prmonitor.ingest.decode.decoder import Decoder
+from prmonitor.inspection.init import first_config, text_for
+from prmonitor.inspection.sampling import Sample
+from tests.support import unfamiliar
+from tests.support.messages import make_messages
+
+NOW = 1_800_000_000_000
+CASES = list(unfamiliar.cases(NOW))
+
+
+@pytest.fixture
+def init(tmp_path):
+    def init(topics):
+        samples = {topic: Sample((batch,), len(batch)) for topic, batch in topics.items()}
+        text = text_for({"brokers": "a:1"}, samples, "p", "l" if "l" in topics else "p", None)
+        print(text)
+        (tmp_path / "c.yaml").write_text(text)
+        return text, load_config(tmp_path / "c.yaml").monitors["p"]
+
+    return init
+
+
+def counted(config, topics):
+    monitor = Monitor(monitor_spec(config), NOW - 3_000_000)
+    for batch in topics.values():
+        delivery = Decoder({"m": config}, None).decode(batch, NOW)["m"]
+        assert not delivery.examples
+        for events in delivery.predictions:
+            monitor.add_predictions(events)
+        for events in delivery.labels:
+            monitor.add_labels(events)
+    monitor.advance(NOW + config.labels.wait.ms + 2000)
+    table = next(t for t in monitor.snapshot().tables if (t.window, t.view) == ("1h", "settled"))
+    total = table.total[table.thresholds.index(0.5)]
+    return [total.tp, total.fp, total.fn, total.tn]
+
+
+@pytest.mark.parametrize("shape", unfamiliar.SHAPES)
+def test_unfamiliar_shapes_give_the_right_counts(init, shape):
+    topics = unfamiliar.messages(shape, CASES)
+    _, config = init(topics)
+    assert counted(config, topics) == unfamiliar.confusion(CASES)
+
+
+def test_times_segments_and_wait_are_guessed_and_marked(init):
+    text, config = init(
+        unfamiliar.messages(unfamiliar.nested, unfamiliar.cases(NOW, delay_ms=10**7))
+    )
+    assert (config.predictions.time.text, config.labels.sources[0].time.text) == ("seen", "closed")
+    assert [field.text for field in config.segments] == ["payment.country"]
+    assert config.labels.wait.text == "6h"
+    unmarked = [
+        line.split(":")[0].strip() for line in text.splitlines() if line and "#" not in line
+    ]
+    assert set(unmarked) == {
+        "kafka", "brokers", "monitors", "p", "predictions", "labels", "topic", "windows",
+    }  # fmt: skip
+
+
+def test_a_dozen_events_are_enough(init):
+    animals = ["cat" if letter == "C" else "dog" for letter in "CCCDCDCCDDDD"]
+    scored = [{"pic": i, "sure": round(0.95 - 0.07 * i, 2)} for i in range(12)]
+    told = [{"pic": i, "animal": animal} for i, animal in enumerate(animals)]
+    topics = {t: make_messages(t, v, timestamps=NOW) for t, v in (("p", scored), ("l", told))}
+    _, config = init(topics)
+    assert counted(config, topics) == [5, 2, 1, 4]
+
+
+@pytest.mark.parametrize("as_map", [False, True])
+def test_classes_are_put_in_the_order_of_their_scores(init, as_map):
+    names = ["outage", "billing", "other"]
+
+    def tickets(c):
+        truth = c.rng.randrange(3)
+        scores = [c.rng.random() * 0.6 + 0.3 * (i == truth) for i in range(3)]
+        out = dict(zip(names, scores, strict=True)) if as_map else scores
+        return [{"t": c.uid, "out": out}], [{"t": c.uid, "queue": names[truth]}]
+
+    _, config = init(unfamiliar.messages(tickets, CASES))
+    assert config.predictions.score.text == "out"
+    assert list(config.classes) == (sorted(names) if as_map else names)
+
+
+def test_thresholds_follow_scores_that_are_no_probabilities(init):
+    def points(c):
+        return [{"id": c.uid, "points": int(1000 * c.score)}], [{"id": c.uid, "y": c.truth}]
+
+    thresholds = init(unfamiliar.messages(points, CASES))[1].thresholds
+    assert len(thresholds) == 4 and all(300 < t < 1000 for t in thresholds)
+
+
+def test_without_any_match_names_decide_and_the_config_says_so(init):
+    def strangers(c):
+        return [{"tx_id": c.uid, "prob": c.score}], [{"tx_id": f"old{c.n}", "label": c.truth}]
+
+    text, config = init(unfamiliar.messages(strangers, CASES))
+    assert config.labels.sources[0].id[0].text == "tx_id"
+    assert text.count("UNSURE") == 2
+
+
+def test_any_events_give_a_valid_config_or_a_reason(init):
+    rng = random.Random(3)
+    leaves = [None, True, 0, 1, 2, 0.5, 1e300, 10**400, "", " ", "a", "\ud800", NOW, "2026-01-01"]
+
+    def anything(depth):
+        if depth == 0 or rng.random() < 0.3:
+            return rng.choice([*leaves, rng.random(), rng.randrange(9)])
+        if rng.random() < 0.3:
+            return [anything(depth - 1) for _ in range(rng.randrange(4))]
+        return {key: anything(depth - 1) for key in rng.sample(["id", "label", "", "p", "op"], 4)}
+
+    written = 0
+    for _ in range(150):
+        topics = {
+            t: make_messages(
+                t,
+                [{"x": anything(0)} | {"y": anything(2)} for _ in range(rng.randint(1, 9))]
+                + [b"\xff", None],
+                timestamps=NOW,
+            )
+            for t in rng.choice(["p", "pl"])
+        }
+        try:
+            init(topics)
+            written += 1
+        except Failure as failure:
+            assert not isinstance(failure, InputError)
+    assert written > 50
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("hunter2", "-X takes KEY=VALUE"),
+        ("security.protocol=SSL", "did you mean security_protocol?"),
+        ("sasl_plain_password=hunter2", "has no effect unless security_protocol"),
+    ],
+)
+def test_bad_settings_are_refused_before_connecting(setting, message):
+    with pytest.raises(InputError, match=message) as refusal:
+        first_config("127.0.0.1:1", "p", "l", [setting], 10)
+    assert "hunter2" not in str(refusal.value)
