@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from prmonitor.cli import check, init, run, schema
+from prmonitor.cli import check, init, replay, run, schema, suggest
 from prmonitor.errors import Failure
 
 # Tracebacks stay plain: rich ones can show local variables, and so secrets.
@@ -18,6 +18,8 @@ def _about() -> None:
 
 app.command()(run.run)
 app.command()(run.demo)
+app.command()(replay.replay)
+app.command()(suggest.suggest)
 app.command()(init.init)
 app.command()(check.check)
 app.command()(run.reset)

@@ -1,0 +1,1 @@
+"""Events from files and data frames, a chunk at a time."""

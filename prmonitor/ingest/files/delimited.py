@@ -1,0 +1,188 @@
+"""CSV and TSV. Every cell stays text, so that an id such as 007 keeps its digits."""
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO
+
+import polars as pl
+
+from prmonitor.ingest.files.header import match_columns
+from prmonitor.ingest.files.numbers import Numbers
+from prmonitor.ingest.files.table import (
+    BLOCK_BYTES,
+    MAX_LINE_BYTES,
+    Chunk,
+    Name,
+    Wanted,
+    opened,
+    plain,
+    rest_of_line,
+)
+
+SEPARATORS = ",;\t|"
+HEADER_WITHIN_LINES = 50
+
+# Otherwise a long cell would be read or refused depending on which parser met it.
+csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
+
+
+@dataclass(frozen=True)
+class _Header:
+    cells: list[str]
+    separator: str
+    lines: int
+    """How many lines come before the first row."""
+
+
+class DelimitedTable:
+    unit = "line"
+
+    def __init__(self, title: str, path: Path, wanted: Wanted) -> None:
+        self.title = title
+        self._path = path
+        with self._text() as (text, _):
+            lines = [rest_of_line(title, text) for _ in range(HEADER_WITHIN_LINES)]
+        self._header = _find_header(lines, wanted)
+        self._columns = match_columns(title, self._header.cells, wanted)
+        self._numbers = [name for name in self._columns if name in wanted.numbers]
+
+    def names(self) -> list[Name]:
+        renamed = {place: column for column, place in self._columns.items()}
+        cells = (renamed.get(place, cell) for place, cell in enumerate(self._header.cells))
+        return [tuple(cell.split(".")) for cell in cells if cell]
+
+    def chunks(self) -> Iterator[Chunk]:
+        numbers = Numbers(self.title, self._numbers, self._header.separator)
+        size = self._path.stat().st_size
+        with self._text() as (text, file):
+            for _ in range(self._header.lines):
+                text.readline()
+            line, unfinished = self._header.lines + 1, ""
+            while (new := text.read(BLOCK_BYTES) + rest_of_line(self.title, text)) or unfinished:
+                block = unfinished + new
+                places = range(line, line + block.count("\n") + (not block.endswith("\n")))
+                rows = self._read_regular(block, len(places))
+                if rows is None:
+                    sieve = _Sieve(block, self._header, line, more_to_come=bool(new))
+                    rows, unfinished, line = sieve.frame(), sieve.unfinished, sieve.next_line
+                    chunk = self._tidy(rows, block, sieve.places, numbers)
+                    chunk = replace(chunk, broken=sieve.broken)
+                else:
+                    unfinished, line = "", places.stop
+                    chunk = self._tidy(rows, block, places, numbers)
+                yield replace(chunk, done=file.tell() / size)
+
+    @contextmanager
+    def _text(self) -> Iterator[tuple[IO[str], IO[bytes]]]:
+        with opened(self._path) as (content, file):
+            yield io.TextIOWrapper(content, encoding="utf-8-sig"), file
+
+    def _read_regular(self, block: str, lines: int) -> pl.DataFrame | None:
+        """The fast way, for a block in which each line is one well-formed row."""
+        separator = self._header.separator
+        if '"' in block and f'{separator} "' in block:
+            return None
+        try:
+            rows = pl.read_csv(
+                block.encode(), has_header=False, separator=separator, schema=_schema(self._header)
+            )
+        except pl.exceptions.PolarsError:
+            return None
+        return rows if len(rows) == lines else None
+
+    def _tidy(
+        self, rows: pl.DataFrame, block: str, places: Sequence[int], numbers: Numbers
+    ) -> Chunk:
+        """Keep the wanted columns, without padding, and the rows that have something in them."""
+        padded = " " in block or not block.isascii()
+        cells = {name: pl.nth(place) for name, place in self._columns.items()}
+        if padded:
+            cells = {name: cell.str.strip_chars() for name, cell in cells.items()}
+        kept = rows.select(**{name: pl.when(c != "").then(c) for name, c in cells.items()})
+        if all(column.has_nulls() for column in kept):
+            filled = rows.select(pl.any_horizontal(pl.all().str.strip_chars() != "")).to_series()
+            kept, places = kept.filter(filled), pl.Series(places).filter(filled).to_list()
+        return Chunk(numbers.rewrite(kept, places), places)
+
+
+class _Sieve:
+    """The slow way: row by row, so that a bad row takes no other with it."""
+
+    def __init__(self, block: str, header: _Header, first_line: int, more_to_come: bool) -> None:
+        self._header = header
+        self._lines = io.StringIO(block).readlines()
+        self._rows: list[list[str]] = []
+        self.places: list[int] = []
+        self.broken: dict[int, str] = {}
+        self.unfinished = ""
+        """The start of a row whose quoted cell goes on in the next block."""
+        self.next_line = first_line
+        while (start := self.next_line - first_line) < len(self._lines) and not self.unfinished:
+            self._read_from(start, more_to_come)
+
+    def frame(self) -> pl.DataFrame:
+        return pl.DataFrame(self._rows, schema=_schema(self._header), orient="row")
+
+    def _read_from(self, start: int, more_to_come: bool) -> None:
+        """Take rows up to and including the first with faulty quotes."""
+        lines = (self._lines[i] for i in range(start, len(self._lines)))
+        separator, taken = self._header.separator, 0
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+        try:
+            for cells in reader:
+                self._take(cells, reader.line_num - taken)
+                taken = reader.line_num
+        except csv.Error:
+            line = self._lines[start + taken]
+            if more_to_come and start + reader.line_num == len(self._lines):
+                rest = "".join(self._lines[start + taken :])
+                self.unfinished = rest if len(rest) < MAX_LINE_BYTES else ""
+            if self.unfinished:
+                return
+            if line.count('"') % 2:
+                self._refuse("a quote is never closed", 1)
+            else:
+                self._take(_cells(line, separator), 1)
+
+    def _take(self, cells: list[str], lines: int) -> None:
+        width = len(self._header.cells)
+        if len(cells) > width and any(cell.strip() for cell in cells[width:]):
+            self._refuse(f"the row has {len(cells)} cells and the header {width}", lines)
+            return
+        self._rows.append(cells if len(cells) == width else (cells + [""] * width)[:width])
+        self.places.append(self.next_line)
+        self.next_line += lines
+
+    def _refuse(self, why: str, lines: int) -> None:
+        self.broken[self.next_line] = why
+        self.next_line += lines
+
+
+def _schema(header: _Header) -> dict[str, type[pl.String]]:
+    return {str(place): pl.String for place in range(len(header.cells))}
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+
+
+def _find_header(lines: list[str], wanted: Wanted) -> _Header:
+    """The first line that names the most wanted columns, or failing that the first widest one."""
+    known = {plain(column) for column in wanted.columns()}
+    candidates = []
+    for start, line in enumerate(lines):
+        for separator in [s for s in SEPARATORS if s in line] or ",":
+            # A quoted name may hold a line break.
+            reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
+            cells = [cell.strip() for cell in next(reader)]
+            candidates.append(_Header(cells, separator, start + reader.line_num))
+
+    def merit(header: _Header) -> tuple[int, int]:
+        matches = len(known & set(map(plain, header.cells)))
+        return matches, -header.lines if matches else sum(map(bool, header.cells))
+
+    return max(candidates, key=lambda header: (*merit(header), -header.lines, len(header.cells)))

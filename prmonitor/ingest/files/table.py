@@ -1,0 +1,79 @@
+"""What every kind of file offers: the names of its fields, and its rows in chunks."""
+
+import gzip
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, AnyStr, Protocol, cast
+
+import polars as pl
+
+from prmonitor.errors import InputError
+
+Name = tuple[str, ...]
+"""The keys that lead to a field. List indexes are left out."""
+
+BLOCK_BYTES = 4 << 20
+MAX_LINE_BYTES = 32 << 20
+
+
+@dataclass(frozen=True)
+class Chunk:
+    rows: pl.DataFrame | bytes
+    """A frame, or JSON Lines."""
+    places: Sequence[int]
+    """The number of each row's line, or of the row where there are no lines."""
+    done: float = 0.0
+    """The share of the file that has been read."""
+    broken: Mapping[int, str] = field(default_factory=dict)
+    """Lines that could not be made into rows, and why."""
+
+
+class Table(Protocol):
+    title: str
+    unit: str
+    """What `Chunk.places` counts."""
+
+    def names(self) -> Collection[Name]:
+        """The fields on offer. Those that were asked for are spelled as they were asked for."""
+
+    def chunks(self) -> Iterator[Chunk]: ...
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The fields that will be read."""
+
+    names: frozenset[Name]
+    texts: frozenset[str]
+    """Their paths as written."""
+    numbers: frozenset[str]
+    """Those that hold numbers or classes, in which a comma may be a decimal mark."""
+
+    def columns(self) -> set[str]:
+        """A dotted path names a flat column, or leads into a nested one."""
+        starts = {".".join(name[:n]) for name in self.names for n in range(1, len(name) + 1)}
+        return starts | self.texts
+
+
+def plain(name: str) -> str:
+    """`Request ID`, `request_id` and `requestId` are one column."""
+    return re.sub(r"[\s_\-\ufeff]+", "", name).casefold()
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+    """The content, unzipped if need be, and the file itself, whose position is the progress."""
+    with path.open("rb") as file:
+        zipped = file.read(2) == b"\x1f\x8b"
+        file.seek(0)
+        yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if zipped else file, file
+
+
+def rest_of_line(title: str, content: IO[AnyStr]) -> AnyStr:
+    line = content.readline(MAX_LINE_BYTES)
+    if len(line) == MAX_LINE_BYTES:
+        raise InputError(f"{title}: a line is longer than {MAX_LINE_BYTES >> 20} MB.")
+    return line

@@ -1,0 +1,173 @@
+"""The alerts that the daemon would have raised over a history.
+
+The rules are evaluated once a bucket. Most buckets change nothing, so over a long history a scout,
+a second monitor with its own judge, runs a stride ahead. The evidence rule looks at spans that end
+in any kept bucket, so the scout sees whatever happened within the stride, only too late. Such a
+stride is then played again, bucket by bucket.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from prmonitor.alerting.judge import Judge
+from prmonitor.alerting.plan import monitor_spec
+from prmonitor.alerting.verdict import Alert, Verdict
+from prmonitor.config.schema import MonitorConfig
+from prmonitor.core.counts import Counts
+from prmonitor.core.events import Labels, Predictions
+from prmonitor.core.monitor import Monitor
+from prmonitor.core.snapshot import STREAMS, Ledger
+from prmonitor.core.spec import BUCKETS_PER_WINDOW
+from prmonitor.ingest.files.reading import Progress
+from prmonitor.replay.history import History
+from prmonitor.replay.steps import Step, Stepper
+
+SCOUT_BEYOND_BUCKETS = 2000
+STRIDE_BUCKETS = 120
+"""Well within the 960 that the evidence rule keeps."""
+CURVE_STRIDE_BUCKETS = 15
+"""For rules on the curve of one whole window, which remember nothing that has left it."""
+_HOUR_MS = 3_600_000
+
+Series = tuple[str, str, str, str]
+
+
+def backtest(
+    config: MonitorConfig, history: History, reference: Counts | None, progress: Progress
+) -> Verdict:
+    """Each alert of the verdict is one episode. The advice is that of the last instant."""
+    run = _Backtest(_for_alerts(config), history, reference)
+    stride = _stride(config)
+    if history.last_ms - history.first_ms <= SCOUT_BEYOND_BUCKETS * run.bucket_ms:
+        stride = 1
+    play = run.play if stride == 1 else _Scout(run).play
+    for step in run.stepper(history.first_ms, history.last_ms + 1, stride).cut(history.batches()):
+        play(step)
+        progress("Backtesting", history.share_before(step.clock_ms))
+    return run.finish()
+
+
+class _Backtest:
+    def __init__(self, config: MonitorConfig, history: History, reference: Counts | None) -> None:
+        self._config, self._history, self._reference = config, history, reference
+        self.bucket_ms = max(min(w.ms for w in config.windows) // BUCKETS_PER_WINDOW, 1)
+        self.monitor = self.new_monitor()
+        self.judge = self.new_judge(None)
+        self._episodes: dict[tuple[Series, int], Alert] = {}
+        self.recorded = Verdict()
+        self.play(Step([], history.first_ms))
+
+    def new_monitor(self) -> Monitor:
+        return self._history.new_monitor(monitor_spec(self._config))
+
+    def new_judge(self, state: Any) -> Judge:
+        return Judge(
+            self._config, evaluation_ms=self.bucket_ms, state=state, reference=self._reference
+        )
+
+    def stepper(self, start_ms: int, end_ms: int, buckets: int) -> Stepper:
+        config = self._config
+        lasting_ms = max(bound.window.ms + bound.for_.ms for bound in config.bounds)
+        restless_ms = config.labels.wait.ms + lasting_ms + 2 * self.bucket_ms
+        return Stepper(start_ms, end_ms, buckets * self.bucket_ms, restless_ms)
+
+    def play(self, step: Step) -> None:
+        _apply(step, self.monitor)
+        self.record(_evaluate(self.judge, self.monitor))
+
+    def record(self, verdict: Verdict) -> None:
+        if verdict is not self.recorded:
+            self.recorded = verdict
+            for alert in verdict.alerts:
+                if alert.fired_at_ms is not None:
+                    self._episodes[_series(alert), alert.fired_at_ms] = alert
+
+    def finish(self) -> Verdict:
+        last = _evaluate(self.new_judge(self.judge.state()), self.monitor, advise=True)
+        ends = self._history.ordering.last_ms
+        # That a file ends is no news.
+        moot_after = {
+            "PredictionsStopped": ends.get(Predictions, 0),
+            "LabelsUnmatched": ends.get(Predictions, 0),
+            "LabelsStopped": ends.get(Labels, self._history.last_ms + 1),
+        }
+        episodes = (
+            alert
+            for (_, fired_ms), alert in sorted(self._episodes.items(), key=lambda e: e[0][::-1])
+            if fired_ms <= moot_after.get(alert.name, fired_ms)
+        )
+        return Verdict(tuple(episodes), last.advice)
+
+
+class _Scout:
+    def __init__(self, run: _Backtest) -> None:
+        self._run = run
+        self._monitor = run.new_monitor()
+        self._follow()
+
+    def play(self, stride: Step) -> None:
+        run, before, state = self._run, self._monitor.ledger(), self._judge.state()
+        _apply(stride, self._monitor)
+        verdict = _evaluate(self._judge, self._monitor)
+        if _firing(verdict.alerts) == self._firing and not _feeds_falter(stride, before):
+            _apply(stride, run.monitor)
+            run.record(verdict)
+            run.judge = self._judge
+            return
+        run.judge = run.new_judge(state)
+        for step in run.stepper(before.clock_ms, stride.clock_ms, 1).cut(stride.events):
+            run.play(step)
+        self._follow()
+
+    def _follow(self) -> None:
+        """Take over the state of the judge that has seen every bucket."""
+        self._judge = self._run.new_judge(self._run.judge.state())
+        self._firing = _firing(self._run.recorded.alerts)
+
+
+def _for_alerts(config: MonitorConfig) -> MonitorConfig:
+    """Without the windows and estimates that only dashboards read."""
+    windows = tuple(dict.fromkeys(bound.window for bound in config.bounds))
+    return config.model_copy(update={"windows": windows, "estimate": False})
+
+
+def _stride(config: MonitorConfig) -> int:
+    if any(bound.rule == "plain" for bound in config.bounds):
+        return 1
+    reads_curves = any(bound.estimated or bound.average_precision for bound in config.bounds)
+    return CURVE_STRIDE_BUCKETS if reads_curves else STRIDE_BUCKETS
+
+
+def _apply(step: Step, monitor: Monitor) -> None:
+    for batch in step.events:
+        batch.feed(monitor)
+    monitor.advance(step.clock_ms)
+
+
+def _evaluate(judge: Judge, monitor: Monitor, *, advise: bool = False) -> Verdict:
+    return judge.evaluate(monitor.counts, monitor.ledger(), now_ms=monitor.clock_ms, advise=advise)
+
+
+def _series(alert: Alert) -> Series:
+    return alert.name, alert.bound, alert.target, alert.segment_value
+
+
+def _firing(alerts: Iterable[Alert]) -> set[tuple[Series, int | None]]:
+    return {(_series(alert), alert.fired_at_ms) for alert in alerts if alert.firing}
+
+
+def _feeds_falter(stride: Step, before: Ledger) -> bool:
+    """Does a feed begin here, or end a silence so long that it may have raised an alert?"""
+    for stream in STREAMS:
+        feed = before.feeds[stream]
+        times = [p.arrival for batch in stride.events if (p := getattr(batch, stream)) is not None]
+        if not times:
+            continue
+        if feed.last_ms is None:
+            return True
+        longest_ms = np.diff(np.concatenate([[feed.last_ms], *times])).max()
+        if longest_ms > feed.usual_gap_ms + min(feed.usual_gap_ms, 6 * _HOUR_MS):
+            return True
+    return False

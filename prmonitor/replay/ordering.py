@@ -1,0 +1,159 @@
+"""Put any amount of events in order of arrival, in little memory: an external merge sort."""
+
+import pickle
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO, Any, TypeVar
+
+import numpy as np
+
+from prmonitor.core.events import Events, Labels, Predictions
+from prmonitor.core.monitor import Monitor
+
+# Shuffled input keeps about one block of each chunk in memory while it is merged.
+BLOCK_ROWS = 1 << 13
+BATCH_ROWS = 1 << 18
+
+E = TypeVar("E", bound=Events)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Each stream is sorted by arrival; ties keep the order in which they were read."""
+
+    predictions: Predictions | None
+    labels: Labels | None
+
+    def __bool__(self) -> bool:
+        return self.predictions is not None or self.labels is not None
+
+    @property
+    def parts(self) -> list[Events]:
+        return [part for part in (self.predictions, self.labels) if part is not None]
+
+    @property
+    def first_ms(self) -> int:
+        return min(int(part.arrival[0]) for part in self.parts)
+
+    @property
+    def last_ms(self) -> int:
+        return max(int(part.arrival[-1]) for part in self.parts)
+
+    def split(self, at_ms: int) -> tuple["Batch", "Batch"]:
+        """What arrives before this time, and the rest."""
+        predictions, labels = _split(self.predictions, at_ms), _split(self.labels, at_ms)
+        return Batch(predictions[0], labels[0]), Batch(predictions[1], labels[1])
+
+    def feed(self, monitor: Monitor) -> None:
+        if self.predictions is not None:
+            monitor.add_predictions(self.predictions)
+        if self.labels is not None:
+            monitor.add_labels(self.labels)
+
+
+NOTHING = Batch(None, None)
+
+
+@dataclass(frozen=True, order=True)
+class _Block:
+    first_ms: int
+    is_labels: bool
+    offset: int
+    rows: int
+
+    @property
+    def rank(self) -> tuple[bool, int]:
+        """Among events that arrive together: predictions first, then as they were read."""
+        return self.is_labels, self.offset
+
+
+class Ordering:
+    def __init__(self, scratch: IO[bytes]) -> None:
+        self._scratch = scratch
+        self._blocks: list[_Block] = []
+        self._size = 0
+        self._first_ms: int | None = None
+        self.last_ms: dict[type[Events], int] = {}
+        """The latest arrival of each kind of event."""
+
+    @property
+    def first_ms(self) -> int:
+        return self._first_ms or 0
+
+    def add(self, events: Predictions | Labels) -> None:
+        events = _sorted(events)
+        self._scratch.seek(self._size)
+        for start in range(0, len(events), BLOCK_ROWS):
+            block = events[start : start + BLOCK_ROWS]
+            first, last = map(int, block.arrival[[0, -1]])
+            self._blocks.append(_Block(first, isinstance(block, Labels), self._size, len(block)))
+            self.last_ms[type(block)] = max(last, self.last_ms.get(type(block), 0))
+            self._first_ms = first if self._first_ms is None else min(first, self._first_ms)
+            pickle.dump(block, self._scratch, protocol=5)
+            self._size = self._scratch.tell()
+
+    def predictions(self) -> Iterator[Predictions]:
+        """In no particular order."""
+        for block in self._blocks:
+            if not block.is_labels:
+                yield self._load(block)
+
+    def batches(self) -> Iterator[Batch]:
+        waiting = sorted(self._blocks, reverse=True)
+        loaded: dict[_Block, Events] = {}
+        while waiting:
+            # Loading as much as is carried over keeps the work linear.
+            wanted = max(BATCH_ROWS, sum(map(len, loaded.values())))
+            while waiting and wanted > 0:
+                block = waiting.pop()
+                loaded[block] = self._load(block)
+                wanted -= block.rows
+            ready = _take_ready(loaded, waiting[-1] if waiting else None)
+            yield Batch(
+                _merged([part for part in ready if isinstance(part, Predictions)]),
+                _merged([part for part in ready if isinstance(part, Labels)]),
+            )
+
+    def _load(self, block: _Block) -> Any:
+        self._scratch.seek(block.offset)
+        return pickle.load(self._scratch)
+
+
+def _take_ready(loaded: dict[_Block, Events], following: _Block | None) -> list[Events]:
+    """Remove the events that come before everything in the blocks still on disk."""
+    ready = []
+    for block in sorted(loaded, key=lambda block: block.rank):
+        before: Events | None = loaded.pop(block)
+        if following:
+            before, after = _split(before, following.first_ms + (block.rank < following.rank))
+            if after is not None:
+                loaded[block] = after
+        if before is not None:
+            ready.append(before)
+    return ready
+
+
+def _split(events: E | None, at_ms: int) -> tuple[E | None, E | None]:
+    if events is None or events.arrival[0] >= at_ms:
+        return None, events
+    if events.arrival[-1] < at_ms:
+        return events, None
+    cut = int(events.arrival.searchsorted(at_ms))
+    return events[:cut], events[cut:]
+
+
+def _merged(parts: list[E]) -> E | None:
+    return _sorted(type(parts[0]).concatenate(parts)) if parts else None
+
+
+def _sorted(events: E) -> E:
+    arrival = events.arrival
+    if (arrival[1:] >= arrival[:-1]).all():
+        return events
+    offsets, bits = arrival - arrival.min(), len(arrival).bit_length()
+    if int(offsets.max()).bit_length() + bits > 63:
+        return events[arrival.argsort(kind="stable")]
+    # Sorting values is several times faster than a stable argsort, so the row rides in the key.
+    keys = offsets << bits | np.arange(len(arrival))
+    keys.sort()
+    return events[keys & ((1 << bits) - 1)]

@@ -1,0 +1,210 @@
+"""Bounds that a history supports: a threshold for a goal, and limits just below what it gave."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from prmonitor.alerting.plan import monitor_spec
+from prmonitor.alerting.sensitivity import HOUR_MS, smallest_fall, time_to_alert_ms
+from prmonitor.alerting.spans import SPANS
+from prmonitor.alerting.wording import duration
+from prmonitor.config.monitor import Bound, MonitorConfig
+from prmonitor.config.values import Duration
+from prmonitor.core.confusion import (
+    ASSUMED,
+    BASE,
+    BELOW,
+    FLAGGED,
+    NEGATIVE,
+    POSITIVE,
+    SQUARE,
+    Confusion,
+    ratio,
+)
+from prmonitor.core.events import Floats, Predictions
+from prmonitor.core.snapshot import Table
+from prmonitor.core.spec import BUCKETS_PER_WINDOW
+from prmonitor.core.withheld import EXPLANATIONS
+from prmonitor.errors import Failure
+from prmonitor.export.readings import PAIR, Readings, decimal, read
+from prmonitor.ingest.files.reading import Progress
+from prmonitor.replay.backtest import backtest
+from prmonitor.replay.history import History
+from prmonitor.replay.totals import settle, totals_spec
+
+MARGIN = 0.02
+"""Room below the history's own uncertainty, for the slow wobble that every live model has."""
+_OUTCOMES_PER_WINDOW = 20
+_LONGER_WINDOWS = tuple(map(Duration.parse, ("1d", "7d")))
+_LARGE_FALL = 0.2
+
+Goals = Mapping[str, float]
+"""The least precision, recall, or both."""
+
+
+@dataclass(frozen=True)
+class _Measured:
+    value: float
+    limit: float
+    outcomes: float
+    """The effective number of cases behind the value."""
+
+
+@dataclass(frozen=True)
+class _Point:
+    target: str
+    threshold: float
+    ratios: Mapping[str, _Measured]
+
+
+def suggest(config: MonitorConfig, history: History, goals: Goals, progress: Progress) -> str:
+    """A `bounds:` block, with its reasons as comments."""
+    monitor = settle(totals_spec(monitor_spec(config), history), history, progress)
+    points = [_choose(config, table, goals) for table in monitor.snapshot().tables]
+    span_ms = history.ordering.last_ms[Predictions] - history.first_ms if history.is_dated else 0
+    bounds = [_bound(config, point, span_ms) for point in points]
+    lines = ["bounds:"]
+    for bound, point in zip(bounds, points, strict=True):
+        lines += _entry(bound, point, span_ms)
+    if not span_ms:
+        return "\n".join([*lines, "# Without times, how soon a fall would be caught is unknown."])
+    trial = config.model_copy(
+        update={"bounds": tuple(bounds), "thresholds": _listed(config, points)}
+    )
+    fired = sum(bool(alert.bound) for alert in backtest(trial, history, None, progress).alerts)
+    return "\n".join(
+        [*lines, f"# Alerts that this would have raised on the same history: {fired}."]
+    )
+
+
+def _listed(config: MonitorConfig, points: list[_Point]) -> object:
+    by_class = {point.target: (point.threshold,) for point in points}
+    return by_class if config.classes else by_class[""]
+
+
+def _choose(config: MonitorConfig, table: Table, goals: Goals) -> _Point:
+    missing_is_negative = config.labels.missing == "negative"
+    listed = read(table.total, table.view, missing_is_negative)
+    if goals and not config.predictions.decision:
+        thresholds = table.curve.thresholds
+        readings = read(table.curve.confusion, table.view, missing_is_negative)
+        merit = _merit_for_goals(readings, listed, goals, table.target)
+    else:
+        thresholds, readings = np.array(table.thresholds), listed
+        merit = _merit_for_goals(listed, listed, goals, table.target) if goals else _merit(listed)
+        bounded = [b.threshold for b in config.bounds if b.target in (None, table.target)]
+        merit += 10 * np.isin(thresholds, bounded)
+    if np.isnan(merit).all():
+        raise Failure(f"Too few labelled cases{_of(table.target)} to suggest any bound.")
+    # Of equally good thresholds, the highest flags the fewest.
+    best = int(np.flatnonzero(merit == np.nanmax(merit))[-1])
+    ratios = {}
+    for metric in PAIR:
+        lower = readings.interval(metric)[0][best]
+        limit = goals.get(metric, math.floor(100 * np.nan_to_num(lower - MARGIN)) / 100)
+        if limit > 0 and (metric in goals or not _is_uneven(listed, metric)):
+            value = float(readings.ratios[metric][best])
+            ratios[metric] = _Measured(value, limit, _outcomes(readings.counts[best], metric))
+    if not ratios:
+        raise Failure(f"Too few labelled cases{_of(table.target)} to suggest any bound.")
+    return _Point(table.target, float(thresholds[best]), ratios)
+
+
+def _merit(readings: Readings) -> Floats:
+    f1 = readings.ratios["f1"]
+    return np.array(readings.ratios["precision"] if np.isnan(f1).all() else f1)
+
+
+def _merit_for_goals(readings: Readings, listed: Readings, goals: Goals, target: str) -> Floats:
+    """NaN where the lower end of the 95% interval misses a goal: a point estimate would not last."""
+    if "recall" in goals and _is_uneven(listed, "recall"):
+        raise Failure(f"Recall{_of(target)} cannot be measured. {EXPLANATIONS['uneven_labels']}")
+    lower = {metric: readings.interval(metric)[0] for metric in goals}
+    if _is_uneven(listed, "recall"):
+        # Below the threshold in use few cases get labels, so precision there says little.
+        covered = _covered(readings.counts) >= 0.95 * np.nanmax(_covered(listed.counts))
+        lower = {metric: np.where(covered, limit, np.nan) for metric, limit in lower.items()}
+    room: Floats = np.min([lower[metric] - goal for metric, goal in goals.items()], axis=0)
+    if np.isnan(room).all():
+        return room
+    if np.nanmax(room) < 0:
+        wanted = " and ".join(f"{metric} {goal:g}" for metric, goal in goals.items())
+        nearest = " and ".join(f"{m} {x[np.nanargmax(room)]:.3f}" for m, x in lower.items())
+        raise Failure(
+            f"No threshold gives {wanted}{_of(target)} with confidence. "
+            f"The nearest that this history supports is {nearest}."
+        )
+    other = readings.counts.tp if "precision" in goals else readings.counts.precision
+    return np.where(room >= 0, room if len(goals) > 1 else other, np.nan)
+
+
+def _is_uneven(readings: Readings, metric: str) -> bool:
+    return bool((readings.reasons[metric] == "uneven_labels").any())
+
+
+def _covered(counts: Confusion) -> Floats:
+    return ratio(counts.tp + counts.fp, counts.of(FLAGGED, moment=BASE))
+
+
+def _outcomes(counts: Confusion, metric: str) -> float:
+    side, *bad = (FLAGGED, NEGATIVE, ASSUMED) if metric == "precision" else (BELOW, POSITIVE)
+    squares = counts.of(FLAGGED, POSITIVE, moment=SQUARE) + counts.of(side, *bad, moment=SQUARE)
+    return float((counts.tp + counts.of(side, *bad)) ** 2 / squares)
+
+
+def _of(target: str) -> str:
+    return target and f" for class {target!r}"
+
+
+def _bound(config: MonitorConfig, point: _Point, span_ms: int) -> Bound:
+    """In the monitor's first window, unless that holds too few cases to ever show a fall."""
+    fewest = min(measured.outcomes for measured in point.ratios.values())
+    windows = [config.windows[0], *(w for w in _LONGER_WINDOWS if w.ms > config.windows[0].ms)]
+    enough = (w for w in windows if fewest * w.ms >= _OUTCOMES_PER_WINDOW * span_ms)
+    return Bound.model_validate(
+        {
+            "name": f"suggested-{point.target}"[:128] if point.target else "suggested",
+            "threshold": point.threshold,
+            "window": next(enough, windows[-1]).text,
+            **({"class": point.target} if point.target else {}),
+            **{metric: {"min": measured.limit} for metric, measured in point.ratios.items()},
+        }
+    )
+
+
+def _entry(bound: Bound, point: _Point, span_ms: int) -> Iterator[str]:
+    yield f"  - name: {_quoted(bound.name)}"
+    if point.target:
+        yield f"    class: {_quoted(point.target)}"
+    yield f"    threshold: {decimal(bound.threshold)}"
+    yield f"    window: {bound.window.text}"
+    for metric, measured in point.ratios.items():
+        yield f"    # It was {measured.value:.3f}, on {measured.outcomes:,.0f} cases."
+        if span_ms:
+            yield f"    # {_sensitivity(measured, bound.window.ms, span_ms)}"
+        yield f"    {metric}: {{min: {decimal(measured.limit)}}}"
+
+
+def _quoted(name: str) -> str:
+    return name if name == "suggested" else json.dumps(name, ensure_ascii=False)
+
+
+def _sensitivity(measured: _Measured, window_ms: int, span_ms: int) -> str:
+    traffic = measured.outcomes * HOUR_MS / span_ms, measured.value
+    longest_ms = window_ms * SPANS[-1] // BUCKETS_PER_WINDOW
+    falls = [
+        max(math.floor(100 * (measured.limit - _LARGE_FALL)) / 100, 0),
+        smallest_fall(*traffic, measured.limit, window_ms, window_ms=window_ms),
+        smallest_fall(*traffic, measured.limit, longest_ms, window_ms=window_ms),
+    ]
+    caught = [
+        f"to {fall:g} in {duration(delay_ms)}"
+        for fall in sorted({fall for fall in falls if fall is not None})
+        if (delay_ms := time_to_alert_ms(*traffic, fall, measured.limit, window_ms=window_ms))
+    ]
+    if not caught:
+        return "There are too few cases for any fall to be caught."
+    return f"Once labels are in, a fall is caught: {', '.join(caught)}."
