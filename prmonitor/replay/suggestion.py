@@ -119,7 +119,7 @@ def _merit(readings: Readings) -> Floats:
 
 
 def _merit_for_goals(readings: Readings, listed: Readings, goals: Goals, target: str) -> Floats:
-    """NaN where the lower end of the 95% interval misses a goal: a point estimate would not last."""
+    """NaN where the lower end of the 95% interval misses a goal, which would not last."""
     if "recall" in goals and _is_uneven(listed, "recall"):
         raise Failure(f"Recall{_of(target)} cannot be measured. {EXPLANATIONS['uneven_labels']}")
     lower = {metric: readings.interval(metric)[0] for metric in goals}

@@ -10,12 +10,13 @@ import polars as pl
 
 from prmonitor.config.schema import MonitorConfig
 from prmonitor.core.reports import Refusal
+from prmonitor.core.snapshot import Stream
 from prmonitor.errors import InputError
 from prmonitor.ingest.decode.table import TableDecoder
-from prmonitor.ingest.files.columns import Columns, Settings, wanted_by
+from prmonitor.ingest.files.columns import Columns, wanted_by
 from prmonitor.ingest.files.formats import explained, open_table, rereadable
 from prmonitor.ingest.files.frames import FrameTable
-from prmonitor.ingest.files.layout import Layout, layout_of
+from prmonitor.ingest.files.layout import Layout, layout_of, settings_of
 from prmonitor.ingest.files.table import Chunk, Table
 from prmonitor.ingest.source import Delivery
 
@@ -48,61 +49,47 @@ class Reading:
                 f"Got {len(labels)} files of labels, and the config has {len(sources)} label "
                 "source(s). Give one for each source, in order, or one for all."
             )
-        self._files = [_open(config, predictions, True, () if labels else sources)]
+        self._files = [_open(config, predictions, [None] if labels else [None, *sources])]
         for index, given in enumerate(labels):
-            self._files.append(_open(config, given, False, (index,) if labels[1:] else sources))
-        first, *others = layouts = [layout for _, layout in self._files]
-        self.is_dated = first.dates_predictions
-        self.undated_sources = {s for o in layouts if not o.dates_labels for s in o.sources}
-        self.labels_are_dated = not self.undated_sources and not first.shares_time
+            self._files.append(_open(config, given, [index] if labels[1:] else sources))
+        layouts = [layout for _, layout in self._files]
+        first, *others = (role for layout in layouts for role in layout.roles)
+        self.is_dated = first.has_time
+        self.undated_sources = {role.source for role in others if not role.has_time}
+        self.labels_are_dated = not self.undated_sources and not layouts[0].shares_time
         """Their times are their own, and so say when they came."""
-        self.notes = list(first.notes)
-        if self.is_dated:
-            self.notes += [note for layout in others for note in layout.notes]
+        self.notes = [n for each in (layouts if self.is_dated else layouts[:1]) for n in each.notes]
 
     def deliveries(self, progress: Progress) -> Iterator[Delivery]:
+        now_ms = int(1000 * time.time())
         for table, layout in self._files:
-            decoder = _decoder(layout)
+            decoder = TableDecoder(layout.config, now_ms, layout.roles)
+            stream: Stream = "predictions" if layout.roles[0].source is None else "labels"
             with explained(table.title):
                 for chunk in table.chunks():
-                    yield _decode(table, chunk, decoder, layout)
+                    yield _decode(table, chunk, decoder, stream)
                     progress(f"Reading {table.title}", chunk.done)
 
 
 def _open(
-    config: MonitorConfig, given: Input, with_predictions: bool, sources: tuple[int, ...]
+    config: MonitorConfig, given: Input, sources: Sequence[int | None]
 ) -> tuple[Table, Layout]:
-    streams: list[Settings] = [config.predictions] if with_predictions else []
-    wanted = wanted_by(config, [*streams, *(config.labels.sources[i] for i in sources)])
+    wanted = wanted_by(config, settings_of(config, sources))
     with explained(given.title):
         if isinstance(given.content, Path):
             table = open_table(given.title, given.content, wanted)
         else:
             table = FrameTable(given.title, given.content, wanted)
         columns = Columns(given.title, table.names(), wanted)
-    return table, layout_of(config, columns, with_predictions, sources)
+    return table, layout_of(config, columns, sources)
 
 
-def _decoder(layout: Layout) -> TableDecoder:
-    decoder = TableDecoder(layout.config, int(1000 * time.time()), layout.streams, layout.sources)
-    decoder.decode_lines(b"{}", str)
-    decoder.has_id = layout.has_id
-    decoder.has_time = {
-        stream: layout.dates_labels if stream == "labels" else layout.dates_predictions
-        for stream in layout.streams
-    }
-    return decoder
-
-
-def _decode(table: Table, chunk: Chunk, decoder: TableDecoder, layout: Layout) -> Delivery:
+def _decode(table: Table, chunk: Chunk, decoder: TableDecoder, stream: Stream) -> Delivery:
     def place(number: int) -> str:
         return f"{table.title}, {table.unit} {number}"
 
-    if isinstance(chunk.rows, bytes):
-        delivery = decoder.decode_lines(chunk.rows, lambda row: place(chunk.places[row]))
-    else:
-        delivery = decoder.decode(chunk.rows, lambda row: place(chunk.places[row]))
+    delivery = decoder.decode(chunk.rows, lambda row: place(chunk.places[row]))
     for line, why in chunk.broken.items():
-        delivery.refused[layout.streams[0], "rejected", "malformed"] += 1
-        delivery.examples.append(Refusal(layout.streams[0], "malformed", why, place(line)))
+        delivery.refused[stream, "rejected", "malformed"] += 1
+        delivery.examples.append(Refusal(stream, "malformed", why, place(line)))
     return delivery
