@@ -90,7 +90,7 @@ def conflict_notes(survey: Survey) -> Notes:
         return
     order = predictions.id.argsort()
     ids, scores = predictions.id[order], predictions.score[order]
-    conflicts = np.count_nonzero((ids[1:] == ids[:-1]) & (scores[1:] != scores[:-1]).any(axis=1))
+    conflicts = int(np.sum((ids[1:] == ids[:-1]) & (scores[1:] != scores[:-1]).any(axis=1)))
     if conflicts >= TOLERATED_SHARE * len(ids):
         yield Finding(
             "warning",

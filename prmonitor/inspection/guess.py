@@ -1,12 +1,13 @@
 """From samples of two topics to the settings of a monitor, each with the reason for it."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from prmonitor.config.values import DEFAULT_NEGATIVE, DEFAULT_POSITIVE, Path, spelling
+from prmonitor.config.values import DEFAULT_NEGATIVE, DEFAULT_POSITIVE, Path, as_text, spelling
 from prmonitor.errors import Failure
 from prmonitor.inspection import guess_rest as rest
 from prmonitor.inspection.columns import Table
@@ -146,7 +147,9 @@ def _labels(reading: _Reading) -> Iterator[Guess]:
     if truth.label is None:
         yield Guess("value", True, "no field looks like a label, so every event is a positive")
         return
-    yield Guess("label", truth.label.text, tally(join.labels[truth.label].counts))
+    column = join.labels[truth.label]
+    seen = Counter({str(as_text(column.written(text))): n for text, n in column.counts.items()})
+    yield Guess("label", truth.label.text, tally(seen))
     usual = zip((truth.positive, truth.negative), (DEFAULT_POSITIVE, DEFAULT_NEGATIVE), strict=True)
     if any(not {*map(spelling, own)} <= {*map(spelling, known)} for own, known in usual):
         yield Guess("positive", list(truth.positive), "what a high score stands for")

@@ -57,12 +57,14 @@ class Join:
         """About the number of predictions that get a label, less for what is no likely id."""
         sides = (self.predictions, self.prediction_id[0]), (self.labels, self.label_id[0])
         likeness = np.prod([_likeness(table.glance[path]) for table, path in sides])
-        return len({row for row, _ in self.pairs}) * self.uniqueness * float(likeness)
+        # Enough fields tell any cases apart, so one that does it alone is more likely meant.
+        parts = len(self.prediction_id)
+        return len({row for row, _ in self.pairs}) * self.uniqueness * float(likeness) / parts
 
 
 def _ids(table: Table, paths: tuple[Path, ...]) -> Ids:
     parts = zip(*(table[path].texts for path in paths), strict=True)
-    return [None if None in key else key for key in parts]  # type: ignore[misc]
+    return [None if None in key else key for key in parts]
 
 
 def _likeness(column: Column) -> float:
@@ -72,7 +74,7 @@ def _likeness(column: Column) -> float:
     is_fraction = any(
         isinstance(value, float) and not value.is_integer() for value in column.values
     )
-    return 0.05 if is_fraction or column.is_mostly(column.times) else 0.6
+    return 0.05 if is_fraction or column.is_mostly(column.times) else 0.8
 
 
 def _id_like(table: Table) -> list[Path]:
@@ -121,10 +123,10 @@ def _completed(join: Join) -> Join:
 def _alike(join: Join) -> Iterator[tuple[Path, Path]]:
     """Pairs of fields where the labels' values also occur among the predictions."""
     shared: Counter[tuple[Path, Path]] = Counter()
-    for left in join.predictions.glance.columns:
+    for left in (column for column in join.predictions.glance.columns if _likeness(column) > 0.5):
         for right in join.labels.glance.columns:
             if len(common := left.counts.keys() & right.counts.keys()) > 1:
                 same_name = left.path.steps[-1:] == right.path.steps[-1:]
-                shared[left.path, right.path] = 100 * (same_name + len(common) // len(right.counts))
+                shared[left.path, right.path] = same_name + (len(common) == len(right.counts))
     fresh = (pair for pair, _ in shared.most_common() if pair[0] not in join.prediction_id)
     yield from list(fresh)[:MAX_CANDIDATES]

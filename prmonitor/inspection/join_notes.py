@@ -30,7 +30,7 @@ def match_notes(survey: Survey) -> Notes:
         text = f"{percent(found.sum(), len(found))} of {len(found):,} labels find their prediction"
         if not is_sure:
             reach = span(survey.now_ms - (since_ms or 0))
-            text += f" in the sample, which has all of only the last {reach}"
+            text += f"; more may, since the sample has all predictions of only the last {reach}"
         yield Fact("matched", f"{feed.config.topic}: " * (len(sources) > 1) + text)
         # When the sample is too short to tell the share, any match shows that the ids fit.
         if found.mean() < NEAR_ZERO and (is_sure or not found.any()):

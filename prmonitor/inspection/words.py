@@ -9,8 +9,8 @@ _UNITS = (("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000))
 
 
 def span(ms: float) -> str:
-    unit, size = next((u for u in _UNITS if abs(ms) >= 2 * u[1]), ("ms", 1))
-    return f"{round(ms / size, 1):g}{unit}"
+    unit, size = next((u for u in _UNITS if abs(ms) >= 2 * u[1]), _UNITS[-1])
+    return f"{round(ms / size, 1 if abs(ms) >= 1000 else 3):g}{unit}"
 
 
 def percent(part: float, whole: float) -> str:

@@ -52,11 +52,12 @@ def test_unfamiliar_shapes_give_the_right_counts(init, shape):
     assert counted(config, topics) == unfamiliar.confusion(CASES)
 
 
-def test_times_segments_and_wait_are_guessed_and_marked(init):
+def test_ids_times_segments_and_wait_are_guessed_and_marked(init):
     text, config = init(
         unfamiliar.messages(unfamiliar.nested, unfamiliar.cases(NOW, delay_ms=10**7))
     )
     assert (config.predictions.time.text, config.labels.sources[0].time.text) == ("seen", "closed")
+    assert [field.text for field in config.predictions.id] == ["payment.no"]
     assert [field.text for field in config.segments] == ["payment.country"]
     assert config.labels.wait.text == "6h"
     unmarked = [

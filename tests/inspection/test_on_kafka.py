@@ -37,12 +37,9 @@ def test_from_unfamiliar_topics_to_correct_numbers_with_no_edits(kafka, tmp_path
     settings = init(kafka, fill(kafka, shape, cases), tmp_path / "c.yaml")
     checked = prmonitor("check", tmp_path / "c.yaml")
     assert (checked.exit_code, checked.stdout.splitlines()[-1]) == (0, "No problems.")
-    daemon = SteppedDaemon(tmp_path, settings)
-    try:
+    with SteppedDaemon(tmp_path, settings) as daemon:
         expected = unfamiliar.confusion(cases)
         daemon.until(lambda found: found.cells(window="1h", view="live", threshold=0.5) == expected)
-    finally:
-        daemon.close()
 
 
 def test_slow_rare_labels_are_matched_although_the_newest_predictions_have_none(kafka, tmp_path):
@@ -75,3 +72,15 @@ def test_a_missing_topic_is_an_error_at_its_line(kafka, tmp_path):
     assert checked.exit_code == 1
     assert f"c.yaml:3: monitors.m.predictions.topic: {topic} has no messages" in checked.stdout
     assert f"c.yaml:4: monitors.m.labels.topic: topic {topic}x does not exist" in checked.stdout
+
+
+def test_settings_are_written_without_their_secrets(kafka, tmp_path, monkeypatch):
+    topics = fill(kafka, unfamiliar.defaults, unfamiliar.cases(int(time.time() * 1000), count=50))
+    monkeypatch.setenv("WHO", "me")
+    given = ["client_id=${WHO}", "schema_registry=http://127.0.0.1:1", "schema_registry.token=abc"]
+    settings = init(kafka, topics, tmp_path / "c.yaml", *(f"-X{setting}" for setting in given))
+    assert settings["kafka"] == {
+        "brokers": kafka.brokers,
+        "options": {"client_id": "${WHO}"},
+        "schema_registry": {"url": "http://127.0.0.1:1", "token": "${KAFKA_SCHEMA_REGISTRY_TOKEN}"},
+    }
