@@ -1,0 +1,1 @@
+"""Speed, memory and alert-quality measurements. `python -m benchmarks --help` lists the first."""

@@ -1,0 +1,55 @@
+"""Real Kafka, and pairs of topics that hold a workload."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+import polars as pl
+
+from benchmarks.producer import Producer, rounds
+from benchmarks.workload import PARTITIONS, STREAMS, Workload, generate
+from tests.support.kafka import Kafka
+from tests.support.kafka_cluster import KafkaCluster
+
+_SLICE = 250_000
+
+
+@dataclass(frozen=True)
+class Backlog:
+    workload: Workload
+    pairs: pl.DataFrame
+    brokers: str
+    topics: dict[str, str]
+    """By stream."""
+
+    @property
+    def events(self) -> int:
+        return 2 * len(self.pairs)
+
+
+@contextmanager
+def open_kafka() -> Iterator[Kafka]:
+    """The one that PRMONITOR_TEST_KAFKA names, or else a broker of our own."""
+    if brokers := os.environ.get("PRMONITOR_TEST_KAFKA"):
+        yield Kafka(brokers)
+        return
+    with tempfile.TemporaryDirectory() as folder, KafkaCluster(folder, jvm=["-Xmx1g"]) as cluster:
+        yield Kafka(cluster.brokers)
+
+
+@contextmanager
+def filled(kafka: Kafka, workload: Workload) -> Iterator[Backlog]:
+    """Two new topics, which are deleted afterwards."""
+    pairs, topics = generate(workload), {}
+    with ExitStack() as stack:
+        for stream in STREAMS:
+            topics[stream] = kafka.topic(PARTITIONS, config={"file.delete.delay.ms": "0"})
+            stack.callback(kafka.delete_topic, topics[stream])
+            with Producer(kafka, topics[stream]) as producer:
+                for part in pairs.sort(f"{stream}_ms").iter_slices(_SLICE):
+                    for batches in rounds(part, stream, workload):
+                        producer.send(batches)
+        os.sync()  # Or the first run's checkpoints would wait behind the broker's writes.
+        yield Backlog(workload, pairs, kafka.brokers, topics)
