@@ -24,7 +24,7 @@ from pydantic import (
 
 from prmonitor.config.values import Duration, Field, Path, as_text
 
-MIN_MEMORY = "16MB"
+MIN_MEMORY = "1MB"
 LONGEST = "400d"
 NAME_PATTERN = r"[^\x00-\x1f]{1,128}"
 

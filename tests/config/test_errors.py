@@ -182,7 +182,7 @@ BROKEN = [
     (config_text(top="web: {tls: {cert_file: c.pem}}"),
      "8: web.tls.key_file: required. Its private key, in PEM"),
     (config_text(top="state: {max_memory: 512}"),
-     "8: state.max_memory: got 512, expected a size of 16MB or more, such as 500MB or 2GiB"),
+     "8: state.max_memory: got 512, expected a size of 1MB or more, such as 500MB or 2GiB"),
     (config_text(top="alertmanagers: ['localhost:9093']"),
      "8: alertmanagers[0]: got localhost:9093, expected a URL that begins with http:// or "
      "https://"),
