@@ -143,6 +143,9 @@ def _client(endpoint: Endpoint) -> httpx.Client:
     if endpoint.basic_auth:
         auth = (endpoint.basic_auth.username, endpoint.basic_auth.password.get_secret_value())
     token = endpoint.token and endpoint.token.get_secret_value().strip()
+    # Left to httpx, the complaint about a bad header would quote it.
+    if token and not (token.isascii() and token.isprintable()):
+        raise InputError(f"alertmanagers: the token for {endpoint.url} must be one line of ASCII.")
     headers = {"Authorization": f"Bearer {token}"} if token else {}
     return httpx.Client(auth=auth, headers=headers, verify=verify, timeout=TIMEOUT_S)
 

@@ -55,6 +55,10 @@ def _monitor(monitor: MonitorStatus, only: Mapping[str, str]) -> Json:
         "name": monitor.name,
         "state": _state(monitor),
         "clock": iso(snapshot.ledger.clock_ms),
+        "topics": {
+            "predictions": [topic] if (topic := monitor.config.predictions.topic) else [],
+            "labels": list(dict.fromkeys(s.topic for s in labels.sources if s.topic)),
+        },
         "wait": labels.wait.text,
         "missing": labels.missing,
         "windows": [name for name, _ in snapshot.spec.windows],
@@ -94,7 +98,11 @@ def _headline(monitor: MonitorStatus) -> Json:
     best_view: View = "settled" if spec.missing_is_negative else "live"
     table = min(in_window or tables, key=lambda t: (not t.total.both().any(), t.view != best_view))
     known = box and box.bound.threshold in table.thresholds
-    i = table.thresholds.index(box.bound.threshold) if box and known else len(table.thresholds) // 2
+    i = (
+        table.thresholds.index(box.bound.threshold)
+        if box and known
+        else (len(table.thresholds) - 1) // 2
+    )
     ratios = read(table.total[i], table.view, spec.missing_is_negative).ratios
     place = {"window": table.window, "view": table.view, "class": table.target}
     return place | {"threshold": table.thresholds[i]} | {m: _plain(ratios[m]) for m in PAIR}

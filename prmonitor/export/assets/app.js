@@ -41,7 +41,8 @@ function sceneOf(monitor, table) {
   const stop = stops.find((row) => row.threshold >= asked) ?? stops.at(-1);
   const distances = configured.map((t) => Math.abs(t - stop.threshold));
   const nearest = distances.indexOf(Math.min(...distances));
-  return { monitor, table, stops, stop, bounds, nearest, reasons: data.reasons };
+  const firing = (bound) => monitor.alerts.some((a) => a.firing && a.bound === bound.name && a.class === bound.class);
+  return { monitor, table, stops, stop, bounds, nearest, firing, reasons: data.reasons };
 }
 
 function showControls({ monitor, options, place, table }) {

@@ -67,14 +67,14 @@ const marker = (x, y, style, hover) => (
 );
 const dot = (name, size) => ({ color: colour(name), size, line: { color: colour("card"), width: 2 } });
 
-function drawTradeoff({ stops, stop, bounds, table }) {
+function drawTradeoff({ stops, stop, bounds, table, firing }) {
   const xs = stops.map((row) => row.threshold);
   // Thresholds such as 0.001 beside scores near 1 would be squeezed against the axis.
   const crowded = xs[0] > 0 && table.thresholds.threshold[0] < xs.at(-1) / 100;
   const limits = limitLines(bounds);
   const feasible = bounds.filter((bound) => bound.feasible);
   fill("tradeoff-key", pairKey(), limits.length && key("idle", "╌", "Bounds"),
-    feasible.length && key("good", "▮", "Meets the bounds"));
+    feasible.length && key("good", "▮", feasible.some(firing) ? "Meets them now" : "Meets them"));
   draw("tradeoff", [
     PAIR.map((metric) => banded(metric, xs, stops)),
     PAIR.map((metric) => marker(stop.threshold, stop[metric], dot(metric, 11))),
@@ -85,12 +85,12 @@ function drawTradeoff({ stops, stop, bounds, table }) {
     shapes: [
       ...feasible.map((bound) => stripe(...bound.feasible, faint("good", 0.13))),
       ...limits,
-      { ...upright(stop.threshold, stroke("quiet")), layer: "below" },
+      { ...upright(stop.threshold, stroke("quiet")), layer: "between" },
     ],
   });
 }
 
-function drawCurve({ stops, stop, bounds }) {
+function drawCurve({ stops, stop, bounds, firing }) {
   const hover = (label, point) => [literal(label), `Threshold ${decimal(point.threshold)}`,
     `Precision ${percent(point.precision)}, recall ${percent(point.recall)}`].filter(Boolean).join("<br>");
   const place = (label, point, style) => (
@@ -107,7 +107,8 @@ function drawCurve({ stops, stop, bounds }) {
   const baselines = present(bounds.map((b) => place(`Baseline of ${b.name}`, b.baseline, { ...dot("quiet", 12), symbol: "x" })));
   const operating = present(bounds.map((bound) => {
     const point = running.find((row) => row.threshold === bound.threshold);
-    return place(bound.name, point, dot(PAIR.some((m) => point && outside(bound, m, point[m])) ? "bad" : "good", 13));
+    const broken = firing(bound) || PAIR.some((metric) => point && outside(bound, metric, point[metric]));
+    return place(bound.name, point, dot(broken ? "bad" : "good", 13));
   }));
   fill("curve-key", boxes.length && key("good", "▮", "Bounds"), operating.length && key("idle", "●", "Operating point"),
     suggested.length && key("advice", "◆", "Suggestion"), baselines.length && key("idle", "✕", "Baseline"),
@@ -125,11 +126,26 @@ function drawCurve({ stops, stop, bounds }) {
     y: { ...RATIO_AXIS, title: "Precision" },
     hovermode: "closest",
     shapes: boxes,
-    annotations: boxed.map((bound, i) => ({
-      text: literal(bound.name), x: boxes[i].x1, y: boxes[i].y1, yshift: -14 * i, xanchor: "right", yanchor: "top",
-      showarrow: false, font: { color: colour("good"), size: 11 },
-    })),
+    annotations: present([
+      boxed.map((bound, i) => ({
+        text: literal(bound.name), x: boxes[i].x1, y: boxes[i].y1, yshift: -14 * i, xanchor: "right", yanchor: "top",
+        showarrow: false, font: { color: colour("good"), size: 11 },
+      })),
+      stops.every((row) => row.precision === null || row.recall === null)
+        && { text: "The curve needs both ratios.", x: 0.5, y: 0.5, showarrow: false },
+    ]),
   });
+}
+
+/** When any of the alerts fired between two times. Overlaps are merged, or they would darken. */
+function firingSpans(alerts, start, end) {
+  const spans = [];
+  const episodes = alerts.map((alert) => [Math.max(new Date(alert.fired_at), start), Math.min(new Date(alert.resolved_at ?? end), end)]);
+  for (const [from, to] of episodes.filter(([a, b]) => a < b).sort(([a], [b]) => a - b)) {
+    if (from <= spans.at(-1)?.[1]) spans.at(-1)[1] = Math.max(to, spans.at(-1)[1]);
+    else spans.push([from, to]);
+  }
+  return spans;
 }
 
 function drawHistory({ monitor, table, bounds, nearest }) {
@@ -138,10 +154,8 @@ function drawHistory({ monitor, table, bounds, nearest }) {
   const xs = history.start.map((iso) => new Date(iso));
   const rows = xs.map((_, i) => pick(history, i, nearest));
   const limits = limitLines(bounds.filter((bound) => bound.threshold === threshold));
-  const episodes = monitor.alerts
-    .filter((alert) => alert.fired_at && alert.bound && alert.class === table.class)
-    .map((alert) => [Math.max(new Date(alert.fired_at), xs[0]), Math.min(new Date(alert.resolved_at ?? xs.at(-1)), xs.at(-1))])
-    .filter(([from, to]) => from < to);
+  const alerts = monitor.alerts.filter((alert) => alert.fired_at && alert.bound && alert.class === table.class);
+  const episodes = firingSpans(alerts, xs[0], xs.at(-1));
   fill("history-title", "History ", h("span.quiet", joined(`at threshold ${decimal(threshold)}`,
     `each point is ${duration(xs[0], xs[1])} of predictions`)));
   fill("history-key", pairKey(), limits.length && key("idle", "╌", "Bounds"), episodes.length && key("bad", "▮", "Alert firing"));

@@ -57,12 +57,13 @@ function percent(x) {
   if (x === null) return "–";
   const text = (100 * x).toFixed(1);
   if (text === "100.0") return x < 1 ? ">99.9%" : "100%";
-  return text === "0.0" && x > 0 ? "<0.1%" : `${text}%`;
+  if (text === "0.0") return x > 0 ? "<0.1%" : "0%";
+  return `${text}%`;
 }
 
 function duration(from, to) {
   const seconds = Math.max(0, (new Date(to) - new Date(from)) / 1000);
-  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([s]) => seconds >= 2 * s) ?? [1, "s"];
+  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([s]) => seconds >= 2 * s || seconds === s) ?? [1, "s"];
   return `${Math.round(seconds / size)} ${unit}`;
 }
 

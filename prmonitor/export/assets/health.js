@@ -36,30 +36,35 @@ function monitorCard(monitor, chosen, live) {
     h("span.quiet", joined(headline.class, `threshold ${decimal(headline.threshold)}`, live && [headline.window, headline.view])));
 }
 
-const problemCallout = ({ kind, topic, detail }) => callout("warn", `${joined(capital(words(kind)), topic)}.`, detail);
+/** One for each kind and topic, however many partitions have it. */
+function problemCallouts(problems) {
+  const details = new Map(problems.map(({ kind, topic, detail }) => [joined(capital(words(kind)), topic), detail]));
+  return [...details].map(([title, detail]) => callout("warn", `${title}:`, detail));
+}
 
 function daemonBanners({ problems, reload_ok: reloaded }) {
   return [
-    problems.map(problemCallout),
+    problemCallouts(problems),
     !reloaded && callout("warn", "The last reload failed.", "The previous config is still in force. The log says why."),
   ];
 }
 
 function notices(monitor, table, live) {
-  const { events, lag, state } = monitor;
+  const { events, lag, state, topics } = monitor;
+  const reading = (stream) => live && topics[stream].length > 0 && ` Reading from ${topics[stream].join(", ")}.`;
   const unread = Object.values(lag).reduce((sum, n) => sum + n, 0);
   let gap;
   if (!events.predictions.accepted) {
     gap = ["No predictions yet.", events.predictions.rejected
       ? "All that arrived were rejected; the causes are below."
-      : live && "Charts appear as soon as the first one is read."];
+      : live && ["Charts appear with the first one.", reading("predictions")]];
   } else if (!events.labels.accepted) {
-    gap = ["No labels yet.", "Predictions are arriving, but precision and recall need labels."];
+    gap = ["No labels yet.", ["There are predictions, but precision and recall need labels.", reading("labels")]];
   } else if (!table.predictions) {
     gap = ["No predictions in this window.", live && table.view === "settled" && `The settled view ends ${monitor.wait} ago.`];
   }
   return [
-    monitor.problems.map(problemCallout),
+    problemCallouts(monitor.problems),
     state === "catching_up" && callout("warn", "Catching up.",
       `Read up to ${instant(monitor.clock)}, with ${count(unread)} messages to go.`),
     monitor.sample_share < 1 && callout("warn", "Sampling.",
@@ -107,7 +112,7 @@ function streamPanel(monitor, stream, accepted, now) {
   ].filter(([, n]) => n > 0);
   const total = Object.values(monitor.events[stream]).reduce((sum, n) => sum + n, 0);
   const last = now && monitor.last_event[stream];
-  return panel(`Where ${stream} went`, joined(`${count(total)} read`, last && `the last ${duration(last, now)} ago`),
+  return panel(`Where ${stream} went`, joined(`${count(total)} read`, last && `latest ${duration(last, now)} ago`),
     total ? list(["Outcome", "Share", "Events#"], rows.map(([label, n, tone]) => [
       label, h(`span.measure.${tone}`, h("span", percent(n / total)), h("span.track", span("i", 0, n / total))), count(n),
     ])) : h("p.quiet", "None has been read."));

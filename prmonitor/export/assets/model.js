@@ -36,16 +36,18 @@ function showStop({ monitor, table, stops, stop, bounds, reasons }) {
       h("tr", h("th"), h("th", "Flagged"), h("th", "Not flagged")),
       h("tr", h("th", "Positive"), cell("tp", "good", "true positives"), cell("fn", "recall", "false negatives")),
       h("tr", h("th", "Negative"), cell("fp", "precision", "false positives"), cell("tn", "idle", "true negatives"))),
-    h("p.note", joined(stop.f1 !== null && `F1 ${percent(stop.f1)}`, `${percent(stop.flagged)} flagged`, "Ranges are 95%")),
+    h("p.note", joined(stop.f1 !== null && `F1 ${percent(stop.f1)}`, `${percent(stop.flagged)} flagged`, "95% intervals")),
     withheldNotes([stop], reasons),
     estimates.map(({ metric, value, error }) => h("p.note",
       `Estimated ${metric}, from scores alone: ${percent(value)}`,
       error !== null && `, lately off by ${(100 * error).toFixed(1)} points`)));
 }
 
-function showChartNotes({ table, stops, reasons }) {
+function showChartNotes({ table, stops, reasons, bounds, firing }) {
   const { value, reason } = table.average_precision;
-  fill("tradeoff-note", withheldNotes(stops, reasons, "undefined"));
+  fill("tradeoff-note", withheldNotes(stops, reasons, "undefined"),
+    bounds.some((bound) => firing(bound) && (bound.feasible || bound.suggestion))
+      && h("p", "The curves cover the whole window. The advice rests on the data since the fault began."));
   fill("curve-note", reason ? `Average precision is withheld. ${reasons[reason]}` : `Average precision ${value.toFixed(3)}`);
 }
 
@@ -55,7 +57,7 @@ function measure(metric, row, reasons, bounds = []) {
   if (reason) return h("span.measure.quiet", { title: reasons[reason] }, h("span", "–"));
   const [lower, upper] = [row[`${metric}_lower`], row[`${metric}_upper`]];
   const broken = bounds.some(({ limits: { [metric]: limit } }) => upper < limit?.lower || lower > limit?.upper);
-  return h(`span.measure.${broken ? "bad" : metric}`, { title: `95% range: ${percent(lower)} to ${percent(upper)}` },
+  return h(`span.measure.${broken ? "bad" : metric}`, { title: `95% interval: ${percent(lower)} to ${percent(upper)}` },
     h(broken ? "b.toned" : "span", percent(row[metric])),
     h("span.track", span("i.range", lower, upper), h("i.point", { style: `left:${100 * row[metric]}%` })));
 }

@@ -1,0 +1,140 @@
+"""Simulated traffic through the real engine and alert rules, with the raw events kept."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+
+from prmonitor.alerting.judge import Judge
+from prmonitor.alerting.plan import monitor_spec
+from prmonitor.config.schema import MonitorConfig
+from prmonitor.core.events import Labels, Predictions, Segment
+from prmonitor.core.monitor import Monitor
+from prmonitor.core.reports import Problem, Refusal
+from prmonitor.core.spec import VIEWS
+from prmonitor.export.status import MonitorStatus, Sends, Status
+from tests.support.monitors import MINUTE, T0
+
+MARKUP = '<img src=x onerror="window.ran=1"> [bold]\\'
+COUNTRIES = ("BR", "DE", "FR", "JP", "US")
+BOUND = {
+    "name": "production",
+    "threshold": 0.5,
+    "precision": {"min": 0.7},
+    "recall": {"min": 0.7},
+    "severity": "critical",
+}
+FRAUD = {
+    "labels": {"wait": "2m", "missing": "unknown"},
+    "thresholds": [0.3, 0.5, 0.7, 0.9],
+    "windows": ["1h", "15m"],
+    "segments": ["country"],
+    "bounds": [BOUND],
+}
+ANIMALS = {
+    "labels": {"wait": "2m", "missing": "unknown"},
+    "classes": ["cat", "dog", "owl"],
+    "thresholds": [0.5, 0.8],
+}
+CLICKS = {"labels": {"wait": "2m", "missing": "negative"}, "thresholds": [0.5, 2]}
+
+
+@dataclass(frozen=True)
+class Scene:
+    status: MonitorStatus
+    score: np.ndarray
+    truth: np.ndarray
+    country: np.ndarray
+
+
+def simulate(name, settings, *, minutes=55, rate=300, shift=(), values=COUNTRIES, labelled=0.0):
+    """Scores fall during the minutes in `shift`. Only scores from `labelled` up get a label."""
+    config = MonitorConfig.model_validate(settings)
+    monitor = Monitor(monitor_spec(config), T0)
+    judge = Judge(config, evaluation_ms=MINUTE)
+    rng = np.random.default_rng(1)
+    verdict = judge.evaluate(monitor.counts, monitor.ledger(), now_ms=T0)
+    width = len(config.classes) or 1
+    columns = [(np.empty((0, width)), np.empty(0, int), np.empty(0, int))]
+    for minute in range(minutes):
+        if config.classes:
+            truth = rng.choice(width, rate, p=[0.6, 0.3, 0.1])
+            odds = np.exp(rng.normal(size=(rate, width)) + 2 * np.eye(width)[truth])
+            score = odds / odds.sum(axis=1, keepdims=True)
+        else:
+            truth = (rng.random(rate) < 0.3).astype(int)
+            logit = rng.normal(np.where(truth, 1.5, -1.8) - 1.6 * (minute in shift), 1.4)
+            score = (1 / (1 + np.exp(-logit)))[:, None]
+        codes = rng.integers(len(values), size=rate).astype(np.int32)
+        ids = rng.integers(1 << 63, size=rate).astype(np.uint64)
+        time = T0 + minute * MINUTE + np.sort(rng.integers(MINUTE, size=rate))
+        segments = (Segment(codes, values),) * len(config.segments)
+        monitor.add_predictions(
+            Predictions(id=ids, time=time, arrival=time, score=score, segments=segments)
+        )
+        value, source = truth.astype(np.int16), np.zeros(rate, np.uint8)
+        labels = Labels(id=ids, time=time + 3000, arrival=time, value=value, source=source)
+        sent = truth == 1 if config.labels.missing == "negative" else score[:, 0] >= labelled
+        monitor.add_labels(labels[sent])
+        monitor.advance(T0 + (minute + 1) * MINUTE)
+        verdict = judge.evaluate(monitor.counts, monitor.ledger(), now_ms=monitor.clock_ms)
+        columns.append((score, truth, codes))
+    timelines = tuple(
+        monitor.counts.timeline(monitor.spec.window_tallies(ms, view, target)[1])
+        for _, ms in monitor.spec.windows
+        for view in VIEWS
+        for target in range(width)
+    )
+    status = MonitorStatus(name, config, monitor.snapshot(), verdict, timelines, {"scores": 0})
+    return Scene(status, *map(np.concatenate, zip(*columns, strict=True)))
+
+
+@cache
+def healthy():
+    return simulate("fraud", FRAUD)
+
+
+@cache
+def firing():
+    return simulate("fraud", FRAUD, shift=range(40, 55))
+
+
+@cache
+def animals():
+    return simulate("animals", ANIMALS, minutes=10)
+
+
+@cache
+def clicks():
+    return simulate("clicks", CLICKS, minutes=10)
+
+
+@cache
+def empty():
+    return simulate("fraud", FRAUD, minutes=0)
+
+
+@cache
+def marked_up():
+    """Markup in every place where users' text is shown, and every kind of trouble."""
+    bound = BOUND | {"name": MARKUP, "per": "country"}
+    settings = FRAUD | {"bounds": [bound], "estimate": True}
+    scene = simulate(
+        MARKUP, settings, shift=range(40, 55), values=("DE", MARKUP, "</script>\x1b\n")
+    )
+    ledger = scene.status.snapshot.ledger
+    ledger = replace(ledger, events={**ledger.events, ("labels", "rejected", "bad_label"): 3})
+    status = replace(
+        scene.status,
+        snapshot=replace(scene.status.snapshot, ledger=ledger),
+        problems=(Problem("unreachable", "scores", MARKUP),) * 2,
+        refusals=(Refusal("labels", "bad_label", MARKUP, "labels/0@7"),),
+    )
+    return replace(scene, status=status)
+
+
+def status_of(*scenes):
+    now_ms = max(scene.status.snapshot.ledger.clock_ms for scene in scenes)
+    monitors = tuple(scene.status for scene in scenes)
+    sends = {"http://alertmanager:9093": Sends(3, 1)}
+    return Status(now_ms, monitors, reloaded_at_ms=T0, checkpointed_at_ms=now_ms, sends=sends)

@@ -1,0 +1,154 @@
+import socket
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from prmonitor.alerting.verdict import Alert
+from prmonitor.config.schema import Endpoint
+from prmonitor.errors import InputError
+from prmonitor.export import alertmanager
+from prmonitor.export.alertmanager import Notifier, Outbox
+from prmonitor.export.status import Sends
+from tests.export import programs
+from tests.export.programs import Webhook, client
+from tests.support.kafka import eventually
+from tests.support.kafka_cluster import free_ports
+from tests.support.monitors import MINUTE
+
+LOW = Alert(
+    "RecallLow",
+    "critical",
+    "production",
+    firing=True,
+    fired_at_ms=MINUTE,
+    summary="Recall is low",
+    description="Try another threshold.",
+    cause="threshold",
+    suggested_threshold=0.00001,
+    details={"value": "0.4"},
+)
+
+
+def notifier(*endpoints):
+    return closing(Notifier([Endpoint.model_validate(endpoint) for endpoint in endpoints]))
+
+
+def spans(outbox, minute):
+    return [(a["startsAt"][14:16], a["endsAt"][14:16]) for a in outbox.body(minute * MINUTE)]
+
+
+def test_what_is_sent():
+    outbox = Outbox()
+    outbox.update({"fraud": [LOW, Alert("PrecisionLow", "critical")]}, 2 * MINUTE)
+    assert outbox.body(3 * MINUTE) == [
+        {
+            "labels": {
+                "alertname": "RecallLow",
+                "alert": "RecallLow",
+                "monitor": "fraud",
+                "bound": "production",
+                "severity": "critical",
+            },
+            "annotations": {
+                "summary": "Recall is low",
+                "description": "Try another threshold.",
+                "cause": "threshold",
+                "suggested_threshold": "0.00001",
+                "value": "0.4",
+            },
+            "startsAt": "1970-01-01T00:01:00Z",
+            "endsAt": "1970-01-01T00:07:00Z",
+        }
+    ]
+
+
+@pytest.mark.parametrize("after", [{"fraud": [replace(LOW, firing=False)]}, {"fraud": []}, {}])
+def test_an_episode(after):
+    outbox = Outbox()
+    assert outbox.update({"fraud": [LOW]}, 2 * MINUTE)
+    assert not outbox.update({"fraud": [replace(LOW, summary="Lower")]}, 3 * MINUTE)
+    assert outbox.update({"fraud": [replace(LOW, cause="model")]}, 4 * MINUTE)
+    assert spans(outbox, 10) == [("01", "14")]
+    assert outbox.update(after, 11 * MINUTE)
+    assert not outbox.update(after, 15 * MINUTE)
+    assert spans(outbox, 15) == [("01", "11")]
+    assert not outbox.update(after, 16 * MINUTE)
+    assert spans(outbox, 16) == []
+
+
+def test_firing_again_replaces_the_resolution():
+    outbox = Outbox()
+    outbox.update({"fraud": [LOW]}, 2 * MINUTE)
+    outbox.update({}, 3 * MINUTE)
+    assert outbox.update({"fraud": [replace(LOW, fired_at_ms=4 * MINUTE)]}, 4 * MINUTE)
+    assert spans(outbox, 4) == [("04", "08")]
+
+
+def test_a_silent_alertmanager_delays_no_other_and_closing_resolves_nothing():
+    with socket.create_server(("127.0.0.1", 0)) as silent, Webhook() as good:
+        stuck = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        with notifier(stuck, good.url + "/") as sender:
+            sender.update({"fraud": [LOW]})
+            eventually(lambda: sender.sends()[good.url].total)
+        # Its first request is still waiting, so neither the other one nor `close` waited for it.
+        assert sender.sends() == {stuck: Sends(0, 0), good.url: Sends(1, 0)}
+        assert len(good.posts) == 1
+
+
+def test_failures_are_retried_counted_and_logged_once(monkeypatch, caplog):
+    monkeypatch.setattr(alertmanager, "FIRST_RETRY_MS", 1)
+    with Webhook(503, 401) as hook, notifier({"url": hook.url, "token": "s3cret"}) as sender:
+        sender.update({"fraud": [LOW]})
+        eventually(lambda: sender.sends() == {hook.url: Sends(3, 2)})
+    assert hook.headers[-1]["Authorization"] == "Bearer s3cret"
+    assert caplog.text.count("Cannot send alerts") == 1
+    assert "HTTP 503" in caplog.text and "s3cret" not in caplog.text
+
+
+def test_a_firing_alert_is_resent_without_news(monkeypatch):
+    monkeypatch.setattr(alertmanager, "RESEND_MS", 10)
+    auth = {"username": "a", "password": "b"}
+    with Webhook() as hook, notifier({"url": hook.url, "basic_auth": auth}) as sender:
+        sender.update({"fraud": [LOW]})
+        eventually(lambda: len(hook.posts) >= 3)
+    assert hook.headers[0]["Authorization"] == "Basic YTpi"
+
+
+@pytest.mark.parametrize("token", ["s3cret\nmore", "s3crét"])
+def test_a_token_that_is_no_header_is_refused_without_being_shown(token):
+    with pytest.raises(InputError, match="token") as error:
+        notifier({"url": "http://127.0.0.1:1", "token": token})
+    assert "s3cr" not in str(error.value)
+
+
+def test_a_bad_ca_file_is_explained(tmp_path):
+    with pytest.raises(InputError, match=r"cannot use .*ca\.pem"):
+        notifier({"url": "https://127.0.0.1:1", "ca_file": str(tmp_path / "ca.pem")})
+
+
+def test_the_shipped_routing_sends_each_fault_one_way(tmp_path):
+    stopped = Alert("LabelsStopped", "critical", firing=True)
+    flagged = replace(LOW, name="FlaggedHigh", severity="warning", summary="For <!channel> & co")
+    alerts = {
+        "feed": [stopped, LOW, flagged],
+        "model": [LOW, replace(LOW, name="PrecisionLow"), replace(LOW, name="EstimatedRecallLow")],
+    }
+    with (
+        Webhook() as pager,
+        Webhook() as slack,
+        programs.alertmanager(programs.routing(tmp_path, pager, slack), *free_ports(1)) as url,
+        notifier(url) as sender,
+    ):
+        sender.update(alerts)
+        eventually(lambda: len(pager.posts) == 2 and slack.posts)
+        held_back = client.get(f"{url}/api/v2/alerts", params={"active": "false"}).json()
+    assert {(a["labels"]["monitor"], a["labels"]["alert"]) for a in held_back} == {
+        ("feed", "RecallLow"),
+        ("model", "EstimatedRecallLow"),
+    }
+    pages = sorted(sorted(a["labels"]["alertname"] for a in post["alerts"]) for post in pager.posts)
+    assert pages == [["LabelsStopped"], ["PrecisionLow", "RecallLow"]]
+    [message] = slack.posts[0]["attachments"]
+    assert message["title"] == "FIRING: feed production"
+    assert "*FlaggedHigh* (firing): For &lt;!channel> &amp; co" in message["text"]

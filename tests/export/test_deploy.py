@@ -1,0 +1,103 @@
+"""The files in deploy/, each checked by the program or schema that it is written for."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+from itertools import combinations
+
+import kubernetes_validate
+import pytest
+import yaml
+from cloudcoil.models.prometheus_operator.v1 import ServiceMonitor
+from grafana_foundation_sdk.cog.encoder import JSONEncoder
+from grafana_foundation_sdk.cog.plugins import register_default_plugins
+from grafana_foundation_sdk.models.dashboard import Dashboard
+
+from deploy.grafana import generate
+from prmonitor.config.load import load_config
+from tests.export.programs import DEPLOY, ROOT, run
+
+MANIFESTS = [
+    resource
+    for path in sorted(DEPLOY.glob("kubernetes/**/*.yaml"))
+    for resource in yaml.safe_load_all(path.read_text())
+]
+DASHBOARDS = sorted(DEPLOY.glob("grafana/dashboards/*.json"))
+
+
+def test_prometheus_files():
+    assert "4 rules found" in run(
+        "promtool", "check", "config", DEPLOY / "prometheus/prometheus.yml"
+    )
+    run("promtool", "check", "rules", DEPLOY / "prometheus/rules.yml")
+    run("promtool", "test", "rules", DEPLOY / "prometheus/rules.test.yml")
+
+
+def test_alertmanager_file_names_only_alerts_that_exist():
+    path = DEPLOY / "alertmanager/alertmanager.yml"
+    run("amtool", "check-config", path)
+    known = re.findall(r"\b[A-Z][A-Za-z]+", (ROOT / "docs/runbook.md").read_text())
+    for pattern in re.findall(r'alert=~?"(.+?)"', path.read_text()):
+        for option in [pattern] if "(" in pattern else pattern.split("|"):
+            assert any(re.fullmatch(option, name) for name in known), option
+
+
+def test_compose_file():
+    plugin = shutil.which("docker") and subprocess.run(["docker", "compose"], capture_output=True)
+    command = ["docker", "compose"] if plugin and not plugin.returncode else ["docker-compose"]
+    run(*command, "config", "--quiet", cwd=ROOT)
+    services = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
+    for name, service in services.items():
+        assert "build" in service or re.search(r":v?\d+\.\d+\.\d+$", service["image"]), name
+        assert all(port.startswith("127.0.0.1:") for port in service.get("ports", ())), name
+        assert ("healthcheck" in service) == ("ports" in service), name
+        mounts = [volume.split(":")[0] for volume in service.get("volumes", ())]
+        assert all((ROOT / mount).is_dir() for mount in mounts if mount.startswith(".")), name
+
+
+def test_compose_watches_the_demo_traffic():
+    demo = load_config(ROOT / "prmonitor/demo/config.yaml")
+    assert load_config(DEPLOY / "compose/config.yaml").monitors == demo.monitors
+
+
+@pytest.mark.parametrize("resource", MANIFESTS, ids=lambda resource: resource["kind"])
+def test_manifest(resource, tmp_path):
+    if resource["kind"] == "ServiceMonitor":
+        parsed = ServiceMonitor.model_validate(resource)
+        assert parsed.model_dump(by_alias=True, exclude_unset=True) == resource
+    else:
+        kubernetes_validate.validate(resource, "1.33", strict=True)
+    if resource["kind"] == "ConfigMap":
+        (tmp_path / "config.yaml").write_text(resource["data"]["config.yaml"])
+        assert load_config(tmp_path / "config.yaml").web.address == ("0.0.0.0", 8990)
+
+
+def test_systemd_unit(tmp_path):
+    unit = (DEPLOY / "systemd/prmonitor.service").read_text()
+    path = tmp_path / "prmonitor.service"
+    path.write_text(unit.replace("/opt/prmonitor/bin/prmonitor", sys.executable))
+    assert "prmonitor.service" not in run("systemd-analyze", "verify", "--man=no", path)
+
+
+def test_dashboards_are_up_to_date():
+    committed = {path.name: path.read_text() for path in DASHBOARDS}
+    assert committed == generate.dashboards(), "run: python -m deploy.grafana.generate"
+
+
+@pytest.mark.parametrize("path", DASHBOARDS, ids=lambda path: path.stem)
+def test_panels_are_what_grafanas_sdk_reads_and_do_not_overlap(path):
+    register_default_plugins()
+    board = json.loads(path.read_text())
+    read_back = json.loads(JSONEncoder().encode(Dashboard.from_json(board)))
+    assert read_back["panels"] == board["panels"]
+    for a, b in combinations((panel["gridPos"] for panel in board["panels"]), 2):
+        axes = ("x", "w"), ("y", "h")
+        assert any(a[at] + a[size] <= b[at] or b[at] + b[size] <= a[at] for at, size in axes)
+    for panel in board["panels"]:
+        if panel["type"] != "row":
+            assert panel["description"] and panel["fieldConfig"]["defaults"]["unit"]
+            for target in panel["targets"]:
+                selectors = re.findall(r"\{(.*?)\}", target["expr"])
+                assert selectors and all(s.startswith(generate.DAEMON) for s in selectors)

@@ -1,0 +1,167 @@
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.stats import binomtest
+from sklearn import metrics as sklearn
+
+from prmonitor.alerting.verdict import Verdict
+from prmonitor.core.reports import Problem
+from prmonitor.core.withheld import EXPLANATIONS
+from prmonitor.export import names
+from prmonitor.export.metrics import render
+from prmonitor.export.readings import decimal
+from tests.export import scenes
+from tests.export.programs import ROOT, run
+from tests.export.scenes import status_of
+from tests.support.daemon import Metrics
+
+LIVE = {"window": "1h", "view": "live"}
+
+
+class Scrape(Metrics):
+    def __init__(self, status):
+        super().__init__(render(status).decode())
+
+    def reasons(self, name="withheld", **labels):
+        return {s.labels["metric"]: s.labels["reason"] for s in self.find(name, **labels)}
+
+
+@pytest.fixture(scope="module")
+def everything():
+    sparse = scenes.simulate("sparse", scenes.FRAUD, minutes=3, labelled=0.5)
+    status = status_of(
+        scenes.firing(), scenes.animals(), scenes.clicks(), scenes.marked_up(), sparse
+    )
+    return Scrape(replace(status, problems=(Problem("disk_full", "", "No space."),)))
+
+
+@pytest.mark.parametrize("threshold", [0.3, 0.5, 0.9])
+def test_values_match_scikit_learn(everything, threshold):
+    scene = scenes.firing()
+    flagged, at = scene.score[:, 0] >= threshold, {"threshold": str(threshold), **LIVE}
+
+    def value(name, **labels):
+        return everything.value(name, monitor="fraud", **at, **labels)
+
+    tn, fp, fn, tp = sklearn.confusion_matrix(scene.truth, flagged).ravel().tolist()
+    assert [value("confusion", cell=c) for c in ("tp", "fp", "fn", "tn")] == [tp, fp, fn, tn]
+    assert value("flagged_ratio") == flagged.mean()
+    assert value("f1_ratio") == pytest.approx(sklearn.f1_score(scene.truth, flagged))
+    german = scene.country == scenes.COUNTRIES.index("DE")
+    for metric, bad in ("precision", fp), ("recall", fn):
+        score = getattr(sklearn, f"{metric}_score")
+        assert value(f"{metric}_ratio") == score(scene.truth, flagged)
+        interval = [value(f"{metric}_interval_ratio", side=side) for side in ("lower", "upper")]
+        assert interval == pytest.approx(binomtest(tp, tp + bad).proportion_ci(method="wilson"))
+        part = value(f"segment_{metric}_ratio", segment="country", segment_value="DE")
+        assert part == score(scene.truth[german], flagged[german])
+
+
+@pytest.mark.parametrize("metric", ["precision", "recall"])
+def test_top_class_matches_scikit_learn(everything, metric):
+    scene = scenes.animals()
+
+    def expected(average):
+        score = getattr(sklearn, f"{metric}_score")
+        return pytest.approx(score(scene.truth, scene.score.argmax(axis=1), average=average))
+
+    each = everything.find(f"top_class_{metric}_ratio", **LIVE)
+    assert [s.labels["class"] for s in each] == ["cat", "dog", "owl"]
+    assert np.array([s.value for s in each]) == expected(None)
+    for average in "macro", "micro":
+        found = everything.value(f"top_class_mean_{metric}_ratio", average=average, **LIVE)
+        assert found == expected(average)
+
+
+def test_only_monitors_with_classes_have_a_class_label(everything):
+    classed = {s.labels["monitor"] for s in everything.find("confusion") if "class" in s.labels}
+    assert classed == {"animals"}
+
+
+def test_a_biased_or_undefined_ratio_is_left_out_with_its_reason(everything):
+    live = {"monitor": "clicks", **LIVE}
+    assert not everything.find("precision_ratio", **live)
+    assert not everything.find("precision_interval_ratio", **live)
+    assert everything.reasons(**live) == dict.fromkeys(
+        ["precision", "f1", "average_precision"], "negatives_pending"
+    )
+    settled = {"monitor": "clicks", "view": "settled"}
+    assert everything.reasons(**settled, threshold="2") == {"precision": "undefined"}
+    assert 0.5 < everything.value("precision_ratio", **settled, threshold="0.5") < 1
+
+
+def test_segments_do_not_show_a_recall_that_the_total_proves_biased():
+    values = tuple(map(str, range(50)))
+    scene = scenes.simulate("m", scenes.FRAUD, minutes=2, values=values, labelled=0.5)
+    scrape, at = Scrape(status_of(scene)), {"threshold": "0.7", **LIVE}
+    assert scrape.reasons(**at)["recall"] == "uneven_labels"
+    assert not scrape.find("segment_recall_ratio", **at)
+    assert len(scrape.find("segment_withheld", metric="recall", **at)) == 50
+
+
+def test_before_any_event_counts_are_zero_and_bounds_are_known():
+    status = status_of(scenes.empty())
+    scrape = Scrape(replace(status, monitors=(replace(status.monitors[0], verdict=Verdict()),)))
+    assert {s.value for s in scrape.find("confusion") + scrape.find("events_total")} == {0}
+    assert {s.name for s in scrape.samples if s.name.endswith("_ratio")} == {
+        "prmonitor_bound_ratio",
+        "prmonitor_sample_ratio",
+    }
+    assert set(scrape.reasons().values()) == {"undefined"}
+    [bound] = scrape.find("bound_ratio", metric="recall")
+    point = {"monitor": "fraud", "bound": "production", "window": "1h", "threshold": "0.5"}
+    assert (bound.labels, bound.value) == (point | {"metric": "recall", "side": "lower"}, 0.7)
+
+
+def test_alerts_and_the_ledger(everything):
+    def value(name, **labels):
+        return everything.value(name, monitor="fraud", **labels)
+
+    assert value("alert_firing", alert="RecallLow", severity="critical") == 1
+    assert value("alert_firing", alert="PrecisionLow") == 0
+    low, high = (value("feasible_threshold", side=side) for side in ("lower", "upper"))
+    assert low <= value("suggested_threshold") <= high < 0.5
+    events = len(scenes.firing().truth)
+    assert value("events_total", stream="labels", outcome="accepted") == events
+    assert value("accepted_predictions", fate="labelled") == events
+    assert [value("label_delay_seconds_bucket", le=le) for le in ("1.0", "5.0")] == [0, events]
+    assert value("label_delay_seconds_sum") == 3 * events
+
+
+def test_promtool_is_silent_and_no_series_repeats(everything):
+    assert run("promtool", "check", "metrics", input=everything.text) == ""
+    series = [(s.name, frozenset(s.labels.items())) for s in everything.samples]
+    assert len(series) == len(set(series))
+    assert not any(np.isnan(s.value) for s in everything.samples)
+
+
+def test_users_text_survives_as_a_label(everything):
+    values = {s.labels["segment_value"] for s in everything.find("segment_confusion")}
+    assert {scenes.MARKUP, "</script>\x1b\n"} < values
+
+
+def test_the_docs_list_every_metric_with_its_labels(everything):
+    docs = (ROOT / "docs/metrics.md").read_text()
+    groups = dict(re.findall(r"^\| \*(\w+)\* \| (.*?) \|", docs, re.M))
+    listed = {}
+    for found, labels in re.findall(r"^\| (`prmonitor_.*?) \|(.*?)\|", docs, re.M):
+        while "*" in labels:
+            labels = re.sub(r"\*(\w+)\*", lambda group: groups[group[1]], labels)
+        listed |= {name: set(re.findall(r"\w+", labels)) for name in re.findall(r"\w+", found)}
+    seen = {name.text: set() for name in names.ALL}
+    for sample in everything.samples:
+        name = re.sub(r"(?<=seconds)_(bucket|sum|count)$", "", sample.name)
+        seen.get(name, set()).update(sample.labels)
+    # `class` is left out wherever the monitor has no classes, so not every family shows it here.
+    assert {n: s - {"class"} for n, s in listed.items()} == {
+        n: s - {"class"} for n, s in seen.items()
+    }
+    assert all(f"# TYPE {name.text} {name.kind}\n" in everything.text for name in names.ALL)
+    assert all(f"| `{reason}` |" in docs for reason in EXPLANATIONS)
+
+
+@pytest.mark.parametrize("text", ["0.5", "5", "0.00001", "-2.5", "0", "0.30000000000000004"])
+def test_thresholds_are_shortest_plain_decimals(text):
+    assert decimal(float(text)) == text
