@@ -62,6 +62,9 @@ class Past:
         cleanup: ExitStack,
         progress: Callable[[str, float], None],
     ) -> dict[str, "History"]:
+        from prmonitor.daemon.memory import tune_allocator
+
+        tune_allocator()
         if self.predictions is not None:
             from prmonitor.ingest.files.reading import Input
             from prmonitor.replay.engine import histories_in_files

@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, Any, TypeVar
 
 import numpy as np
@@ -82,9 +82,16 @@ class Ordering:
 
     def add(self, events: Predictions | Labels) -> None:
         events = _sorted(events)
+        if not len(events):
+            return
         self._scratch.seek(self._size)
-        for start in range(0, len(events), BLOCK_ROWS):
-            block = events[start : start + BLOCK_ROWS]
+        is_in_order = events.arrival[0] >= self.last_ms.get(type(events), 0)
+        rows = BATCH_ROWS // 4 if is_in_order else BLOCK_ROWS
+        has_one_time = np.array_equal(events.time, events.arrival)
+        for start in range(0, len(events), rows):
+            block = events[start : start + rows]
+            if has_one_time:
+                block = replace(block, arrival=block.time)  # One array is stored once.
             first, last = map(int, block.arrival[[0, -1]])
             self._blocks.append(_Block(first, isinstance(block, Labels), self._size, len(block)))
             self.last_ms[type(block)] = max(last, self.last_ms.get(type(block), 0))

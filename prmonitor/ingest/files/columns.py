@@ -5,6 +5,8 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+import polars as pl
+
 from prmonitor.config.monitor import LabelSource, MonitorConfig, PredictionsConfig
 from prmonitor.config.values import Field, Path
 from prmonitor.errors import InputError
@@ -14,6 +16,7 @@ Settings = PredictionsConfig | LabelSource
 
 DEFAULT_ID = Field.parse("id")
 DEFAULT_TIME = Field.parse("timestamp")
+_NUMERIC = {"score", "weight", "label", "decision", "time"}
 _LISTED_COLUMNS = 20
 _USUAL_NAMES = {
     "id": r"(^|[_ .-])(id|uuid|key)$",
@@ -67,11 +70,21 @@ def wanted_by(config: MonitorConfig, streams: Sequence[Settings]) -> Wanted:
         needs += [*needs_of(config, stream), *id_needs(stream), time_need(stream)]
         if isinstance(stream, LabelSource):
             needs += [Need("retract", Field((path,)), stream.each) for path in stream.retract]
-    numeric = [need for need in needs if need.key in ("score", "weight", "label", "time")]
+    uses: dict[str, set[str]] = {}
+    for need in needs:
+        for path in need.field.paths:
+            uses.setdefault(path.text, set()).add(need.key)
+    types: dict[str, type[pl.DataType]] = {}
+    for text, keys in uses.items():
+        if keys <= {"score", "weight"}:
+            types[text] = pl.Float64
+        elif keys == {"time"} and not any(stream.time_format for stream in streams):
+            types[text] = pl.Int64
     return Wanted(
         names=frozenset(name for need in needs for name in need.names()),
-        texts=frozenset(path.text for need in needs for path in need.field.paths),
-        numbers=frozenset(path.text for need in numeric for path in need.field.paths),
+        texts=frozenset(uses),
+        numbers=frozenset(text for text, keys in uses.items() if keys <= _NUMERIC),
+        types=types,
     )
 
 

@@ -18,6 +18,7 @@ from prmonitor.ingest.files.table import (
     Chunk,
     Name,
     Wanted,
+    count_lines,
     opened,
     plain,
     rest_of_line,
@@ -49,6 +50,7 @@ class DelimitedTable:
         self._header = _find_header(lines, wanted)
         self._columns = match_columns(title, self._header.cells, wanted)
         self._numbers = [name for name in self._columns if name in wanted.numbers]
+        self._types = {str(at): t for n, at in self._columns.items() if (t := wanted.types.get(n))}
 
     def names(self) -> list[Name]:
         renamed = {place: column for column, place in self._columns.items()}
@@ -64,8 +66,9 @@ class DelimitedTable:
             line, unfinished = self._header.lines + 1, ""
             while (new := text.read(BLOCK_BYTES) + rest_of_line(self.title, text)) or unfinished:
                 block = unfinished + new
-                places = range(line, line + block.count("\n") + (not block.endswith("\n")))
-                rows = self._read_regular(block, len(places))
+                data = block.encode()
+                places = range(line, line + count_lines(data) + (not block.endswith("\n")))
+                rows = self._read_regular(data, len(places), numbers.point_is_certain)
                 if rows is None:
                     sieve = _Sieve(block, self._header, line, more_to_come=bool(new))
                     rows, unfinished, line = sieve.frame(), sieve.unfinished, sieve.next_line
@@ -81,16 +84,24 @@ class DelimitedTable:
         with opened(self._path) as (content, file):
             yield io.TextIOWrapper(content, encoding="utf-8-sig"), file
 
-    def _read_regular(self, block: str, lines: int) -> pl.DataFrame | None:
+    def _read_regular(self, data: bytes, lines: int, typed: bool) -> pl.DataFrame | None:
         """The fast way, for a block in which each line is one well-formed row."""
         separator = self._header.separator
-        if '"' in block and f'{separator} "' in block:
+        if b'"' in data and f'{separator} "'.encode() in data:
             return None
+        types = self._types if typed else {}
+        schema = _schema(self._header) | types
         try:
-            rows = pl.read_csv(
-                block.encode(), has_header=False, separator=separator, schema=_schema(self._header)
-            )
+            rows = pl.read_csv(data, has_header=False, separator=separator, schema=schema)
         except pl.exceptions.PolarsError:
+            if types and (text := self._read_regular(data, lines, False)) is not None:
+                # A column that mostly is no number, such as ISO times, is not tried again.
+                self._types = {
+                    name: dtype
+                    for name, dtype in types.items()
+                    if text[name].cast(dtype, strict=False).count() >= text[name].count() / 2
+                }
+                return text
             return None
         return rows if len(rows) == lines else None
 
@@ -98,13 +109,15 @@ class DelimitedTable:
         self, rows: pl.DataFrame, block: str, places: Sequence[int], numbers: Numbers
     ) -> Chunk:
         """Keep the wanted columns, without padding, and the rows that have something in them."""
-        padded = " " in block or not block.isascii()
-        cells = {name: pl.nth(place) for name, place in self._columns.items()}
-        if padded:
-            cells = {name: cell.str.strip_chars() for name, cell in cells.items()}
-        kept = rows.select(**{name: pl.when(c != "").then(c) for name, c in cells.items()})
+        kept = rows.select(pl.nth(place).alias(name) for name, place in self._columns.items())
+        cells = pl.col(pl.String)
+        if " " in block or not block.isascii():
+            kept = kept.with_columns(cells.str.strip_chars())
+        kept = kept.with_columns(pl.when(cells != "").then(cells))
         if all(column.has_nulls() for column in kept):
-            filled = rows.select(pl.any_horizontal(pl.all().str.strip_chars() != "")).to_series()
+            filled = rows.select(
+                pl.any_horizontal(pl.all().cast(pl.String).str.strip_chars() != "")
+            ).to_series()
             kept, places = kept.filter(filled), pl.Series(places).filter(filled).to_list()
         return Chunk(numbers.rewrite(kept, places), places)
 
@@ -162,7 +175,7 @@ class _Sieve:
         self.next_line += lines
 
 
-def _schema(header: _Header) -> dict[str, type[pl.String]]:
+def _schema(header: _Header) -> dict[str, type[pl.DataType]]:
     return {str(place): pl.String for place in range(len(header.cells))}
 
 

@@ -21,6 +21,7 @@ from prmonitor.ingest.files.table import (
     Chunk,
     Name,
     Wanted,
+    count_lines,
     opened,
     rest_of_line,
 )
@@ -64,7 +65,7 @@ class JsonTable:
     def _lines(self, content: IO[bytes]) -> Iterator[Chunk]:
         line = 1
         while block := content.read(BLOCK_BYTES) + rest_of_line(self.title, content):
-            first, line = line, line + block.count(b"\n")
+            first, line = line, line + count_lines(block)
             yield Chunk(block, range(first, line + 1))
 
     def _objects(self, content: IO[bytes]) -> Iterator[Chunk]:

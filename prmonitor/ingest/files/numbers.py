@@ -27,11 +27,14 @@ class Numbers:
         # Semicolons are what spreadsheets write where the comma is the decimal mark.
         self._point_is_usual = separator != ";"
 
+    @property
+    def point_is_certain(self) -> bool:
+        return self._marks == {"."} or (self._point_is_usual and not self._marks)
+
     def rewrite(self, rows: pl.DataFrame, lines: Sequence[int]) -> pl.DataFrame:
-        point_is_certain = self._marks == {"."} or (self._point_is_usual and not self._marks)
-        if point_is_certain and not any(_has_marks(rows[name]) for name in self._columns):
+        columns = [rows[name] for name in self._columns if rows[name].dtype == pl.String]
+        if self.point_is_certain and not any(map(_has_marks, columns)):
             return rows
-        columns = [rows[name].str.strip_chars() for name in self._columns]
         styles = [{m: c.str.contains(_written_with(m)) for m in _OTHER} for c in columns]
         self._marks |= {m for s in styles for m in _OTHER if (s[m] & ~s[_OTHER[m]]).any()}
         return rows.with_columns(
@@ -67,4 +70,6 @@ class Numbers:
 
 
 def _has_marks(column: pl.Series) -> bool:
-    return column.str.contains(f",|{_SPACES}").any()
+    cells = column.str.join(";")
+    # A time has spaces too, but also a colon.
+    return "," in cells[0] or (":" not in cells[0] and cells.str.contains(_SPACES).any())

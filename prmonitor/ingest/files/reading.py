@@ -13,6 +13,7 @@ from prmonitor.core.reports import Refusal
 from prmonitor.core.snapshot import Stream
 from prmonitor.errors import InputError
 from prmonitor.ingest.decode.table import TableDecoder
+from prmonitor.ingest.files.ahead import ahead
 from prmonitor.ingest.files.columns import Columns, wanted_by
 from prmonitor.ingest.files.formats import explained, open_table, rereadable
 from prmonitor.ingest.files.frames import FrameTable
@@ -66,7 +67,7 @@ class Reading:
             decoder = TableDecoder(layout.config, now_ms, layout.roles)
             stream: Stream = "predictions" if layout.roles[0].source is None else "labels"
             with explained(table.title):
-                for chunk in table.chunks():
+                for chunk in ahead(table.chunks()):
                     yield _decode(table, chunk, decoder, stream)
                     progress(f"Reading {table.title}", chunk.done)
 

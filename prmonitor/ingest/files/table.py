@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, AnyStr, Protocol, cast
 
+import numpy as np
 import polars as pl
 
 from prmonitor.errors import InputError
@@ -51,6 +52,8 @@ class Wanted:
     """Their paths as written."""
     numbers: frozenset[str]
     """Those that hold numbers or classes, in which a comma may be a decimal mark."""
+    types: Mapping[str, type[pl.DataType]]
+    """Those whose spelling does not matter, so that text may be parsed as it is read."""
 
     def columns(self) -> set[str]:
         """A dotted path names a flat column, or leads into a nested one."""
@@ -77,3 +80,8 @@ def rest_of_line(title: str, content: IO[AnyStr]) -> AnyStr:
     if len(line) == MAX_LINE_BYTES:
         raise InputError(f"{title}: a line is longer than {MAX_LINE_BYTES >> 20} MB.")
     return line
+
+
+def count_lines(data: bytes) -> int:
+    """Several times faster than `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
