@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 from prmonitor.core.confusion import NEGATIVE, PENDING, POSITIVE
 from prmonitor.core.curve import fine_grid
 from prmonitor.core.events import Floats, Ints
-from prmonitor.core.jit import inlined, kernel
+from prmonitor.core.jit import inlined, kernel, unsigned
 from prmonitor.core.rows import LABEL, REMOVED, TIME, TIME_SHIFT, VALUE_MASK, VALUE_OFFSET
 from prmonitor.core.tally import Entries
 
 # Scores that share sign, exponent and this many more bits share a place in the guide.
 _GUIDE_SHIFT = 52 - 7
 _GUIDE_MASK = (1 << 64 - _GUIDE_SHIFT) - 1
+_STATES = np.array([PENDING, NEGATIVE, POSITIVE], np.int8)
 _MARGIN = 32
 """The fine grid is kept in runs of this many bins, so that tallies are seldom widened."""
 
@@ -28,7 +29,7 @@ def _place(edges: Floats, guide: NDArray[np.uint16], score: float, bits: int) ->
     while high - low > 1:
         middle = (low + high) >> 1
         low, high = (middle + 1, high) if edges[middle] <= score else (low, middle)
-    return low + int((low < high) & (edges[low] <= score))
+    return low + int((low < high) & (edges[unsigned(low)] <= score))
 
 
 @kernel
@@ -43,10 +44,13 @@ def _classify(
         place = _place(edges, guide, score, rows[i, word])
         out.time[i] = rows[i, TIME] >> TIME_SHIFT
         out.place[i] = place
-        out.state[i] = (POSITIVE if value == positive else NEGATIVE) if value else PENDING
-        out.amount[i, 0] = -1.0 if rows[i, TIME] & REMOVED else 1.0
-        cell = fine[place]
-        ranges[cell, 0], ranges[cell, 1] = min(ranges[cell, 0], score), max(ranges[cell, 1], score)
+        # Labels and removals come in no order that a branch predictor could learn.
+        out.state[i] = _STATES[int(value != 0) + int(value == positive)]
+        out.amount[i, 0] = 1 - 2 * int(rows[i, TIME] & REMOVED != 0)
+        cell = fine[unsigned(place)]
+        lowest, highest = ranges[unsigned(cell), 0], ranges[unsigned(cell), 1]
+        if (score < lowest) | (score > highest):
+            ranges[cell, 0], ranges[cell, 1] = min(lowest, score), max(highest, score)
         first, last = min(first, cell), max(last, cell)
     return first, last
 

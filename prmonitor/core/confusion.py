@@ -22,7 +22,8 @@ Z_95 = 1.959963984540054
 def ratio(part: Floats, whole: Floats) -> Floats:
     """NaN where the whole is 0."""
     result = np.full(np.broadcast(part, whole).shape, np.nan)
-    return np.divide(part, whole, out=result, where=whole > 0)
+    np.divide(part, whole, out=result, where=whole > 0)
+    return result
 
 
 @dataclass(frozen=True)

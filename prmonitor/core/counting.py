@@ -10,6 +10,7 @@ from prmonitor.core.confusion import BASE, CASES, MOMENTS, PENDING, SQUARE, WEIG
 from prmonitor.core.counts import Counts
 from prmonitor.core.events import Ints
 from prmonitor.core.rows import Layout
+from prmonitor.core.spec import BUCKETS_PER_WINDOW
 from prmonitor.core.tally import Tally
 
 _UNSPLIT = np.zeros(0, np.uint16)
@@ -39,6 +40,7 @@ class Counting:
         weights = layout.weights(rows) if weighted else None
         codes = dict(zip(spec.segments, layout.segments(rows).T.copy(), strict=True))
         top = layout.scores(rows).argmax(axis=1) if spec.classes else None
+        buckets: dict[int, Ints] = {}
         for target, tallies in self._by_target.items():
             positive = target if spec.classes else 1
             entries, fine = self._bins.classify(
@@ -52,10 +54,14 @@ class Counting:
                 amount[:, WEIGHT] = amount[:, CASES] * weights[1]
                 amount[:, SQUARE] = amount[:, WEIGHT] * weights[1]
             for tally, bin_of in tallies:
+                if (window_ms := tally.spec.window_ms) not in buckets:
+                    buckets[window_ms] = entries.time * BUCKETS_PER_WINDOW // window_ms
                 field = tally.spec.segment
                 groups = 1 if field is None else len(self._counts.places[field].names)
                 tally.fit(groups, fine if tally.spec.thresholds is None else range(0), moments)
                 own = entries
                 if tally.spec.top:
                     own = entries._replace(place=np.asarray(top == target, np.int32))
-                tally.add(own, _UNSPLIT if field is None else codes[field], bin_of)
+                tally.add(
+                    own, buckets[window_ms], _UNSPLIT if field is None else codes[field], bin_of
+                )

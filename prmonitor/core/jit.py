@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 from numba.cpython.unsafe import numbers
@@ -67,6 +68,8 @@ def _match16(context: Any, array: Any, index: Any, mask: Any, value: Any) -> Any
 
 match16: Callable[[Any, int, int, int], int] = intrinsic(_match16)
 """In a kernel, bit k says whether `array[index + k] & mask == value`, for 16 uint32 at once."""
+unsigned: Callable[[Any], Any] = np.uint64
+"""An unsigned index spares a hot loop the test for counting from the end."""
 trailing_zeros: Callable[[int], int] = numbers.trailing_zeros
 prefetch: Callable[[Any, int], None] = intrinsic(_prefetch)
 """In a kernel, start loading element `index` of a contiguous array into the cache."""

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -90,7 +91,7 @@ class Monitor:
             return
         codes = [
             self.counts.places[name].encode(
-                segment, int(held.max()), self.spec.max_segment_values, lambda n=name: self._idle(n)
+                segment, int(held.max()), self.spec.max_segment_values, partial(self._idle, name)
             )
             for name, segment in zip(self.spec.segments, events.segments, strict=True)
         ]
@@ -282,6 +283,6 @@ class Monitor:
         idle = np.array(self.counts.places[name].last_held_s) < self.totals.settled_before_s
         for spec in self.counts.tallies:
             for tally in self.counts.family(spec) if spec.segment == name and idle.any() else ():
-                used = tally.cells.any(axis=(0, 2, 3, 4))
+                used = tally.cells.sum(axis=(0, 2, 3, 4)) > 0
                 idle[: len(used)] &= ~used
         return list(np.flatnonzero(idle).tolist())

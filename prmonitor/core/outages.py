@@ -47,7 +47,7 @@ class Outages:
 
     @staticmethod
     def from_json(saved: dict[str, Any]) -> "Outages":
-        feeds = {name: Feed(**saved[name]) for name in ("predictions", "labels")}
+        feeds: dict[str, Any] = {name: Feed(**saved[name]) for name in ("predictions", "labels")}
         return Outages(**(saved | feeds))
 
     def note_label_times(self, spec: MonitorSpec, seconds: Ints, now_s: int) -> None:

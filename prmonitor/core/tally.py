@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from prmonitor.core.confusion import CASES, STATES
+from prmonitor.core.confusion import CASES, MOMENTS, STATES
 from prmonitor.core.events import MAX_AHEAD_MS, Floats, Ints
-from prmonitor.core.jit import kernel
+from prmonitor.core.jit import kernel, unsigned
 from prmonitor.core.spec import BUCKETS_PER_WINDOW, TallySpec
 
 
@@ -25,26 +25,34 @@ class Entries(NamedTuple):
 
 @kernel
 def _add(
-    cells: Floats, stamps: Ints, stamp: int, origin: int, window_ms: int, entries: Entries,
-    groups: NDArray[np.uint16], bin_of: NDArray[np.int32], lowest_bin: int,
-) -> None:  # fmt: skip
-    per_ms, end = 1.0 / window_ms, len(cells) * window_ms
-    for i in range(len(entries.time)):
-        since = entries.time[i] * BUCKETS_PER_WINDOW - origin
-        group = groups[i] if len(groups) else 0
-        if since < 0 or since >= end or group >= cells.shape[1]:
+    cells: Floats,
+    stamps: Ints,
+    stamp: int,
+    first: int,
+    lowest_bin: int,
+    buckets: Ints,
+    groups: NDArray[np.uint16],
+    bin_of: NDArray[np.int32],
+    entries: Entries,
+) -> None:
+    length, values, bins, _, moments = cells.shape
+    flat, amount = cells.flat, entries.amount.flat
+    for i in range(len(buckets)):
+        bucket, group = buckets[i] - first, groups[i] if len(groups) else 0
+        if unsigned(bucket) >= unsigned(length) or group >= values:
             continue
-        # Multiplying is several times faster than dividing, and at most one off.
-        bucket = int(since * per_ms)
-        bucket += int((bucket + 1) * window_ms <= since) - int(bucket * window_ms > since)
-        stamps[bucket] = stamp
-        cell = cells[bucket, group, bin_of[entries.place[i]] - lowest_bin, entries.state[i]]
-        cell[CASES] += entries.amount[i, CASES]
-        for moment in range(1, len(cell)):
+        stamps[unsigned(bucket)] = stamp
+        score_bin = bin_of[unsigned(entries.place[i])] - lowest_bin
+        cell = ((bucket * values + group) * bins + score_bin) * STATES + entries.state[i]
+        if moments == 1:
+            flat[cell] += amount[i]
+            continue
+        cell *= MOMENTS
+        flat[cell] += entries.amount[i, CASES]
+        for moment in range(1, MOMENTS):
             # Removing weights leaves rounding dust, which must not pass for a count.
-            cell[moment] = (
-                max(cell[moment] + entries.amount[i, moment], 0.0) if cell[CASES] else 0.0
-            )
+            total = max(flat[cell + moment] + entries.amount[i, moment], 0.0)
+            flat[cell + moment] = total if flat[cell] else 0.0
 
 
 class Tally:
@@ -83,7 +91,9 @@ class Tally:
 
     def changed_since(self, version: int) -> int | None:
         """The earliest bucket that changed after that version."""
-        changed = np.flatnonzero(self.stamps > version) if version < self.version else ()
+        if version >= self.version:
+            return None
+        changed = np.flatnonzero(self.stamps > version)
         return self.first + int(changed[0]) if len(changed) else None
 
     def slide(self, end_ms: int) -> None:
@@ -117,15 +127,13 @@ class Tally:
             cells[:, :old_groups, offset : offset + width] = self._cells
         self._cells, self.lowest_bin = cells, low
 
-    def add(self, entries: Entries, groups: NDArray[np.uint16], bin_of: NDArray[np.int32]) -> None:
+    def add(
+        self, entries: Entries, buckets: Ints, groups: NDArray[np.uint16], bin_of: NDArray[np.int32]
+    ) -> None:
         """`fit` must have made room. Entries of other buckets or groups are passed over."""
         self.version += 1
-        window_ms = self.spec.window_ms
-        origin = self.first * window_ms
-        _add(
-            self.cells, self.stamps, self.version, origin, window_ms, entries, groups, bin_of,
-            self.lowest_bin,
-        )  # fmt: skip
+        place = self.cells, self.stamps, self.version, self.first, self.lowest_bin
+        _add(*place, buckets, groups, bin_of, entries)
 
     def absorb(self, first: int, lowest_bin: int, cells: Floats) -> None:
         """Add a block of cells that begins at this bucket and bin."""

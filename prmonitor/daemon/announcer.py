@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 _ABOUT_THE_DAEMON = ("MonitorLagging", "MonitorSampling", "DataLost")
 """These are true of now, even while the clock is in the past."""
 
-Identity = tuple[str, ...]
+Identity = tuple[str, str, str, str, str, str]
 
 
 def _identity(alert: Alert) -> Identity:

@@ -38,21 +38,32 @@ def _common(events, arrivals):
     }
 
 
-def predict(monitor, events, arrivals=None):
+def as_predictions(events, fields, arrivals=None):
     values = tuple({e.segment: None for e in events})
     place = {value: code for code, value in enumerate(values)}
     segment = Segment(np.array([place[e.segment] for e in events], np.int32), values)
     score = np.array([e.score for e in events], np.float64).reshape(-1, 1)
-    segments = (segment,) * len(monitor.spec.segments)
-    monitor.add_predictions(
-        Predictions(**_common(events, arrivals), score=score, segments=segments)
-    )
+    return Predictions(**_common(events, arrivals), score=score, segments=(segment,) * fields)
+
+
+def as_labels(events, arrivals=None):
+    value = np.array([RETRACTED if e.value is None else e.value for e in events], np.int16)
+    source = np.array([e.source for e in events], np.uint8)
+    return Labels(**_common(events, arrivals), value=value, source=source)
+
+
+def predict(monitor, events, arrivals=None):
+    monitor.add_predictions(as_predictions(events, len(monitor.spec.segments), arrivals))
 
 
 def label(monitor, events, arrivals=None):
-    value = np.array([RETRACTED if e.value is None else e.value for e in events], np.int16)
-    source = np.array([e.source for e in events], np.uint8)
-    monitor.add_labels(Labels(**_common(events, arrivals), value=value, source=source))
+    monitor.add_labels(as_labels(events, arrivals))
+
+
+def between(events, start_ms, end_ms):
+    return events[
+        bisect_left(events, start_ms, key=BY_TIME) : bisect_left(events, end_ms, key=BY_TIME)
+    ]
 
 
 def table(monitor, view, window="1h"):
@@ -73,9 +84,8 @@ def feed(monitor, predictions, labels, until_ms, step_ms):
     while monitor.clock_ms < until_ms:
         now = min(monitor.clock_ms + step_ms, until_ms)
         for add, events in ((predict, predictions), (label, labels)):
-            start, end = (bisect_left(events, t, key=BY_TIME) for t in (monitor.clock_ms, now))
-            if start < end:
-                add(monitor, events[start:end])
+            if due := between(events, monitor.clock_ms, now):
+                add(monitor, due)
         monitor.advance(now)
 
 

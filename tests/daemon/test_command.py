@@ -1,0 +1,83 @@
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.support.daemon import DaemonProcess
+from tests.support.kafka import eventually
+
+ROOT = Path(__file__).parents[2]
+
+
+def prmonitor(*arguments):
+    command = [sys.executable, "-m", "prmonitor", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300)
+
+
+def test_the_readmes_cats_and_dogs_and_then_a_day_in_the_life(kafka, tmp_path):
+    if not shutil.which("kcat"):
+        pytest.skip("kcat is not installed")
+    topics = {"predictions": kafka.topic(3), "labels": kafka.topic(2)}
+    settings = yaml.safe_load((ROOT / "config" / "cats-and-dogs.yaml").read_text())
+    settings["kafka"] = {"brokers": kafka.brokers}
+    cats = settings["monitors"]["cats"]
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    (script,) = (block for block in blocks if "kcat" in block)
+    script = script.replace("localhost:9092", kafka.brokers)
+    for stream, topic in topics.items():
+        cats[stream]["topic"], script = topic, script.replace(f"-t {stream}", f"-t {topic}")
+
+    def ratios(metrics):
+        return [
+            metrics.value(f"{name}_ratio", view="live", threshold=threshold)
+            for threshold in (0.8, 0.6, 0.4)
+            for name in ("precision", "recall")
+        ]
+
+    expected = pytest.approx([1.0, 0.5, 0.8, 2 / 3, 0.75, 1.0])
+    with DaemonProcess(tmp_path, settings, "--log-format", "json") as daemon:
+        subprocess.run(["sh", "-ec", script], check=True, timeout=60)
+        daemon.until(lambda metrics: ratios(metrics) == expected)
+
+        for command in (["run"], ["reset", "--monitor", "cats"]):
+            second = prmonitor(*command, daemon.config)
+            assert (second.returncode, "in use by another prmonitor" in second.stderr) == (1, True)
+
+        kafka.produce(topics["labels"], [b"{\n\x1b[2J"] * 50)
+        daemon.until(lambda metrics: metrics.value("events_total", outcome="rejected") == 50)
+        assert daemon.reload(settings | {"alertmanagers": []})
+        assert daemon.stop() == 0
+        lines = [json.loads(line) for line in daemon.log.splitlines()]
+        (refusal,) = (line for line in lines if "reason" in line)
+        assert re.match(f"{topics['labels']} partition . offset", refusal["where"])
+
+        assert ratios(daemon.start().metrics()) == expected
+        assert daemon.stop() == 0
+        assert prmonitor("reset", daemon.config, "--monitor", "cats").returncode == 0
+        again = prmonitor("reset", daemon.config, "--monitor", "cats")
+        assert (again.returncode, "has no state for monitor 'cats'" in again.stderr) == (2, True)
+
+
+def test_the_demo_sends_its_traffic_through_kafka(kafka, tmp_path):
+    command = [sys.executable, "-m", "prmonitor", "demo", "--listen", "127.0.0.1:0"]
+    shown = tmp_path / "shown"
+    with shown.open("w") as output:
+        demo = subprocess.Popen([*command, "--kafka", kafka.brokers], stdout=output, stderr=output)
+    try:
+        eventually(lambda: re.search(r"0\.5 \*.*0\.\d{3}", shown.read_text()) or demo.poll(), 300)
+    finally:
+        demo.terminate()
+    assert demo.wait(30) == 0, shown.read_text()
+
+
+def test_help_and_offline_check_import_nothing_heavy():
+    for arguments in (["--help"], ["check", "--offline", ROOT / "config" / "minimal.yaml"]):
+        command = [sys.executable, "-X", "importtime", "-m", "prmonitor", *arguments]
+        done = subprocess.run(command, capture_output=True, text=True, check=True)
+        imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+        assert "typer" in imported and not imported & {"numba", "polars"}

@@ -1,0 +1,34 @@
+from prmonitor.daemon.local import LocalEngine
+from prmonitor.daemon.loop import Daemon
+from prmonitor.demo.show import demo_config
+from prmonitor.demo.source import SimulatedSource
+from prmonitor.demo.traffic import Traffic
+from tests.support.monitors import T0
+
+
+def test_it_starts_filled_then_drifts_alerts_and_recovers_within_two_minutes(tmp_path):
+    now = T0
+
+    def clock():
+        return now
+
+    source = SimulatedSource(Traffic(now, 310_000), clock)
+    config = demo_config(str(tmp_path), "127.0.0.1:0", None)
+    story = []
+    with Daemon(
+        lambda: config,
+        lambda own: LocalEngine(own, "", lambda *_: source, clock),
+        lambda _: None,
+        clock,
+    ) as daemon:
+        daemon.step(0)
+        assert all(
+            table.total.tp.min() > 100 for table in daemon.status().monitors[0].snapshot.tables
+        )
+        while (now := now + 1000) < T0 + 100_000:
+            daemon.step(0)
+            alerts = daemon.status().monitors[0].verdict.alerts
+            story.append({alert.name: alert.cause for alert in alerts if alert.firing})
+    assert story[:14] == [{}] * 14
+    assert story[45] == {"RecallLow": "threshold"}
+    assert story[-1] == {}
