@@ -1,5 +1,6 @@
 """Run the demo, and show it in the terminal."""
 
+import logging
 import signal
 import tempfile
 from contextlib import ExitStack, suppress
@@ -52,8 +53,7 @@ def run_demo(brokers: str | None, listen: str, traffic_only: bool) -> None:
             lambda: config, lambda own: LocalEngine(own, "", open_source, wall_ms), lambda _: None
         )
         live = stack.enter_context(Live(auto_refresh=False)) if console.is_terminal else None
-        if not live:
-            logs.configure(as_json=False)
+        logs.configure(as_json=False, level=logging.ERROR if live else logging.INFO)
         shown_ms = 0
 
         def show() -> None:
