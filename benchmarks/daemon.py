@@ -9,7 +9,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -37,6 +37,10 @@ def monitor_settings(backlog: Backlog, **changes: Any) -> Settings:
     rest = {"thresholds": THRESHOLDS, "windows": [WINDOW], "segments": ["country"]}
     merged = {stream: own | changes.get(stream, {}) for stream, own in streams.items()}
     return rest | {"bounds": [BOUND]} | changes | merged
+
+
+def one_monitor(backlog: Backlog, **changes: Any) -> Settings:
+    return {"monitors": {"fraud": monitor_settings(backlog, **changes)}}
 
 
 class Scrape:
@@ -99,7 +103,6 @@ class Daemon(ExitStack):
         self,
         brokers: str,
         settings: Settings,
-        program: Sequence[str] = PRMONITOR,
         environment: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__()
@@ -108,7 +111,7 @@ class Daemon(ExitStack):
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             self.gate = stack.enter_context(Gate(brokers))
             kafka = settings.get("kafka", {}) | {"brokers": self.gate.address}
-            command = [*program, "run", str(write_config(folder, settings | {"kafka": kafka}))]
+            command = [*PRMONITOR, "run", str(write_config(folder, settings | {"kafka": kafka}))]
             began = time.monotonic()
             self.process = subprocess.Popen(
                 command,

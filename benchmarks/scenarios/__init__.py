@@ -1,0 +1,1 @@
+"""What is measured. A scenario takes a Bench and yields rows of the table."""

@@ -1,0 +1,127 @@
+"""The daemon against itself: what a setting or a kind of load adds."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+
+from benchmarks.bench import FULL, MEDIUM, SMALL, Bench
+from benchmarks.daemon import BOUND, WINDOW, Daemon, Scrape, monitor_settings, one_monitor
+from benchmarks.encodings import CLASSES
+from benchmarks.harness import SCRAPED, Run, interleave, run_daemon
+from benchmarks.report import Row, speed
+from benchmarks.workload import Workload
+
+PAGE = {f"/api/v1/monitors?monitor=fraud&window={WINDOW}&view=live": 3.0}
+"""What an open page asks for, and how often."""
+FEATURES = {
+    "Weights": {"predictions": {"weight": "amount"}},
+    "Three classes": {
+        "classes": CLASSES,
+        "predictions": {"score": "scores"},
+        "labels": {"label": "verdict"},
+    },
+    "A bound with `per`": {"bounds": [BOUND | {"per": "country"}]},
+    "A bound with `max_drop`": {"bounds": [BOUND | {"recall": {"max_drop": 0.05}}]},
+    "Estimates": {"bounds": [BOUND | {"estimated": True}]},
+}
+
+
+def _cost(ours: Run, base: Run) -> str:
+    return f"{ours.cpu_s / base.cpu_s:.2f}x the CPU"
+
+
+def _compare(
+    bench: Bench,
+    events: int,
+    contenders: Mapping[str, Callable[[], Run]],
+    result: Callable[[Run, Run], str] = _cost,
+) -> Iterator[Row]:
+    """Each of the others against the first."""
+    (base_name, base), *others = interleave(contenders, bench.runs).items()
+    for name, run in others:
+        against = f"{base_name}: {speed(base, events)}"
+        yield Row(f"{name}, {events // 2:,} pairs", speed(run, events), against, result(run, base))
+
+
+def _thresholds(count: int) -> list[float]:
+    return [i / 100 for i in range(count)]
+
+
+def monitors(bench: Bench) -> Iterator[Row]:
+    backlog = bench.backlog(Workload(SMALL))
+    many = {"monitors": {f"model-{i}": monitor_settings(backlog) for i in range(20)}}
+    contenders = {
+        "One monitor": partial(run_daemon, backlog, one_monitor(backlog)),
+        "20 monitors on two topics": partial(run_daemon, backlog, many),
+    }
+
+    def result(ours: Run, base: Run) -> str:
+        return f"{_cost(ours, base)}, {ours.loopback_bytes / base.loopback_bytes:.2f}x the traffic"
+
+    yield from _compare(bench, backlog.events, contenders, result)
+
+
+def wait(bench: Bench) -> Iterator[Row]:
+    contenders = {}
+    for minutes in (3, 30):
+        workload = Workload(FULL, max_delay_ms=minutes * 60_000)
+        backlog = bench.backlog(workload)
+        held = len(backlog.pairs) * workload.max_delay_ms // workload.span_ms
+        name = f"A wait that holds {held:,} predictions"
+        contenders[name] = partial(run_daemon, backlog, one_monitor(backlog))
+    yield from _compare(bench, backlog.events, contenders)
+
+
+def thresholds(bench: Bench) -> Iterator[Row]:
+    backlog = bench.backlog(Workload(FULL))
+    many = one_monitor(backlog, thresholds=_thresholds(100))
+    contenders = {
+        "9 thresholds": partial(run_daemon, backlog, one_monitor(backlog)),
+        "100 thresholds": partial(run_daemon, backlog, many),
+    }
+    yield from _compare(bench, backlog.events, contenders)
+
+
+def malformed(bench: Bench) -> Iterator[Row]:
+    clean, damaged = (bench.backlog(Workload(SMALL, malformed=share)) for share in (0, 0.01))
+    lines: list[int] = []
+
+    def count_lines(daemon: Daemon, _: Scrape) -> None:
+        lines.append(len(daemon.log))
+
+    def result(ours: Run, base: Run) -> str:
+        return f"{base.cpu_s / ours.cpu_s:.2f}x as fast, {max(lines)} lines of log"
+
+    contenders = {
+        "Clean": partial(run_daemon, clean, one_monitor(clean)),
+        "1% malformed": partial(run_daemon, damaged, one_monitor(damaged), inspect=count_lines),
+    }
+    yield from _compare(bench, clean.events, contenders, result)
+
+
+def scrape(bench: Bench) -> Iterator[Row]:
+    backlog = bench.backlog(Workload(FULL))
+    settings = one_monitor(backlog, thresholds=_thresholds(84))
+    series: list[int] = []
+    run = partial(run_daemon, backlog, settings, inspect=lambda _, last: series.append(last.series))
+
+    def result(ours: Run, base: Run) -> str:
+        slower = ours.wall_s / base.wall_s
+        return f"{_cost(ours, base)}, {slower:.2f}x the time, at {max(series):,} series"
+
+    contenders = {
+        "Neither": partial(run, visits={}),
+        "A scrape and a page refresh every 3 s": partial(run, visits=SCRAPED | PAGE),
+    }
+    yield from _compare(bench, backlog.events, contenders, result)
+
+
+def features(bench: Bench) -> Iterator[Row]:
+    backlog = bench.backlog(Workload(MEDIUM, "rich"))
+    contenders = {
+        name: partial(run_daemon, backlog, one_monitor(backlog, **changes))
+        for name, changes in ({"Without": {}} | FEATURES).items()
+    }
+    yield from _compare(bench, backlog.events, contenders)
+
+
+SCENARIOS = {run.__name__: run for run in (monitors, wait, thresholds, malformed, scrape, features)}

@@ -1,0 +1,146 @@
+"""A long wait, with very many predictions held: memory, checkpoints and restarts.
+
+The state is built in this process, which is quicker than through Kafka. The real daemon then
+starts from it.
+"""
+
+import statistics
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from benchmarks.bench import FULL, Bench
+from benchmarks.daemon import Daemon, Settings, one_monitor
+from benchmarks.harness import WrongTotals, interleave, run_daemon
+from benchmarks.peers.job import peak_rss
+from benchmarks.report import Row
+from benchmarks.workload import COUNTRIES, Workload
+from prmonitor.alerting.plan import monitor_spec
+from prmonitor.config.identity import counting_identity
+from prmonitor.config.load import config_from
+from prmonitor.core.checkpoint import Checkpointer
+from prmonitor.core.events import Labels, Predictions, Segment
+from prmonitor.core.monitor import Monitor
+from prmonitor.daemon.kept import Kept
+from prmonitor.daemon.loop import wall_ms
+from prmonitor.state.store import Store
+
+HELD = 50_000_000
+FEW = 1_000_000
+CHANGE = 50_000
+"""Between two checkpoints come so many predictions, and as many labels for any held ones."""
+_CHECKPOINTS = 3
+"""For each run."""
+_SPAN_MS = 30 * 86_400_000
+_BATCH = 250_000
+
+
+def _ids(numbers: NDArray[np.int64]) -> NDArray[np.uint64]:
+    """Distinct, and as scattered as hashes."""
+    ids = numbers.astype(np.uint64)
+    for odd in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+        ids = (ids ^ ids >> np.uint64(30)) * np.uint64(odd)
+    return ids ^ ids >> np.uint64(31)
+
+
+class _State:
+    """The state folder of a monitor that has seen a month of predictions."""
+
+    def __init__(self, folder: Path, settings: Settings, count: int) -> None:
+        [(self._name, config)] = config_from(settings, needs_kafka=False).monitors.items()
+        start_ms = wall_ms() - _SPAN_MS
+        self._monitor = Monitor(monitor_spec(config), start_ms)
+        self._kept = Kept(Checkpointer(self._monitor), counting_identity(config))
+        self._store, self._rng, self.count = Store(folder), np.random.default_rng(1), 0
+        for first in range(0, count, _BATCH):
+            numbers = np.arange(first, min(first + _BATCH, count))
+            self._predict(start_ms + numbers * _SPAN_MS // count)
+            self._checkpoint()
+
+    def pause_s(self) -> float:
+        """Of the checkpoint after CHANGE."""
+        times = np.full(CHANGE, self._monitor.clock_ms + 1000)
+        self._predict(times)
+        labels = Labels(
+            id=_ids(self._rng.integers(self.count, size=CHANGE)),
+            time=times,
+            arrival=times,
+            value=(self._rng.random(CHANGE) < 0.1).astype(np.int16),
+            source=np.zeros(CHANGE, np.uint8),
+        )
+        self._monitor.add_labels(labels)
+        began = time.monotonic()
+        self._checkpoint()
+        return time.monotonic() - began
+
+    def close(self) -> None:
+        self._store.close()
+
+    def _predict(self, times: NDArray[np.int64]) -> None:
+        size, rng = len(times), self._rng
+        country = Segment(rng.integers(len(COUNTRIES), size=size, dtype=np.int32), tuple(COUNTRIES))
+        ids, scores = _ids(self.count + np.arange(size)), rng.random((size, 1))
+        self._monitor.advance(int(times[-1]) - 1000)
+        self._monitor.add_predictions(
+            Predictions(id=ids, time=times, arrival=times, score=scores, segments=(country,))
+        )
+        self.count += size
+
+    def _checkpoint(self) -> None:
+        self._store.write((self._name, *change) for change in self._kept.changes())
+        self._kept.checkpointer.saved()
+
+
+def _restart(brokers: str, settings: Settings, count: int) -> tuple[float, float]:
+    """The time until it serves, and its peak memory."""
+    with Daemon(brokers, settings) as daemon:
+        if (found := daemon.scrape().total("prmonitor_held_events")) != count:
+            raise WrongTotals(f"After a restart {found:,.0f} events are held, not {count:,}.")
+        return daemon.start_s, peak_rss(daemon.process.pid)
+
+
+def held(bench: Bench) -> Iterator[Row]:
+    backlog, many = bench.backlog(Workload(FULL)), bench.size(HELD)
+    settings, few = one_monitor(backlog, labels={"wait": "60d"}), min(FEW, many // 10)
+    with tempfile.TemporaryDirectory() as folder:
+        with ExitStack() as stack:
+            states = [
+                stack.enter_context(closing(_State(Path(folder, name), settings, count)))
+                for name, count in (("few", few), ("many", many))
+            ]
+            pauses = [[s.pause_s() for s in states] for _ in range(_CHECKPOINTS * bench.runs)]
+        count = states.pop().count
+        short_s, long_s = np.median(pauses, axis=0)
+        yield Row(
+            f"Checkpoint after {2 * CHANGE:,} events, {many:,} predictions held",
+            f"{1000 * long_s:.0f} ms",
+            f"{few:,} held: {1000 * short_s:.0f} ms",
+            f"{long_s / short_s:.2f}x the pause",
+        )
+        stored = settings | {"state": {"path": str(Path(folder, "many"))}}
+        restarts = [_restart(backlog.brokers, stored, count) for _ in range(bench.runs)]
+    restart_s, memory = map(statistics.median, zip(*restarts, strict=True))
+    _, empty = _restart(backlog.brokers, settings, 0)
+    yield Row(
+        f"Peak resident memory, {count:,} predictions held",
+        f"{memory / 2**20:,.0f} MiB",
+        f"None held: {empty / 2**20:,.0f} MiB",
+        f"{(memory - empty) / count:.1f} bytes a prediction",
+    )
+    [read] = interleave({"reading": lambda: run_daemon(backlog, settings)}, bench.runs).values()
+    rate = backlog.events / read.wall_s
+    reread_s = read.start_s + count / rate
+    yield Row(
+        f"Restart until it serves, {count:,} predictions held",
+        f"{restart_s:.1f} s, of which {read.start_s:.1f} s is any start",
+        f"Reading them again, at the {rate:,.0f} events a second of a backlog: {reread_s:.1f} s",
+        f"{reread_s / restart_s:.1f}x as fast",
+    )
+
+
+SCENARIOS = {"held": held}
