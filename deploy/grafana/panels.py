@@ -98,6 +98,7 @@ def rows(
 ) -> Panel:
     """A column with no name only makes the rows."""
     panel = _panel(table.Panel(), title, description, "none", size).no_value(empty)
+    panel.show_header(True).cell_options(options.TableAutoCellOptions())
     _columns(panel, columns, labels)
     ratio = settings({"unit": RATIO, "decimals": 1})
     return panel.override_by_regexp("/Precision|Recall/", ratio)

@@ -10,6 +10,7 @@ from prometheus_client import CollectorRegistry, Metric, ProcessCollector, gener
 from prometheus_client.registry import Collector
 from prometheus_client.samples import Sample
 
+from prmonitor.core.confusion import BASE
 from prmonitor.core.events import Floats
 from prmonitor.core.snapshot import DELAY_BOUNDS_S, FATES, OUTCOMES, STREAMS, Ledger, Table
 from prmonitor.core.spec import MonitorSpec
@@ -87,10 +88,9 @@ def _table(out: _Families, monitor: Labels, table: Table, spec: MonitorSpec) -> 
     for metric, name in names.INTERVAL.items():
         for side, limit in zip(SIDES, total.interval(metric), strict=True):
             out.add_each(name, rows, limit, side=side)
-    flagged = table.total.flagged_share
-    out.add_each(names.FLAGGED, rows, flagged)
-    if table.total.both().any():
-        out.add(names.COVERAGE, labels, table.total.label_coverage[0])
+    if total.counts.both(moment=BASE).any():
+        out.add_each(names.FLAGGED, rows, total.counts.flagged_share)
+        out.add(names.COVERAGE, labels, total.counts.label_coverage[0])
     else:
         _withheld(out, names.WITHHELD, rows, "flagged", ["undefined"] * len(rows))
         _withheld(out, names.WITHHELD, [labels], "label_coverage", ["undefined"])

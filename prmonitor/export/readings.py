@@ -1,11 +1,11 @@
 """Ratios as they may be shown. Every output reads them here, so that all withhold the same ones."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from prmonitor.core.confusion import Confusion
+from prmonitor.core.confusion import WEIGHT, Confusion
 from prmonitor.core.events import Floats
 from prmonitor.core.snapshot import Snapshot, Table
 from prmonitor.core.spec import MonitorSpec, View
@@ -19,6 +19,19 @@ PAIR = ("precision", "recall")
 def decimal(threshold: float) -> str:
     """The shortest plain decimal that reads back as this number: `0.5`, `5`, `0.00001`."""
     return np.format_float_positional(threshold + 0.0, trim="-")
+
+
+@dataclass(frozen=True)
+class _Remembering(Confusion):
+    """The ratios of one table ask for the same few sums about a hundred times."""
+
+    sums: dict[tuple[int, ...], Floats] = field(default_factory=dict)
+
+    def of(self, side: int, *states: int, moment: int = WEIGHT) -> Floats:
+        key = side, min(moment, self.cells.shape[-1] - 1), *states
+        if key not in self.sums:
+            self.sums[key] = super().of(side, *states, moment=moment)
+        return self.sums[key]
 
 
 @dataclass(frozen=True)
@@ -45,6 +58,7 @@ def read(
 
     A part is often too small to prove the uneven labelling that the whole shows.
     """
+    counts = _Remembering(counts.cells)
     reasons = withheld(counts, view, missing_is_negative)
     if whole is not None:
         for metric, own in reasons.items():
@@ -59,10 +73,10 @@ def read_segments(
     table: Table, spec: MonitorSpec, whole: Readings
 ) -> Iterator[tuple[str, list[str], Readings]]:
     """Each field, its values that have predictions in the window, and their readings."""
-    for field, (values, counts) in table.segments.items():
+    for name, (values, counts) in table.segments.items():
         used = np.flatnonzero(counts.both().any(axis=-1))
         readings = read(counts[used], table.view, spec.missing_is_negative, whole)
-        yield field, [values[i] for i in used], readings
+        yield name, [values[i] for i in used], readings
 
 
 @dataclass(frozen=True)
@@ -74,7 +88,7 @@ class Reading:
 
 
 def average_precision(table: Table, spec: MonitorSpec) -> Reading:
-    reason = curve_withheld(table.total, table.view, spec.missing_is_negative)
+    reason = curve_withheld(_Remembering(table.total.cells), table.view, spec.missing_is_negative)
     return Reading(None, reason) if reason else Reading(table.curve.average_precision)
 
 

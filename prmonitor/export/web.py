@@ -42,7 +42,7 @@ class WebServer:
         """With the port that was bound, once started."""
 
     def start(self) -> None:
-        tls = self._config.tls and _tls_context(self._config.tls)
+        tls = _tls_context(self._config.tls) if self._config.tls else None
         listener = _listen(self._config)
         host, port = listener.getsockname()[:2]
         host = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(
@@ -94,7 +94,7 @@ def _listen(config: WebConfig) -> socket.socket:
         if error.errno == errno.EADDRINUSE:
             cause = "the port is taken. Stop the program that has it, or choose another"
         else:
-            cause = os.strerror(error.errno) if (error.errno or 0) > 0 else "no such host"
+            cause = error.strerror or str(error)
         raise Failure(f"Cannot listen on {config.listen} (web.listen): {cause}.") from error
 
 
