@@ -75,7 +75,10 @@ def _copy(source: memoryview | bytes, target: memoryview) -> int:
 
 def _gzip(source: memoryview, target: memoryview) -> int:
     stream = zlib.decompressobj(zlib.MAX_WBITS | 16)
-    return _copy(stream.decompress(source, len(target) + 1), target)
+    size = _copy(stream.decompress(source, _STEP_BYTES), target)
+    while not stream.eof and (part := stream.decompress(stream.unconsumed_tail, _STEP_BYTES)):
+        size += _copy(part, target[size:])
+    return size
 
 
 def _snappy(source: memoryview, target: memoryview) -> int:

@@ -1,0 +1,102 @@
+"""A KafkaSource whose deliveries are kept for inspection."""
+
+import json
+from collections import Counter, defaultdict
+
+from prmonitor.config.schema import Config
+from prmonitor.ingest.kafka.reader import wall_ms
+from prmonitor.ingest.kafka.source import KafkaSource
+from tests.support.kafka import eventually
+
+MINUTE = 60_000
+
+
+class Wall:
+    """The wall clock, which a test can put forward."""
+
+    ahead_ms = 0
+
+    def __call__(self):
+        return wall_ms() + self.ahead_ms
+
+
+def monitor(predictions, labels, wait="10m", missing="unknown", **settings):
+    return {
+        "predictions": {"topic": predictions},
+        "labels": {"topic": labels, "wait": wait, "missing": missing},
+        "thresholds": [0.5],
+        **settings,
+    }
+
+
+def config(brokers, monitors, **kafka):
+    return Config.model_validate({"kafka": {"brokers": brokers, **kafka}, "monitors": monitors})
+
+
+def predictions(ids, score=0.9):
+    return [{"id": id, "score": score} for id in ids]
+
+
+def labels(ids):
+    return [{"id": id, "label": 1} for id in ids]
+
+
+class Received:
+    """Everything delivered to one monitor. Events are counted by the hash of their id."""
+
+    def __init__(self):
+        self.predictions, self.labels, self.refused = Counter(), Counter(), Counter()
+        self.losses, self.examples, self.clock_ms = [], [], 0
+
+    def add(self, delivery):
+        for events in delivery.predictions:
+            self.predictions.update(events.id.tolist())
+        for events in delivery.labels:
+            self.labels.update(events.id.tolist())
+        self.refused += delivery.refused
+        self.losses += delivery.losses
+        self.examples += delivery.examples
+        assert delivery.clock_ms >= self.clock_ms, "the clock went back"
+        self.clock_ms = delivery.clock_ms
+
+    def counts(self):
+        """How many predictions and labels came. None may have come twice."""
+        assert {*self.predictions.values(), *self.labels.values()} <= {1}
+        return len(self.predictions), len(self.labels)
+
+
+class Tap:
+    """A context manager. With `after`, it restarts from where that tap stopped."""
+
+    def __init__(self, config, now=wall_ms, after=None):
+        self.now = now
+        self.received = after.received if after else defaultdict(Received)
+        positions = json.loads(json.dumps(after.source.positions())) if after else {}
+        clocks = {name: received.clock_ms for name, received in self.received.items()}
+        self.source = KafkaSource(config, positions, clocks, now)
+        self._names = list(config.monitors)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.source.close()
+
+    def __getitem__(self, name):
+        return self.received[name]
+
+    def poll(self):
+        for name, delivery in self.source.poll(0.05).items():
+            self.received[name].add(delivery)
+
+    def until(self, condition):
+        return eventually(lambda: self.poll() or condition())
+
+    def sync(self, *names):
+        """Read until the clocks pass the present."""
+        now_ms = self.now()
+        self.until(lambda: all(self[name].clock_ms > now_ms for name in names or self._names))
+
+    def problem(self, name="m"):
+        [problem] = self.until(lambda: self.source.status().problems[name])
+        return problem
