@@ -19,32 +19,48 @@ def run(
 
     load_config(path)  # Mistakes are reported at once, before the slow imports.
 
+    from prmonitor.config.schema import Config
     from prmonitor.daemon import logs, memory
+    from prmonitor.daemon.engine import Engine
     from prmonitor.daemon.local import LocalEngine
     from prmonitor.daemon.loop import Daemon, wall_ms
     from prmonitor.ingest.kafka.source import KafkaSource
     from prmonitor.replay.reference import read_reference
 
+    def open_engine(config: Config) -> Engine:
+        if config.cluster is None:
+            return LocalEngine(config, str(path), KafkaSource, wall_ms)
+        from prmonitor.cluster.engine import ClusterEngine
+
+        return ClusterEngine(config, str(path), wall_ms)
+
     logs.configure(as_json=log_format == "json")
     memory.tune_allocator()
-    Daemon(
-        lambda: load_config(path),
-        lambda config: LocalEngine(config, str(path), KafkaSource, wall_ms),
-        read_reference,
-    ).run()
+    Daemon(lambda: load_config(path), open_engine, read_reference).run()
 
 
 def reset(
     path: ConfigPath,
     monitor: Annotated[str, typer.Option(metavar="NAME", help="The monitor to start afresh.")],
 ) -> None:
-    """Delete one monitor's stored state. The daemon must be stopped."""
+    """Delete one monitor's stored state. The daemon, or every replica, must be stopped."""
+    from prmonitor.config.load import load_config
+
+    config = load_config(path)
+    if config.cluster:
+        from prmonitor.cluster.reset import reset_monitor
+
+        reset_monitor(config, monitor)
+    else:
+        _reset_folder(config.state.path, monitor)
+    print(f"Deleted the state of monitor {monitor}. Its next start reads back from Kafka.")
+
+
+def _reset_folder(folder: Path, monitor: str) -> None:
     from contextlib import closing
 
-    from prmonitor.config.load import load_config
     from prmonitor.state.store import Store
 
-    folder = load_config(path).state.path
     if not folder.is_dir():
         raise InputError(f"There is no state in {folder}.")
     with closing(Store(folder)) as store:
@@ -52,7 +68,6 @@ def reset(
             known = ", ".join(stored) or "none"
             raise InputError(f"{folder} has no state for monitor {monitor!r}. It has: {known}.")
         store.forget(monitor)
-    print(f"Deleted the state of monitor {monitor}. Its next start reads back from Kafka.")
 
 
 def demo(

@@ -43,7 +43,10 @@ class Feed:
         self._read = [np.array(self.upcoming, np.int64).reshape(-1, 2)]
 
     def note(self, seconds: Ints) -> None:
-        self._read.append(np.stack(distinct(seconds), axis=1))
+        self.note_counts(*distinct(seconds))
+
+    def note_counts(self, seconds: Ints, counts: Ints) -> None:
+        self._read.append(np.stack([seconds, counts], axis=1))
 
     def flush(self) -> None:
         """Bring `upcoming` up to date."""

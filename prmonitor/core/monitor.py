@@ -61,6 +61,8 @@ class Monitor:
     refused: Counter[tuple[Stream, str, str]] = field(default_factory=Counter)
     outages: Outages = field(default_factory=Outages)
     sampling: Sampling = field(default_factory=Sampling)
+    is_shard: bool = False
+    """It gets only some of the ids, and its owner tells `outages` what the whole feeds did."""
 
     def __post_init__(self) -> None:
         self.held = Held(Layout(self.spec).width, self.start_ms + MAX_AHEAD_MS)
@@ -105,7 +107,7 @@ class Monitor:
             self._count_live(self.held.take_log())
 
     def add_labels(self, events: Labels) -> None:
-        if len(events) and self.spec.missing_is_negative:
+        if len(events) and self.spec.missing_is_negative and not self.is_shard:
             self.outages.note_label_times(self.spec, events.time // 1000, self._now_s)
         events, held = self._admit("labels", events, self.sampling.label_level)
         rules, work = self._rules(), Work(self._found, self.outcomes["labels"], self.delays)
@@ -224,7 +226,8 @@ class Monitor:
         if not len(events):
             return events, events.time
         arrived = (np.maximum(events.arrival, self.clock_ms) + 999) // 1000
-        getattr(self.outages, stream).note(arrived)
+        if not self.is_shard:
+            getattr(self.outages, stream).note(arrived)
         held = np.maximum(arrived, (events.time + 999) // 1000)
         if not level:
             return events, held

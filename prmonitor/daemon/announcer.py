@@ -1,6 +1,7 @@
 """Which alerts the world is told about, and the log of their changes."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -8,7 +9,7 @@ from prmonitor.alerting.verdict import Alert, Verdict
 
 log = logging.getLogger(__name__)
 
-_ABOUT_THE_DAEMON = ("MonitorLagging", "MonitorSampling", "DataLost")
+ABOUT_THE_DAEMON = ("MonitorLagging", "MonitorSampling", "DataLost")
 """These are true of now, even while the clock is in the past."""
 
 Identity = tuple[str, str, str, str, str, str]
@@ -16,6 +17,13 @@ Identity = tuple[str, str, str, str, str, str]
 
 def _identity(alert: Alert) -> Identity:
     return alert.name, alert.severity, alert.bound, alert.segment, alert.segment_value, alert.target
+
+
+def as_announced(alerts: tuple[Alert, ...], firing: Iterable[Alert]) -> tuple[Alert, ...]:
+    """The same series, of which only these fire, and those about the daemon."""
+    quiet = {_identity(a): Alert(*_identity(a)) for a in alerts}
+    current = {_identity(a): a for a in alerts if a.name in ABOUT_THE_DAEMON}
+    return tuple((quiet | {_identity(a): a for a in firing} | current).values())
 
 
 class Announcer:
@@ -34,7 +42,7 @@ class Announcer:
         if verdict is self.verdict:
             return False
         if not caught_up:
-            verdict = replace(verdict, alerts=self._as_announced(verdict.alerts))
+            verdict = replace(verdict, alerts=as_announced(verdict.alerts, self._firing.values()))
         before = self._firing
         self.verdict, self._firing = verdict, {_identity(a): a for a in verdict.alerts if a.firing}
         for key in self._firing.keys() - before.keys():
@@ -42,11 +50,6 @@ class Announcer:
         for key in before.keys() - self._firing.keys():
             self._log(logging.INFO, "resolved", replace(before[key], summary=""))
         return before.keys() != self._firing.keys()
-
-    def _as_announced(self, alerts: tuple[Alert, ...]) -> tuple[Alert, ...]:
-        quiet = {_identity(alert): Alert(*_identity(alert)) for alert in alerts}
-        current = {_identity(a): a for a in alerts if a.name in _ABOUT_THE_DAEMON}
-        return tuple((quiet | self._firing | current).values())
 
     def _log(self, level: int, state: str, alert: Alert) -> None:
         segment = alert.segment and f"{alert.segment}={alert.segment_value}"

@@ -1,13 +1,25 @@
 """What the daemon needs from whatever does the counting: one process, or a cluster."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
+from prmonitor.alerting.judge import Judge
+from prmonitor.alerting.verdict import Verdict
 from prmonitor.config.schema import Config
 from prmonitor.core.counts import Counts
 from prmonitor.core.reports import Problem, Refusal, SourceStatus
 from prmonitor.core.snapshot import Ledger
+
+
+class Judging(Protocol):
+    """A `Judge`, or one that stands for those of all replicas."""
+
+    def evaluate(
+        self, counts: Counts, ledger: Ledger, *, now_ms: int, problems: Sequence[Problem]
+    ) -> Verdict: ...
+
+    def state(self) -> Any: ...
 
 
 class Engine(Protocol):
@@ -30,6 +42,9 @@ class Engine(Protocol):
 
     def saved_alerts(self, monitor: str) -> Any:
         """What was last given to `checkpoint` for this monitor, or None."""
+
+    def judge(self, monitor: str, make: Callable[[Any], Judge]) -> Judging:
+        """`make` builds the monitor's judge from a saved state, or from None."""
 
     def is_checkpoint_due(self) -> bool: ...
 

@@ -5,19 +5,17 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from prmonitor.alerting.judge import Judge
 from prmonitor.alerting.plan import monitor_spec
-from prmonitor.config.identity import counting_identity
 from prmonitor.config.schema import Config
-from prmonitor.core.checkpoint import Checkpointer, IncompleteState
+from prmonitor.core.checkpoint import IncompleteState
 from prmonitor.core.counts import Counts
-from prmonitor.core.monitor import Monitor
 from prmonitor.core.reconfigure import reconfigure
 from prmonitor.core.reports import Problem, Refusal, SourceStatus
 from prmonitor.core.snapshot import Ledger
+from prmonitor.core.spec import MonitorSpec
 from prmonitor.daemon import memory
-from prmonitor.daemon.kept import Kept
-from prmonitor.errors import InputError
-from prmonitor.ingest.kafka.progress import read_back_ms
+from prmonitor.daemon.kept import Kept, refuse_conflicts
 from prmonitor.ingest.source import Source
 from prmonitor.state.store import Store, WriteError
 
@@ -30,6 +28,11 @@ CHECKPOINT_EVERY_MS = 5000
 # Under load, checkpoints come sooner, so that each is a short pause.
 _BUSY_CHECKPOINT_MS, _BUSY_EVENTS = 1000, 50_000
 _STRAGGLERS_MS = 30_000
+
+
+def stragglers_until_ms(spec: MonitorSpec, now_ms: int) -> int:
+    """While we cannot reach Kafka, the label producers probably cannot either."""
+    return now_ms + min(spec.wait_ms, _STRAGGLERS_MS)
 
 
 class LocalEngine:
@@ -80,6 +83,9 @@ class LocalEngine:
     def saved_alerts(self, monitor: str) -> Any:
         return self._kept[monitor].alerts
 
+    def judge(self, monitor: str, make: Callable[[Any], Judge]) -> Judge:
+        return make((self.saved_alerts(monitor) or {}).get("rules"))
+
     def is_checkpoint_due(self) -> bool:
         is_busy = self._unsaved >= _BUSY_EVENTS
         every_ms = _BUSY_CHECKPOINT_MS if is_busy else CHECKPOINT_EVERY_MS
@@ -124,22 +130,13 @@ class LocalEngine:
             for name in config.monitors
             if name in stored or name in self._kept
         }
-        refusals = [
-            f"Monitor {name} cannot keep its state: {'; '.join(conflicts)}.\n"
-            "To start it afresh, stop the daemon and run: "
-            f"prmonitor reset {self._config_name} --monitor {name}"
-            for name, kept in known.items()
-            if (conflicts := kept.conflicts(config.monitors[name]))
-        ]
-        if refusals:
-            raise InputError("\n".join(refusals))
+        identities = {name: kept.identity for name, kept in known.items()}
+        refuse_conflicts(identities, config, self._config_name)
         for name, settings in config.monitors.items():
-            spec = monitor_spec(settings)
             if name in known:
-                reconfigure(known[name].monitor, spec)
+                reconfigure(known[name].monitor, monitor_spec(settings))
             else:
-                monitor = Monitor(spec, max(self._now() - read_back_ms(settings), 0))
-                known[name] = Kept(Checkpointer(monitor), counting_identity(settings))
+                known[name] = Kept.afresh(settings, self._now())
         for name in sorted(set(stored) - set(known)):
             log.info("Monitor %s is not in the config. `prmonitor reset` deletes its state.", name)
         self._kept = known
@@ -157,9 +154,8 @@ class LocalEngine:
         return self._open_source(config, positions, clocks)
 
     def _allow_for_stragglers(self) -> None:
-        """While we cannot reach Kafka, the label producers probably cannot either."""
         status = self._source.status()
         for name in status.caught_up:
             if status.problems.get(name):
                 monitor = self._kept[name].monitor
-                monitor.expect_stragglers(self._now() + min(monitor.spec.wait_ms, _STRAGGLERS_MS))
+                monitor.expect_stragglers(stragglers_until_ms(monitor.spec, self._now()))

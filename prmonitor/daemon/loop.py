@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from prmonitor.alerting.judge import Judge
@@ -14,7 +15,7 @@ from prmonitor.core.counts import Counts
 from prmonitor.core.reports import SourceStatus
 from prmonitor.core.snapshot import Snapshot
 from prmonitor.daemon.announcer import Announcer
-from prmonitor.daemon.engine import Engine
+from prmonitor.daemon.engine import Engine, Judging
 from prmonitor.daemon.refusals import Refusals
 from prmonitor.daemon.warmup import warm_up
 from prmonitor.errors import Failure, InputError
@@ -33,10 +34,14 @@ def wall_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
+def _judge(config: MonitorConfig, reference: Counts | None, state: Any) -> Judge:
+    return Judge(config, evaluation_ms=EVALUATE_EVERY_MS, state=state, reference=reference)
+
+
 @dataclass
 class _Watch:
     config: MonitorConfig
-    judge: Judge
+    judge: Judging
     announcer: Announcer
     refusals: Refusals
 
@@ -178,13 +183,8 @@ class Daemon:
     def _watch(self, references: dict[str, Counts | None]) -> None:
         watches = {}
         for name, config in self.config.monitors.items():
-            saved = self._engine.saved_alerts(name) or {"rules": None, "announced": []}
-            judge = Judge(
-                config,
-                evaluation_ms=EVALUATE_EVERY_MS,
-                state=saved["rules"],
-                reference=references[name],
-            )
+            saved = self._engine.saved_alerts(name) or {"announced": []}
+            judge = self._engine.judge(name, partial(_judge, config, references[name]))
             refusals = self._watches[name].refusals if name in self._watches else Refusals(name)
             watches[name] = _Watch(config, judge, Announcer(name, saved["announced"]), refusals)
         self._watches = watches

@@ -1,0 +1,104 @@
+"""The results topic as every replica sees it: what each shard last committed, and the totals."""
+
+import json
+import time
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from prmonitor.cluster import records
+from prmonitor.cluster.records import Record, Seal, Stored, json_of
+from prmonitor.cluster.topics import Topics
+from prmonitor.cluster.total import Total
+from prmonitor.core.reports import Problem, Refusal
+from prmonitor.errors import Failure
+from prmonitor.ingest.kafka.patience import Patience
+from prmonitor.ingest.kafka.reader import TICK_S, Reader
+from prmonitor.ingest.kafka.requests import Place
+
+DECIDER = 0
+"""The shard whose owner decides the alerts, and stores them with it."""
+SILENT_S = 5.0
+"""Owners commit every second."""
+
+
+class Board:
+    def __init__(self, topics: Topics, reader: Reader) -> None:
+        """Reads the topic to its end. Raises `Failure`."""
+        self.stored = [defaultdict[str, Stored](dict) for _ in range(topics.shards)]
+        """By shard and monitor."""
+        self.seals: dict[int, Seal] = {}
+        self.totals: dict[str, Total] = {}
+        self._staged = defaultdict[int, dict[tuple[str, str], bytes | None]](dict)
+        self._changed = defaultdict[str, set[str]](set)
+        self._awaited = set(range(topics.shards))
+        self._sealed_at = [time.monotonic()] * topics.shards
+        self._reports = defaultdict[str, dict[int, Any]](dict)
+        self._examples = defaultdict[str, list[Refusal]](list)
+        cursor = records.follow(reader, Place(topics.results, 0), 0)
+        if cursor is None:
+            raise Failure(f"Topic {topics.results} cannot be read.")
+        self.cursor, patience = cursor, Patience()
+        while not cursor.at_end:
+            for record in records.records_of(reader.read(TICK_S)):
+                self.receive(record)
+            patience.bear(reader.problems(topics.results, [cursor]))
+        self._examples.clear()
+
+    def receive(self, record: Record) -> None:
+        shard, monitor, name = records.parse_key(record.key)
+        value = None if record.value is None else bytes(record.value)
+        if monitor:
+            self._staged[shard][monitor, name] = value
+        elif value:
+            self._commit(shard, Seal(**json.loads(value)))
+
+    def show(self, totals: Mapping[str, Total]) -> None:
+        self.totals = dict(totals)
+        self._add_up()
+
+    def close_round(self) -> None:
+        """Totals move only when every shard has committed again, so a missing one holds them."""
+        if not self._awaited and self.cursor.at_end:
+            self._awaited = set(range(len(self.stored)))
+            self._add_up()
+
+    def alerts(self, monitor: str) -> Any:
+        return json_of(self.stored[DECIDER][monitor], records.ALERTS)
+
+    def take_examples(self) -> Mapping[str, list[Refusal]]:
+        examples, self._examples = self._examples, defaultdict(list)
+        return {name: own for name, own in examples.items() if name in self.totals}
+
+    def lag(self, monitor: str) -> dict[str, int]:
+        """Of the topics for which every replica knows its own."""
+        lags = [report["lag"] for report in self._reports[monitor].values()]
+        known = Counter(topic for lag in lags for topic in lag)
+        return {t: sum(lag[t] for lag in lags) for t, times in known.items() if times == len(lags)}
+
+    def problems(self, monitor: str) -> list[Problem]:
+        found = [Problem(**p) for r in self._reports[monitor].values() for p in r["problems"]]
+        return list({(problem.kind, problem.topic): problem for problem in found}.values())
+
+    def silent(self) -> list[int]:
+        since = time.monotonic() - SILENT_S
+        return [shard for shard, sealed_at in enumerate(self._sealed_at) if sealed_at < since]
+
+    def _commit(self, shard: int, seal: Seal) -> None:
+        staged = self._staged.pop(shard, {})
+        for (monitor, name), value in staged.items():
+            records.put(self.stored[shard][monitor], name, value)
+            if monitor in self.totals:
+                self._changed[monitor].add(name)
+        for monitor in (monitor for monitor, name in staged if name == records.LANE):
+            self._reports[monitor].pop(shard, None)
+            lane = json_of(self.stored[shard][monitor], records.LANE)
+            if lane and (report := lane["report"]):
+                self._reports[monitor][shard] = report
+                self._examples[monitor] += [Refusal(**own) for own in report["examples"]]
+        self.seals[shard], self._sealed_at[shard] = seal, time.monotonic()
+        self._awaited.discard(shard)
+
+    def _add_up(self) -> None:
+        for name, total in self.totals.items():
+            total.update([shard[name] for shard in self.stored], self._changed.pop(name, ()))

@@ -1,0 +1,156 @@
+"""Counting as one of several replicas, with all state in Kafka."""
+
+import logging
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from prmonitor.alerting.judge import Judge
+from prmonitor.alerting.plan import monitor_spec
+from prmonitor.cluster.board import Board
+from prmonitor.cluster.identity import check_identity
+from prmonitor.cluster.judge import SharedJudge
+from prmonitor.cluster.member import Term
+from prmonitor.cluster.records import records_of
+from prmonitor.cluster.topics import Topics
+from prmonitor.cluster.total import Total
+from prmonitor.cluster.worker import Worker
+from prmonitor.config.schema import Config
+from prmonitor.core.counts import Counts
+from prmonitor.core.reports import Problem, Refusal, SourceStatus
+from prmonitor.core.snapshot import Ledger
+from prmonitor.errors import InputError
+from prmonitor.ingest.kafka.progress import read_back_ms
+from prmonitor.ingest.kafka.reader import Reader
+
+log = logging.getLogger(__name__)
+
+_TURN_S = 0.05
+"""The sources, the internal topics and the group share one thread, and none waits longer."""
+_DIFFERS = (
+    "This replica's counting config differs from that of most others, so it takes no shards. "
+    "It shows their counts only if it has the same thresholds, windows, segments and bounds."
+)
+
+
+class ClusterEngine:
+    def __init__(self, config: Config, config_name: str, now: Callable[[], int]) -> None:
+        """Raises `Failure` unless the cluster's results can be read: there is nothing to serve."""
+        assert config.cluster
+        self.lock = threading.RLock()
+        self.checkpointed_at_ms: int | None = None
+        self._config_name, self._now = config_name, now
+        self._topics = Topics(config.kafka, config.cluster)
+        self._judges: dict[str, SharedJudge] = {}
+        self._caught_up: set[str] = set()
+        self._silent: list[int] = []
+        self._reader = Reader(config.kafka, now)
+        try:
+            self._topics.prepare(self._reader)
+            self._board = Board(self._topics, self._reader)
+            check_identity(config, config_name, self._board)
+        except BaseException:
+            self._reader.close()
+            raise
+        self._start(config)
+
+    def step(self, timeout_s: float) -> Mapping[str, Sequence[Refusal]]:
+        board, worker = self._board, self._worker
+        has_waited = worker.read(min(timeout_s, _TURN_S))
+        done = self._reader.read(0 if has_waited else min(timeout_s, _TURN_S))
+        worker.holding.note_damage(done)
+        for record in records_of(done):
+            (board if record.topic == self._topics.results else worker.holding).receive(record)
+        with self.lock:
+            board.close_round()
+        worker.attend(self._decisions)
+        self.checkpointed_at_ms = worker.committed_at_ms
+        return board.take_examples()
+
+    def counts(self, monitor: str) -> Counts:
+        return self._board.totals[monitor].counts
+
+    def ledger(self, monitor: str) -> Ledger:
+        return self._board.totals[monitor].ledger
+
+    def status(self) -> SourceStatus:
+        board = self._board
+        self._caught_up |= {n for n, total in board.totals.items() if total.caught_up_in}
+        shared = self._missing_shards()
+        if shared:
+            own = self._reader.problems(self._topics.results, [board.cursor])
+            shared += own + self._worker.holding.problems()
+        return SourceStatus(
+            lag={name: board.lag(name) for name in board.totals},
+            problems={
+                name: tuple({(p.kind, p.topic): p for p in board.problems(name) + shared}.values())
+                for name in board.totals
+            },
+            caught_up=frozenset(self._caught_up),
+        )
+
+    def problems(self) -> tuple[Problem, ...]:
+        term, failure = self._worker.term, self._worker.failure
+        differs = Problem("config_differs", "", _DIFFERS) if term and term.is_outvoted else None
+        return tuple(problem for problem in (differs, failure) if problem)
+
+    def saved_alerts(self, monitor: str) -> Any:
+        return self._board.alerts(monitor)
+
+    def judge(self, monitor: str, make: Callable[[Any], Judge]) -> SharedJudge:
+        def mandate() -> Term | None:
+            return self._worker.deciding_term() if self._board.totals[monitor].is_whole else None
+
+        def is_caught_up() -> bool:
+            term = self._worker.term
+            return term is not None and self._board.totals[monitor].caught_up_in == term.generation
+
+        judge = SharedJudge(make, lambda: self._board.alerts(monitor), mandate, is_caught_up)
+        self._judges[monitor] = judge
+        return judge
+
+    def is_checkpoint_due(self) -> bool:
+        return False
+
+    def checkpoint(self, alerts: Mapping[str, Any]) -> None:
+        """The worker commits by itself, and an alert is committed before any judge shows it."""
+
+    def reconfigure(self, config: Config) -> None:
+        if config.kafka != self._config.kafka:
+            raise InputError("In a cluster, a change of kafka needs a restart.")
+        check_identity(config, self._config_name, self._board)
+        self._judges.clear()
+        if self._worker.does(config):
+            return
+        self._worker.close()
+        self._start(config)
+
+    def close(self) -> None:
+        self._worker.close()
+        self._reader.close()
+
+    def _start(self, config: Config) -> None:
+        self._config, now_ms = config, self._now()
+        self._board.show(
+            {
+                name: Total(monitor_spec(own), max(now_ms - read_back_ms(own), 0))
+                for name, own in config.monitors.items()
+            }
+        )
+        self._worker = Worker(
+            config, self._config_name, self._topics, self._reader, self._board, self._now
+        )
+
+    def _decisions(self) -> dict[str, Any]:
+        return {name: own for name, judge in self._judges.items() if (own := judge.decision())}
+
+    def _missing_shards(self) -> list[Problem]:
+        silent = self._board.silent()
+        listed = ", ".join(map(str, silent[:20])) + ", ..." * (len(silent) > 20)
+        detail = f"No replica is committing shards {listed}"
+        if silent and not self._silent:
+            log.warning("%s. The clock holds until one does.", detail)
+        elif self._silent and not silent:
+            log.info("Every shard is being committed again.")
+        self._silent = silent
+        return [Problem("shard_unavailable", "", detail)] if silent else []

@@ -1,0 +1,213 @@
+"""A replica's place in the consumer group, and its transactions. All of it may block on Kafka.
+
+A turn is one commit followed by a look at the group, and turns never overlap. So a rebalance
+waits for the commit in progress, and only a replica that the group has given up on is refused.
+"""
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+from typing import Any
+
+from kafka import (
+    ConsumerRebalanceListener,
+    KafkaAdminClient,
+    KafkaConsumer,
+    KafkaProducer,
+    OffsetAndMetadata,
+    TopicPartition,
+    errors,
+)
+from kafka.structs import MemberState
+
+from prmonitor.cluster.assignor import ShardAssignor
+from prmonitor.cluster.records import Record
+from prmonitor.cluster.topics import Topics
+from prmonitor.ingest.kafka.requests import Place
+
+log = logging.getLogger(__name__)
+
+SESSION_MS = 10_000
+"""A replica that is silent for this long loses its shards."""
+TRANSACTION_MS = 60_000
+TRIM_EVERY_S = 60.0
+_CLOSE_S = 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """From a rebalance or a failed commit to the next."""
+
+    generation: int
+    shards: tuple[int, ...]
+    ends: Mapping[Place, int]
+    """Whatever earlier owners have committed, or still can, lies before these offsets."""
+    is_outvoted: bool
+    outvoted: int
+
+
+@dataclass(frozen=True)
+class Commit:
+    records: Sequence[Record]
+    offsets: Mapping[int, int]
+    """In the shuffle, by shard."""
+
+
+def open_producer(topics: Topics, shard: int) -> Any:
+    """It ends any transaction left open under the same id, and fences whoever began it."""
+    producer = topics.client(
+        KafkaProducer,
+        transactional_id=topics.transactional_id(shard),
+        transaction_timeout_ms=TRANSACTION_MS,
+        delivery_timeout_ms=TRANSACTION_MS,
+        # Batches stay under the topics' limit, since a larger value gets one to itself.
+        batch_size=256 << 10,
+        max_request_size=8 << 20,
+        linger_ms=1000,
+        retry_backoff_ms=20,
+    )
+    try:
+        producer.init_transactions()
+    except BaseException:
+        producer.close(0)
+        raise
+    return producer
+
+
+def write(producer: Any, records: Sequence[Record]) -> None:
+    """Begin a transaction, and return once the brokers have all of these."""
+    producer.begin_transaction()
+    sent = [producer.send(r.topic, r.value, r.key.encode(), partition=r.partition) for r in records]
+    producer.flush()
+    for future in sent:
+        future.get()
+
+
+class _NoFetching(ConsumerRebalanceListener):  # type: ignore[misc]
+    """The consumer is there for the group. Our own reader fetches."""
+
+    def __init__(self, consumer: Any) -> None:
+        self._consumer = consumer
+        self.is_assigned = False
+
+    def on_partitions_revoked(self, revoked: Any) -> None:
+        self.is_assigned = False
+
+    def on_partitions_assigned(self, assigned: Any) -> None:
+        self._consumer.pause(*assigned)
+        for place in assigned:
+            self._consumer.seek(place, 0)
+        self.is_assigned = True
+
+
+class Member:
+    def __init__(self, topics: Topics, counting: str) -> None:
+        self._topics = topics
+        self._assignor = ShardAssignor(topics.shuffle, topics.shards, counting)
+        self._consumer: Any = None
+        self._producer: Any = None
+        self._group: Any = None
+        self._turn: Future[Term] | None = None
+        self._trim_at = time.monotonic() + TRIM_EVERY_S
+        self._is_closed = False
+
+    def turn(
+        self, current: Term | None, commit: Commit | None, writers: Collection[int]
+    ) -> Future[Term]:
+        """The result is `current` if that still holds, and without one, a new term.
+
+        `writers` are the shards whose transactional ids were last in use.
+        """
+        future = self._turn = Future[Term]()
+
+        def run() -> None:
+            try:
+                if commit:
+                    self._commit(commit)
+                self._join()
+                holds = current and current.generation == self._assignor.claim.generation
+                future.set_result(current if current and holds else self._begin_term(writers))
+            except Exception as error:
+                future.set_exception(error)
+
+        threading.Thread(target=run, name="group", daemon=True).start()
+        return future
+
+    def close(self) -> None:
+        """Leave the group, so that others need not wait for the session to end."""
+
+        def run() -> None:
+            for client, arguments in ((self._producer, (0,)), (self._consumer, (False, 2000))):
+                with contextlib.suppress(Exception):
+                    client.close(*arguments)
+
+        self._is_closed = True
+        if self._turn:
+            wait([self._turn], _CLOSE_S)
+        closer = threading.Thread(target=run, name="group", daemon=True)
+        closer.start()
+        closer.join(_CLOSE_S)
+
+    def _commit(self, commit: Commit) -> None:
+        # The group checks our generation only after the records are in the log. A successor that
+        # reads to the ends it finds therefore waits for, and sees, any commit that passed.
+        write(self._producer, commit.records)
+        offsets = {TopicPartition(self._topics.shuffle, s): o for s, o in commit.offsets.items()}
+        self._producer.send_offsets_to_transaction(
+            {place: OffsetAndMetadata(offset, "", -1) for place, offset in offsets.items()},
+            self._group,
+        )
+        self._producer.commit_transaction()
+        if time.monotonic() >= self._trim_at:
+            self._trim_at = time.monotonic() + TRIM_EVERY_S
+            threading.Thread(target=self._trim, args=[offsets], name="trim", daemon=True).start()
+
+    def _trim(self, offsets: Mapping[Any, int]) -> None:
+        try:
+            with contextlib.closing(self._topics.client(KafkaAdminClient)) as admin:
+                admin.delete_records(offsets)
+        except errors.KafkaError as error:
+            log.warning("Topic %s cannot be trimmed, and grows: %s", self._topics.shuffle, error)
+
+    def _join(self) -> None:
+        if self._consumer is None:
+            self._consumer = self._topics.client(
+                KafkaConsumer,
+                group_id=self._topics.group,
+                enable_auto_commit=False,
+                partition_assignment_strategy=[self._assignor],
+                session_timeout_ms=SESSION_MS,
+                heartbeat_interval_ms=1000,
+                max_poll_interval_ms=TRANSACTION_MS + SESSION_MS,
+            )
+            self._listener = _NoFetching(self._consumer)
+            self._consumer.subscribe([self._topics.shuffle], listener=self._listener)
+        while not self._is_closed:
+            self._consumer.poll(20 if self._listener.is_assigned else 200)
+            group = self._consumer.group_metadata()
+            is_stable = self._listener.is_assigned and group.state == MemberState.STABLE
+            if is_stable and group.generation_id == self._assignor.claim.generation:
+                self._group = group
+                return
+        raise errors.Cancelled
+
+    def _begin_term(self, writers: Collection[int]) -> Term:
+        topics, assignor = self._topics, self._assignor
+        shards, ends = assignor.claim.shards, {}
+        if self._producer:
+            self._producer.close(0)
+            self._producer = None
+        if shards:
+            # A transaction that a dead owner left open would block every reader until its timeout.
+            for shard in set(shards[1:]).intersection(writers):
+                open_producer(topics, shard).close(0)
+            self._producer = open_producer(topics, shards[0])
+            places = [(topics.results, 0), *((topics.state, shard) for shard in shards)]
+            found = self._consumer.end_offsets([TopicPartition(*place) for place in places])
+            ends = {Place(*place): offset for place, offset in found.items()}
+        generation = self._group.generation_id
+        return Term(generation, shards, ends, assignor.is_outvoted, assignor.outvoted)

@@ -1,0 +1,140 @@
+"""Records of the internal topics, and stored items as records.
+
+An item's key is SHARD/MONITOR/NAME. A value too large for one record goes on in NAME#1, NAME#2...
+"""
+
+import json
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from itertools import count, takewhile
+from typing import Any, NamedTuple
+
+import lz4.frame
+
+from prmonitor.cluster.topics import MAX_VALUE_BYTES, Topics
+from prmonitor.core import journal
+from prmonitor.ingest.kafka.cursor import Cursor
+from prmonitor.ingest.kafka.reader import Reader, Round
+from prmonitor.ingest.kafka.requests import Place, Topic
+
+OWN = "cluster/"
+"""Begins the names of items that are not part of a checkpoint."""
+LANE, LEDGER, ALERTS, RESET, PARCEL = (
+    OWN + name for name in ("lane", "ledger", "alerts", "reset", "parcel/")
+)
+_FOR_THE_OWNER = (journal.PREFIX, PARCEL)
+"""These go to the state topic, and all other items to the topic that every replica reads."""
+
+Stored = dict[str, bytes]
+"""The records of one shard and monitor, by name."""
+
+
+class Record(NamedTuple):
+    topic: str
+    partition: int
+    key: str
+    value: bytes | memoryview | None
+    offset: int = -1
+    """Of one that was read."""
+
+
+@dataclass(frozen=True)
+class Seal:
+    """The last record of a shard's commit. Its items count only once this has been read."""
+
+    offset: int = 0
+    """Where to go on reading the shuffle."""
+    writer: int = 0
+    """The shard whose transactional id was used."""
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+    """Tells an owner whether the shard in its memory is still the one in Kafka."""
+
+    def record(self, topics: Topics, shard: int) -> Record:
+        return Record(topics.results, 0, f"{shard}//", dumps(asdict(self)))
+
+
+def dumps(value: Any) -> bytes:
+    return json.dumps(value, separators=(",", ":")).encode()
+
+
+def parse_key(key: str) -> tuple[int, str, str]:
+    """Shard, monitor and name. A seal has neither of the last two."""
+    shard, monitor, name = key.split("/", 2)
+    return int(shard), monitor, name
+
+
+def put(stored: Stored, name: str, value: bytes | memoryview | None) -> None:
+    if value is None:
+        stored.pop(name, None)
+    else:
+        stored[name] = bytes(value)
+
+
+def item_name(record_name: str) -> str:
+    return record_name.partition("#")[0]
+
+
+def value_of(stored: Mapping[str, bytes], name: str) -> bytes:
+    rest = takewhile(stored.__contains__, (f"{name}#{i}" for i in count(1)))
+    value = b"".join(stored[part] for part in (name, *rest))
+    return value if name.startswith(_FOR_THE_OWNER) else lz4.frame.decompress(value)
+
+
+def json_of(stored: Mapping[str, bytes], name: str) -> Any:
+    return json.loads(value_of(stored, name)) if name in stored else None
+
+
+class ItemWriter:
+    """Turns the changes of one shard into records."""
+
+    def __init__(self, topics: Topics, shard: int, stored: Mapping[str, Iterable[str]]) -> None:
+        """`stored` has the names of the records that exist, by monitor."""
+        self._topics, self._shard = topics, shard
+        self._continuations = {
+            (monitor, name) for monitor, names in stored.items() for name in names if "#" in name
+        }
+
+    def records(self, monitor: str, name: str, value: bytes | memoryview | None) -> list[Record]:
+        topic, partition = self._topics.state, self._shard
+        if not name.startswith(_FOR_THE_OWNER):
+            topic, partition = self._topics.results, 0
+            value = value and lz4.frame.compress(value)
+        view = memoryview(value or b"")
+        parts: dict[str, memoryview | None] = {name: None if value is None else view}
+        for i in count(1):
+            part, start = f"{name}#{i}", i * MAX_VALUE_BYTES
+            if start < len(view):
+                parts[name] = view[:MAX_VALUE_BYTES]
+                parts[part] = view[start : start + MAX_VALUE_BYTES]
+                self._continuations.add((monitor, part))
+            elif (monitor, part) in self._continuations:
+                parts[part] = None
+                self._continuations.remove((monitor, part))
+            else:
+                break
+        prefix = f"{self._shard}/{monitor}/"
+        return [Record(topic, partition, prefix + part, data) for part, data in parts.items()]
+
+
+def follow(reader: Reader, place: Place, offset: int) -> Cursor | None:
+    """Start reading an internal partition, unless its topic cannot be seen just now."""
+    topic = reader.brokers.topics.get(place.topic)
+    if not isinstance(topic, Topic):
+        return None
+    reader.add(cursor := Cursor("cluster", place, topic.id, offset, reached_ms=0))
+    return cursor
+
+
+def records_of(done: Round) -> Iterator[Record]:
+    """Their values last until the next read."""
+    for read in done.reads:
+        m, data = read.messages, read.messages.data.data
+        columns = m.partition, m.offset, m.key_start, m.key_length, m.value_start, m.value_length
+        for partition, offset, key, key_size, value, size in zip(
+            *(column.tolist() for column in columns), strict=True
+        ):
+            text = str(data[key : key + key_size], "utf-8")
+            yield Record(
+                m.topic, partition, text, None if size < 0 else data[value : value + size], offset
+            )

@@ -1,0 +1,79 @@
+"""Deleting one monitor's state from a cluster's topics."""
+
+from collections.abc import Iterator
+from contextlib import closing
+
+from kafka import KafkaAdminClient, errors
+
+from prmonitor.cluster import records
+from prmonitor.cluster.board import Board
+from prmonitor.cluster.member import open_producer, write
+from prmonitor.cluster.records import ItemWriter, Record, Seal, dumps
+from prmonitor.cluster.topics import Topics
+from prmonitor.config.schema import Config
+from prmonitor.errors import Failure, InputError
+from prmonitor.ingest.kafka.patience import Patience, find_topics
+from prmonitor.ingest.kafka.reader import TICK_S, Reader
+from prmonitor.ingest.kafka.requests import Place
+
+
+def reset_monitor(config: Config, monitor: str) -> None:
+    assert config.cluster
+    topics = Topics(config.kafka, config.cluster)
+    try:
+        with closing(Reader(config.kafka)) as reader:
+            reader.watch(plan.name for plan in topics.plans())
+            find_topics(reader)
+            topics.prepare(reader)
+            _require_stopped(topics)
+            # This also ends a transaction that the last replica may have left open.
+            with closing(open_producer(topics, 0)) as producer:
+                changes = list(_deletions(topics, reader, monitor))
+                _require_stopped(topics)
+                write(producer, changes)
+                producer.commit_transaction()
+    except errors.KafkaError as error:
+        raise Failure(f"Monitor {monitor} was not reset: {error}") from None
+
+
+def _require_stopped(topics: Topics) -> None:
+    with closing(topics.client(KafkaAdminClient)) as admin:
+        members = admin.describe_groups([topics.group])[topics.group]["members"]
+    if members:
+        raise InputError(
+            f"Cluster {topics.group} has {len(members)} replica(s) running. Stop them first."
+        )
+
+
+def _deletions(topics: Topics, reader: Reader, monitor: str) -> Iterator[Record]:
+    board, shards = Board(topics, reader), range(topics.shards)
+    cursors = [records.follow(reader, Place(topics.state, shard), 0) for shard in shards]
+    cursors += [
+        records.follow(reader, Place(topics.shuffle, shard), board.seals.get(shard, Seal()).offset)
+        for shard in shards
+    ]
+    open_cursors, patience = [board.cursor, *filter(None, cursors)], Patience()
+    rows: dict[str, Record] = {}
+    # Up to the very ends, past any transaction that is yet to time out.
+    while any(reader.lag(cursor) != 0 for cursor in open_cursors):
+        for record in records.records_of(reader.read(TICK_S)):
+            if record.topic == topics.results:
+                board.receive(record)
+            elif record.topic == topics.state and records.parse_key(record.key)[1] == monitor:
+                rows[record.key] = record._replace(value=None)
+        patience.bear([p for c in open_cursors for p in reader.problems(c.place.topic, [c])])
+    known = {n for shard in board.stored for n, own in shard.items() if records.LANE in own}
+    if monitor not in known:
+        raise InputError(
+            f"Cluster {topics.group} has no state for monitor {monitor!r}. "
+            f"It has: {', '.join(sorted(known)) or 'none'}."
+        )
+    yield from rows.values()
+    ends = {cursor.place: cursor.offset for cursor in open_cursors}
+    for shard in shards:
+        for name in board.stored[shard][monitor]:
+            yield Record(topics.results, 0, f"{shard}/{monitor}/{name}", None)
+        # Parcels that are still in the shuffle belong to the old state.
+        end = dumps(ends[Place(topics.shuffle, shard)])
+        yield from ItemWriter(topics, shard, {}).records(monitor, records.RESET, end)
+        yield Seal(board.seals.get(shard, Seal()).offset).record(topics, shard)

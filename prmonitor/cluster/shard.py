@@ -1,0 +1,92 @@
+"""One shard in memory: an ordinary monitor for each one in the config, fed from the shuffle."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from prmonitor.alerting.plan import monitor_spec
+from prmonitor.cluster import records
+from prmonitor.cluster.ledgers import ledger_to_json
+from prmonitor.cluster.records import ItemWriter, Record, Stored, dumps, json_of, value_of
+from prmonitor.cluster.shuffle import Inbox
+from prmonitor.cluster.topics import Topics
+from prmonitor.config.schema import MonitorConfig
+from prmonitor.core.reconfigure import reconfigure
+from prmonitor.core.reports import Loss
+from prmonitor.core.snapshot import STREAMS
+from prmonitor.daemon.kept import Kept
+
+
+class Shard:
+    def __init__(
+        self,
+        topics: Topics,
+        number: int,
+        monitors: Mapping[str, MonitorConfig],
+        stored: Mapping[str, Stored],
+        now_ms: int,
+    ) -> None:
+        """From its records in both topics, by monitor. Raises `IncompleteState`."""
+        self.kept: dict[str, Kept] = {}
+        self.writer = ItemWriter(topics, number, stored)
+        self._inboxes: dict[str, Inbox] = {}
+        self._reset_at = {n: json_of(own, records.RESET) or 0 for n, own in stored.items()}
+        self._unsaved: list[tuple[str, str, bytes | None]] = []
+        for name, config in monitors.items():
+            own = stored.get(name, {})
+            names = sorted(n for n in own if "#" not in n and not n.startswith(records.OWN))
+            if names:
+                kept = Kept.restore((item, value_of(own, item)) for item in names)
+                reconfigure(kept.monitor, monitor_spec(config))
+            else:
+                kept = Kept.afresh(config, now_ms)
+            self.kept[name] = kept
+            self._inboxes[name] = Inbox(kept.monitor, kept.position or [0] * topics.shards)
+            for item in sorted(item for item in own if item.startswith(records.PARCEL)):
+                self._inboxes[name].receive(value_of(own, item))
+                self._unsaved.append((name, item, None))
+
+    def receive(self, record: Record) -> None:
+        name, parcel = record.key, record.value or b""
+        if record.offset < self._reset_at.get(name, 0):
+            return
+        if name in self._inboxes:
+            self._inboxes[name].receive(parcel)
+        else:
+            # Sent just before its monitor left the config, and needed if the monitor returns.
+            self._unsaved.append((name, f"{records.PARCEL}{record.offset:020}", bytes(parcel)))
+
+    def lose(self, now_ms: int) -> None:
+        """Parcels are missing or damaged."""
+        for kept in self.kept.values():
+            for stream in STREAMS:
+                kept.monitor.lose(Loss(stream, kept.monitor.clock_ms, now_ms))
+
+    def save(self, generation: int) -> Iterator[Record]:
+        """Unless all of these are committed, the shard must be restored."""
+        unsaved, self._unsaved = self._unsaved, []
+        for change in unsaved:
+            yield from self.writer.records(*change)
+        for name, kept in self.kept.items():
+            inbox = self._inboxes[name]
+            kept.position = inbox.clocks_ms
+            ledger: dict[str, Any] = {
+                "ledger": ledger_to_json(kept.monitor.ledger()),
+                "caught_up_in": generation if inbox.is_caught_up(generation) else None,
+            }
+            for item, value in (*kept.changes(), (records.LEDGER, dumps(ledger))):
+                yield from self.writer.records(name, item, value)
+            kept.checkpointer.saved()
+
+
+class Restoring:
+    """Collects a shard's records: those that every replica has, then those in the state topic."""
+
+    def __init__(self, results: Mapping[str, Stored], end: int) -> None:
+        self.stored = defaultdict[str, Stored](dict, {n: dict(own) for n, own in results.items()})
+        self.end = end
+
+    def receive(self, record: Record) -> None:
+        if record.offset < self.end:
+            _, monitor, name = records.parse_key(record.key)
+            records.put(self.stored[monitor], name, record.value)
