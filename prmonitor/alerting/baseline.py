@@ -38,8 +38,8 @@ class Baseline:
         tally = self._tally
         first = counts.tallies[tally].first
         buckets = range(first, first + baseline_buckets(self._check))
-        changed = self._changes.earliest(counts)
-        if buckets == self._buckets and (changed is None or changed >= buckets.stop):
+        changed = self._changes.rows(counts)
+        if buckets == self._buckets and not (len(changed) and changed[0] < len(buckets)):
             return False
         self._buckets = buckets
         self.start_ms = start_of(first, tally.window_ms)

@@ -1,6 +1,5 @@
 """The chance that a prediction is positive, given its score and perhaps a segment value."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +18,8 @@ EQUAL_SAY_POSITIVES = 1000
 """With this many settled, they count as much as the reference; with more, it fades."""
 FEWEST_CASES = 50
 """Of each kind."""
+CHANCE_Z = 2
+"""A segment value that departs from the whole by less is not corrected."""
 
 _POSITIVES, _LABELLED, _CASES = range(3)
 Sample = dict[str, Floats]
@@ -133,15 +134,22 @@ def _fit_rising(positives: Floats, totals: Floats, ends: np.ndarray, fitted: Flo
 
 
 def _corrections(sample: Sample) -> tuple[float, dict[str, Floats]]:
-    """How far each value departs from the whole, shrunk by as much as chance explains."""
+    """The field's worth, and how far each value's chances lie from those of the whole.
+
+    A value has one shift in log odds for each half of the ladder, shrunk by as much as chance
+    explains. A figure for every bin would be mostly noise.
+    """
     positives, labelled, cases = np.stack(list(sample.values()), axis=1)
-    whole = ratio(positives.sum(axis=0), labelled.sum(axis=0))
-    departure = np.nan_to_num(ratio(positives, labelled) - whole)
-    variance = np.nan_to_num(whole * (1 - whole))
-    counted = (cases > 0) & (variance > 0)
-    freedom = np.maximum(counted.sum(axis=0) - 1, 0).sum()
-    excess = np.nansum(ratio(cases * departure**2, variance)) - freedom
-    if excess <= 3 * math.sqrt(2 * freedom) or not freedom:
-        return 0.0, {}
-    prior_cases = cases[counted].sum() / excess
-    return float(excess), dict(zip(sample, departure * cases / (cases + prior_cases), strict=True))
+    whole = np.nan_to_num(ratio(positives.sum(axis=0), labelled.sum(axis=0)))
+    surplus, variance = (
+        cases * np.nan_to_num(ratio(positives, labelled) - whole),
+        whole * (1 - whole),
+    )
+    corrections, worth = np.zeros_like(cases), 0.0
+    for half in np.array_split(np.arange(len(whole)), 2):
+        gap, spread = surplus[:, half].sum(axis=1), cases[:, half] @ variance[half]
+        excess = np.maximum(np.nan_to_num(ratio(gap**2, spread)) - CHANCE_Z**2, 0)
+        shift = np.nan_to_num(ratio(gap, spread)) * excess / (excess + 1)
+        corrections[:, half] = np.outer(shift, variance[half])
+        worth += float(excess.sum())
+    return worth, dict(zip(sample, corrections, strict=True))

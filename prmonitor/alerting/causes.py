@@ -26,8 +26,8 @@ Box = Sequence[tuple[Check, Limit]]
 """The limits of one entry that depend on the threshold."""
 
 MOVED_Z = 3
-# At high traffic everything moves measurably. This many standard deviations of one case is noise.
-NEGLIGIBLE_MOVE = 0.02
+# At high traffic everything moves measurably, so a change of the odds by less is not counted.
+NEGLIGIBLE_MOVE = 0.05
 SUGGESTION_Z = 2.33
 SUGGESTION_POSITIVES = 200
 AMPLE_Z = 4
@@ -140,9 +140,9 @@ def _moved(yes: float, no: float, old_yes: float, old_no: float, unit: float) ->
     if not size or not old_size:
         return False
     pooled = (yes + old_yes) / (size + old_size)
-    chance = MOVED_Z * math.sqrt(unit * (1 / size + 1 / old_size))
-    noise = math.sqrt(pooled * (1 - pooled)) * max(chance, NEGLIGIBLE_MOVE * min(pooled * 10, 1))
-    return abs(yes / size - old_yes / old_size) > noise
+    variance = pooled * (1 - pooled)
+    chance = MOVED_Z * math.sqrt(variance * unit * (1 / size + 1 / old_size))
+    return abs(yes / size - old_yes / old_size) > max(chance, NEGLIGIBLE_MOVE * variance)
 
 
 def cells_of(table: Confusion) -> Cells:

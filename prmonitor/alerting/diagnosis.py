@@ -9,7 +9,7 @@ from prmonitor.alerting.causes import Box, Options, Tradeoff, cause_of, cells_of
 from prmonitor.alerting.checks import Check
 from prmonitor.alerting.episode import Breach, Cells, Diagnosis, Episode
 from prmonitor.alerting.tallies import bucket_at, bucket_from, start_of
-from prmonitor.core.confusion import CASES, PENDING, POSITIVE, Confusion
+from prmonitor.core.confusion import CASES, PENDING, POSITIVE, UNLABELLED, Confusion
 from prmonitor.core.counts import Counts
 from prmonitor.core.events import Floats
 from prmonitor.core.spec import BUCKETS_PER_WINDOW, VIEWS, TallySpec
@@ -73,6 +73,8 @@ class History:
         return cells_of(table)
 
     def _is_unbiased(self, table: Confusion) -> bool:
+        if not table.both(PENDING, UNLABELLED, moment=CASES):
+            return True
         negative = self._check.missing_is_negative
         if negative and table.both(PENDING) > PENDING_PER_POSITIVE * table.both(POSITIVE):
             return False
@@ -149,12 +151,11 @@ class History:
         if covering is None:
             return Options()
         tally, first, stop = covering
-        start_ms, end_ms = start_of(first, tally.window_ms), start_of(stop, tally.window_ms)
         if tally.thresholds:
-            values, tables = self._counts.total(tally, start_ms, end_ms)
-            table = tables[values.index(self._value)]
+            kept, bins = self._own_bins(tally)
+            table = Confusion.from_bins(bins[first - kept : stop - kept].sum(axis=0))
             return options(box, Tradeoff(np.array(tally.thresholds), table, is_coarse=True))
-        curve = self._counts.curve(tally, start_ms, end_ms)
+        curve = self._counts.curve(tally, *(start_of(b, tally.window_ms) for b in (first, stop)))
         return options(box, Tradeoff(curve.thresholds, curve.confusion))
 
     def _cells(self, start_ms: int, end_ms: int) -> Cells | None:

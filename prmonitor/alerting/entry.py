@@ -1,5 +1,6 @@
 """One entry of `bounds` for one class: its rules, their diagnosis, and its advice."""
 
+import math
 from collections.abc import Sequence
 
 from prmonitor.alerting.causes import Box, point
@@ -16,25 +17,39 @@ class Entry:
     def __init__(self, rules: Sequence[Rule]) -> None:
         self.rules = rules
         self._check = rules[0].check
-        self._due_ms: dict[tuple[Rule, str], int] = {}
-        """When each firing alert is next diagnosed."""
         self._alerts: dict[tuple[Rule, str], Alert] = {}
+        self._due_ms: float = 0
+        """The earliest time at which any diagnosis is due."""
 
-    def update(self, counts: Counts, at_ms: int, *, moving: bool, labelled: bool) -> bool:
-        """True if any alert changed. Rules that lack what they need are left as they are."""
-        changed = False
+    def follow(self, counts: Counts) -> bool:
+        """True if the set of series changed."""
+        renamed = [rule.follow(counts) for rule in self.rules]
+        if any(renamed):
+            self._alerts = {
+                (rule, value): self._alerts.get((rule, value)) or model_alert(rule.check, value, e)
+                for rule in self.rules
+                for value, e in rule.episodes.items()
+            }
+        return any(renamed)
+
+    def judge(self, counts: Counts, at_ms: int, *, labelled: bool, catching_up: bool) -> bool:
+        """True if any alert changed. Unless `labelled`, the rules that need labels stand still."""
         for rule in self.rules:
-            if rule.follow(counts):
-                self._list_series()
-                changed = True
-        for rule in self.rules:
-            if moving and (labelled or not rule.check.needs_labels):
-                for value in rule.judge(counts, at_ms):
+            if labelled or not rule.check.needs_labels:
+                if catching_up or not rule.knows_history:
+                    self._due_ms = 0
+                for value in rule.judge(counts, at_ms, catching_up=catching_up):
                     self._share_start(rule, value)
-                    self._due_ms[rule, value] = at_ms
-        for (rule, value), due_ms in list(self._due_ms.items()):
-            if moving and at_ms >= due_ms:
+                    self._due_ms = 0
+        if at_ms < self._due_ms:
+            return False
+        changed, self._due_ms = False, math.inf
+        for rule, value in self._alerts:
+            episode = rule.episodes[value]
+            if episode.refine_at_ms is not None and at_ms >= episode.refine_at_ms:
                 changed |= self._refine(rule, value, counts, at_ms)
+            if episode.refine_at_ms is not None:
+                self._due_ms = min(self._due_ms, episode.refine_at_ms)
         return changed
 
     def alerts(self) -> list[Alert]:
@@ -71,19 +86,6 @@ class Entry:
         baseline = point(check.bound.threshold, healthy) if healthy else None
         return Advice(check.bound.name, feasible, suggestion, baseline, limits, check.class_name)
 
-    def _list_series(self) -> None:
-        series = [(rule, value) for rule in self.rules for value in rule.episodes]
-        self._alerts = {
-            (rule, value): self._alerts.get((rule, value))
-            or model_alert(rule.check, value, rule.episodes[value])
-            for rule, value in series
-        }
-        self._due_ms = {
-            (rule, value): self._due_ms.get((rule, value), 0)
-            for rule, value in series
-            if rule.episodes[value].firing
-        }
-
     def _share_start(self, rule: Rule, value: str) -> None:
         """A second rule that joins a firing alert does not start it again."""
         episode = rule.episodes[value]
@@ -95,21 +97,21 @@ class Entry:
 
     def _refine(self, rule: Rule, value: str, counts: Counts, at_ms: int) -> bool:
         episode = rule.episodes[value]
-        if episode.firing and episode.breach and rule.is_counted(value):
+        if episode.breach and rule.is_counted(value):
             history = History(rule.check, counts, value)
             episode.diagnosis = history.diagnose(episode, episode.breach, self._box(value))
-        if episode.firing:
-            self._due_ms[rule, value] = at_ms + self._pause_ms(episode, at_ms)
-        else:
-            del self._due_ms[rule, value]
+        episode.refine_at_ms = at_ms + self._pause_ms(episode, at_ms) if episode.firing else None
         before = self._alerts[rule, value]
         self._alerts[rule, value] = model_alert(rule.check, value, episode)
         return self._alerts[rule, value] != before
 
     def _pause_ms(self, episode: Episode, at_ms: int) -> int:
-        """A diagnosis changes less and less as its data grows."""
+        """A diagnosis changes ever less as its data grows, and `per` may have many to make."""
         window_ms, age_ms = self._check.bound.window.ms, at_ms - (episode.fired_at_ms or at_ms)
-        return min(max(age_ms // 4, window_ms // BUCKETS_PER_WINDOW), 4 * window_ms)
+        return min(
+            max(age_ms // (1 if self._check.bound.per else 4), window_ms // BUCKETS_PER_WINDOW),
+            4 * window_ms,
+        )
 
     def _box(self, value: str) -> Box:
         return [

@@ -68,5 +68,7 @@ class Episode:
     """For `for:`."""
     breach: Breach | None = None
     diagnosis: Diagnosis | None = None
+    refine_at_ms: int | None = None
+    """When the diagnosis is next due."""
     past: list[tuple[int, int]] = field(default_factory=list)
     """Earlier episodes that a trailing baseline must leave out."""

@@ -174,7 +174,9 @@ class Estimator:
 
     def _close_trials(self, counts: Counts) -> None:
         record, kept = self.record, counts.tallies[self._settled]
-        while record.trials and record.trials[0].end_ms + 1000 <= counts.end_ms("settled"):
+        # Predictions settle by the whole second.
+        settled_ms = counts.end_ms("settled") - 1000
+        while record.trials and record.trials[0].end_ms <= settled_ms:
             trial = record.trials.pop(0)
             if kept.bucket(trial.start_ms) < kept.first:
                 continue

@@ -6,9 +6,9 @@ from prmonitor.alerting import spans
 from prmonitor.alerting.checks import Check
 from prmonitor.alerting.episode import Breach, Episode, Limit
 from prmonitor.alerting.rule import Rule
-from prmonitor.alerting.spans import Span, Stretch
+from prmonitor.alerting.stretch import Span, Stretch
 from prmonitor.alerting.tallies import axis, bucket_at, bucket_from, start_of
-from prmonitor.core.confusion import CASES, PENDING, Confusion
+from prmonitor.core.confusion import CASES, PENDING, UNLABELLED, Confusion
 from prmonitor.core.counts import Counts
 from prmonitor.core.events import Floats
 from prmonitor.core.spec import BUCKETS_PER_WINDOW
@@ -23,6 +23,11 @@ class EvidenceRule(Rule):
         self._questions: Floats | None = None
         """None when everything must be scanned again."""
         self._wake_ms: float = np.inf
+
+    def _take_up_settings(self) -> None:
+        for episode in self.episodes.values():
+            if episode.firing:
+                episode.firing, episode.refine_at_ms = False, 0
 
     def _reconsider(self) -> None:
         self._questions = None
@@ -45,12 +50,15 @@ class EvidenceRule(Rule):
             self._questions = self._ask(at_ms)
         # A trailing baseline has risen over older counts, which are not to be held to it.
         earliest = bucket_at(self._baseline.end_ms, self._window_ms) if self._baseline else 0
-        found = []
+        return self._strongest(self._questions, earliest, news=not everything)
+
+    def _strongest(self, questions: Floats, since: int, *, news: bool) -> list[Span]:
+        best: dict[int, Span] = {}
         for stretch in self._stretches:
-            since = earliest if everything else max(earliest, stretch.unscanned)
-            found += stretch.scan(self._questions, self._needed, since)
-            stretch.mark_scanned()
-        return _strongest(found) if found else found
+            for span in stretch.scan(questions, self._needed, since, news=news):
+                if span.evidence >= best.get(span.place, span).evidence:
+                    best[span.place] = span
+        return list(best.values())
 
     def _ask(self, at_ms: int) -> Floats:
         window_ms, self._wake_ms = self._window_ms, np.inf
@@ -82,7 +90,7 @@ class EvidenceRule(Rule):
 
     def _shown_until(self, episode: Episode) -> int:
         """One batch of labels can reveal a fault and its end. It is shown for a bucket at least."""
-        if episode.fired_at_ms is None or not self.knows_history:
+        if episode.fired_at_ms is None or self._in_history:
             return 0
         return episode.fired_at_ms + self._window_ms // BUCKETS_PER_WINDOW
 
@@ -112,23 +120,16 @@ class EvidenceRule(Rule):
         row = questions[recovery.place]
         row[spans.LIMIT], row[spans.DRIFT] = self.check.orient(limit.value), limit.drift
         row[spans.START] = recovery.start
-        found = [
-            span
-            for stretch in self._stretches
-            for span in stretch.scan(questions, self._needed, recovery.start)
-        ]
-        return _strongest(found)[0] if found else None
+        return next(iter(self._strongest(questions, recovery.start, news=False)), None)
 
     def _is_biased(self, span: Span, counts: Counts) -> bool:
-        """The coverage check, over the span or its window: a short span alone hides a bias."""
+        """The coverage check, over the span and over its window: a short span can hide a bias."""
         first, bins = counts.bins(span.tally)
         width = span.tally.window_ms // self._window_ms
-        start = min(span.start, span.stop - BUCKETS_PER_WINDOW) // width
-        cells = bins[max(start - first, 0) : span.stop // width - first, span.place]
-        # Where labels are pending, the best and worst cases already allow for any bias.
-        final = ~cells[:, :, PENDING, CASES].any(axis=1)
-        return bool(recall_is_biased(Confusion(cells[final].sum(axis=0))))
-
-
-def _strongest(found: list[Span]) -> list[Span]:
-    return list({span.place: span for span in sorted(found, key=lambda s: s.evidence)}.values())
+        totals = []
+        for start in (span.start, span.stop - BUCKETS_PER_WINDOW):
+            cells = bins[max(start // width - first, 0) : span.stop // width - first, span.place]
+            # Until a bucket begins to settle, the best and worst cases allow for any bias.
+            pending, unlabelled = (cells[:, :, s, CASES].any(axis=1) for s in (PENDING, UNLABELLED))
+            totals.append(cells[unlabelled | ~pending].sum(axis=0))
+        return bool(recall_is_biased(Confusion(np.array(totals))).any())

@@ -30,13 +30,10 @@ class GaugeRule(Rule):
     def _reconsider(self) -> None:
         self._read_at = None
 
-    def _judge_history(self, counts: Counts, at_ms: int) -> list[str]:
-        """The window is all the history there is, but it must meet the limit as it is now."""
+    def _take_up_settings(self) -> None:
         for value, episode in self.episodes.items():
-            if episode.breach and (limit := self.limits.get(value)):
-                episode.breach = replace(episode.breach, limit=limit)
-        self.knows_history = True
-        return self._step(counts, at_ms)
+            if episode.firing and episode.breach and (limit := self.limits.get(value)):
+                episode.breach, episode.refine_at_ms = replace(episode.breach, limit=limit), 0
 
     def _step(self, counts: Counts, at_ms: int) -> list[str]:
         now = bucket_at(counts.clock_ms, self.check.bound.window.ms) // _BUCKETS_PER_CURVE

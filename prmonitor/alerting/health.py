@@ -161,7 +161,7 @@ class Health:
         # Until a wait has passed, labels may be for predictions from before the first start.
         first_ms = state.first_prediction_ms
         warm = first_ms is not None and (periods.start_ms or 0) >= first_ms + wait.ms
-        if not unmatched_share(periods, ledger):
+        if not unmatched_share(periods, ledger, len(self._config.labels.sources)):
             return
         if not periods.bad_in_a_row:
             state.labels_have_matched = True

@@ -14,7 +14,7 @@ from prmonitor.alerting.episode import Episode
 from prmonitor.alerting.estimates import Estimator, Record
 from prmonitor.alerting.evidence import EvidenceRule
 from prmonitor.alerting.gauges import GaugeRule
-from prmonitor.alerting.health import Health, HealthState
+from prmonitor.alerting.health import LAG_MS, Health, HealthState
 from prmonitor.alerting.readings import read_window
 from prmonitor.alerting.rule import Rule
 from prmonitor.alerting.tallies import estimated_windows
@@ -28,6 +28,7 @@ from prmonitor.core.spec import BUCKETS_PER_WINDOW
 ADVICE_EVERY_MS = 10_000
 """Or every bucket, if that is shorter. Advice and estimates cost many times what alerts do."""
 HELD_AFTER_MS = 5000
+"""A clock that is this far behind and has not moved is held, whether or not a cause is known."""
 
 
 @dataclass
@@ -77,7 +78,7 @@ class Judge:
         self._advice_every_ms = min(ADVICE_EVERY_MS, shortest_ms // BUCKETS_PER_WINDOW)
         self._advised_ms: int | None = None
         self._clock_ms: int | None = None
-        self._assumed = 0
+        self._behind_ms = 0
         self._verdict = Verdict()
 
     def evaluate(
@@ -94,27 +95,16 @@ class Judge:
         Without `advise`, advice and estimates are left as they were.
         """
         changed = self._health.update(counts, ledger, now_ms, problems)
-        clock_ms, labels = counts.clock_ms, ledger.feeds["labels"]
-        if self._clock_ms is None:
-            held = bool(problems)
-        else:
-            late = bool(problems) or now_ms > clock_ms + HELD_AFTER_MS
-            held = late and clock_ms == self._clock_ms
-        self._clock_ms = clock_ms
-        # The feed's own record goes by the clock, and misses labels that were read ahead of it.
-        has_begun = labels.last_ms is not None or ledger.matched_labels > 0
         for entry in self._entries:
-            changed |= entry.update(
-                counts,
-                min(clock_ms, now_ms),
-                moving=not held,
-                labelled=has_begun and not labels.stopped,
-            )
-        if not has_begun and ledger.fates["assumed_negative"] > self._assumed:
-            self._assumed = ledger.fates["assumed_negative"]
-            for rule in self._rules:
-                if rule.check.needs_labels:
-                    rule.skip_to(clock_ms)
+            changed |= entry.follow(counts)
+        clock_ms, behind_ms = counts.clock_ms, now_ms - counts.clock_ms
+        is_late = bool(problems) or (behind_ms > HELD_AFTER_MS and self._clock_ms is not None)
+        if not is_late or self._clock_ms not in (None, clock_ms):
+            at_ms, labelled = min(clock_ms, now_ms), self._has_labels(ledger)
+            catching_up = max(behind_ms, self._behind_ms) > LAG_MS
+            for entry in self._entries:
+                changed |= entry.judge(counts, at_ms, labelled=labelled, catching_up=catching_up)
+        self._clock_ms, self._behind_ms = clock_ms, behind_ms
         if changed or not self._verdict.alerts:
             alerts = [alert for entry in self._entries for alert in entry.alerts()]
             self._verdict = replace(self._verdict, alerts=(*alerts, *self._health.alerts()))
@@ -143,6 +133,18 @@ class Judge:
         if check.bound.rule == "plain" or check.metric == "average_precision":
             return GaugeRule(check, evaluation_ms, reference, read_window)
         return EvidenceRule(check, evaluation_ms, reference)
+
+    def _has_labels(self, ledger: Ledger) -> bool:
+        feed = ledger.feeds["labels"]
+        # The feed's own record goes by the clock, and misses labels that were read ahead of it.
+        if feed.last_ms is not None or ledger.matched_labels:
+            return not feed.stopped
+        if ledger.fates["assumed_negative"]:
+            # These negatives were assumed with no label feed, and must not fire when one begins.
+            for rule in self._rules:
+                if rule.check.needs_labels:
+                    rule.skip_to(ledger.clock_ms)
+        return False
 
     def _advise(self, counts: Counts, now_ms: int) -> None:
         if self._advised_ms is not None and abs(now_ms - self._advised_ms) < self._advice_every_ms:

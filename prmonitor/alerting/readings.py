@@ -10,6 +10,7 @@ from prmonitor.alerting.tallies import curve_tally, start_of, window_tally
 from prmonitor.core.confusion import CASES, POSITIVE, SQUARE, Confusion, ratio
 from prmonitor.core.counts import Counts
 from prmonitor.core.curve import Curve
+from prmonitor.core.events import Ints
 from prmonitor.core.spec import TallySpec, View
 from prmonitor.core.tally import Tally
 from prmonitor.core.withheld import withheld
@@ -23,13 +24,18 @@ class Changes:
     def __init__(self, spec: TallySpec) -> None:
         self._spec = spec
         self._seen: Tally | None = None
-        self._version = 0
+        self._version = self._first = 0
 
-    def earliest(self, counts: Counts) -> int | None:
-        tally = counts.tallies[self._spec]
-        changed = tally.changed_since(self._version) if tally is self._seen else tally.first
-        self._seen, self._version = tally, tally.version
-        return changed
+    def rows(self, counts: Counts) -> Ints:
+        """Rows of `Counts.bins`: those that changed, and those that time has completed or begun."""
+        tally, rows = counts.tallies[self._spec], self._spec.buckets
+        changed = tally.stamps[:rows] > self._version
+        if tally is not self._seen:
+            changed[:] = True
+        elif tally.first != self._first:
+            changed[max(self._first + rows - 1 - tally.first, 0) :] = True
+        self._seen, self._version, self._first = tally, tally.version, tally.first
+        return changed.nonzero()[0]
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ class Rule(ABC):
         self._values: tuple[str, ...] | None = None
         self._places: dict[str, int] = {}
         self._needed = 0.0
+        self._in_history = False
 
     def follow(self, counts: Counts) -> bool:
         """Take up new segment values and limits. True if the set of series changed."""
@@ -49,16 +50,16 @@ class Rule(ABC):
             self._reconsider()
         return renamed
 
-    def judge(self, counts: Counts, at_ms: int) -> list[str]:
+    def judge(self, counts: Counts, at_ms: int, *, catching_up: bool) -> list[str]:
         """Return the values whose alert fired or resolved."""
-        if self.knows_history:
+        if self.knows_history and not catching_up:
             flipped = self._step(counts, at_ms)
         else:
             flipped = self._judge_history(counts, at_ms)
         for value in flipped:
             episode = self.episodes[value]
             if episode.firing:
-                episode.fired_at_ms, episode.resolved_at_ms, episode.diagnosis = at_ms, None, None
+                episode.fired_at_ms, episode.resolved_at_ms = at_ms, None
             else:
                 episode.resolved_at_ms = at_ms
         return flipped
@@ -83,21 +84,27 @@ class Rule(ABC):
     def _judge_history(self, counts: Counts, at_ms: int) -> list[str]:
         """Pass in silence over episodes that are already over, and keep those that still stand."""
         before = {value: episode.firing for value, episode in self.episodes.items()}
-        for episode in self.episodes.values():
-            episode.firing = False
+        if not self.knows_history:
+            self._take_up_settings()
+        self._in_history = True
         self._reconsider()
         while self._step(counts, at_ms):
             pass
-        self.knows_history = True
+        self.knows_history, self._in_history = True, False
         return [value for value, e in self.episodes.items() if e.firing != before[value]]
 
     def _fire(self, episode: Episode, breach: Breach) -> None:
         episode.firing, episode.breach, episode.mark_ms = True, breach, breach.end_ms
+        episode.diagnosis, episode.refine_at_ms = None, 0
 
     def _resolve(self, episode: Episode, floor_ms: int) -> None:
-        episode.firing, episode.floor_ms = False, floor_ms
+        episode.firing, episode.floor_ms, episode.refine_at_ms = False, floor_ms, 0
         if self._baseline and episode.breach:
             self._baseline.leave_out(episode, episode.breach.start_ms, floor_ms)
+
+    @abstractmethod
+    def _take_up_settings(self) -> None:
+        """The episodes were judged by other settings."""
 
     @abstractmethod
     def _reconsider(self) -> None:

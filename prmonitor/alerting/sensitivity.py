@@ -6,7 +6,8 @@ that labels take comes on top.
 
 import bisect
 
-from prmonitor.alerting.spans import SPANS, WOBBLE, evidence_needed, log_likelihood_ratio
+from prmonitor.alerting.spans import WOBBLE, evidence_needed, log_likelihood_ratio
+from prmonitor.alerting.tallies import LONGEST_SPAN
 from prmonitor.core.spec import BUCKETS_PER_WINDOW
 
 HOUR_MS = 3_600_000
@@ -32,15 +33,13 @@ def time_to_alert_ms(
     needed = evidence_needed(window_ms, evaluation_ms, false_alerts) * (1 + WOBBLE * per_bucket)
 
     def fires(buckets: int) -> bool:
-        for span in SPANS:
-            rate = healthy + (fallen - healthy) * min(buckets / span, 1)
-            evidence = span * per_bucket * log_likelihood_ratio(rate, 1 - rate, limit)
-            if rate < limit and evidence > needed:
-                return True
-        return False
+        # A fall begins within a bucket, whose first half is still healthy.
+        rate = fallen + (healthy - fallen) / (2 * buckets)
+        evidence = buckets * per_bucket * log_likelihood_ratio(rate, 1 - rate, limit)
+        return rate < limit and evidence > needed
 
-    buckets = bisect.bisect_left(range(SPANS[-1] + 1), True, lo=1, key=fires)
-    return round(buckets * bucket_ms) if buckets <= SPANS[-1] else None
+    buckets = bisect.bisect_left(range(LONGEST_SPAN + 1), True, lo=1, key=fires)
+    return round(buckets * bucket_ms) if buckets <= LONGEST_SPAN else None
 
 
 def smallest_fall(

@@ -63,7 +63,7 @@ def rejected_share(periods: Periods, ledger: Ledger, stream: Stream) -> bool:
     return True
 
 
-def unmatched_share(periods: Periods, ledger: Ledger) -> bool:
+def unmatched_share(periods: Periods, ledger: Ledger, sources: int) -> bool:
     """Judged as labels arrive, because an orphan is certain only after the whole wait."""
     if not periods.is_due(ledger.clock_ms):
         return False
@@ -77,6 +77,8 @@ def unmatched_share(periods: Periods, ledger: Ledger) -> bool:
     labels, matched, predictions, filtered = periods.gains(counters).values()
     # Labels for the predictions that `where` leaves out are expected to find nothing.
     expected = labels * predictions / (predictions + filtered) if predictions > 0 else 0
+    # Only a prediction's first label is known to have matched, and each source may send one.
+    expected /= sources
     if expected < FEWEST_EVENTS:
         return False
     periods.share = max(1 - matched / labels, 0)

@@ -1,18 +1,17 @@
-"""The evidence in spans of buckets: running sums over a tally, and the scan for the strongest."""
+"""The evidence in spans of buckets: kernels that keep running sums and find the strongest."""
 
 import math
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from prmonitor.alerting.checks import Check
-from prmonitor.alerting.readings import Changes
-from prmonitor.core.counts import Counts
-from prmonitor.core.events import Floats
-from prmonitor.core.jit import kernel
-from prmonitor.core.spec import BUCKETS_PER_WINDOW, TallySpec
+from prmonitor.alerting.tallies import LONGEST_SPAN
+from prmonitor.core.confusion import STATES
+from prmonitor.core.events import Floats, Ints
+from prmonitor.core.jit import inlined, kernel
+from prmonitor.core.spec import BUCKETS_PER_WINDOW
 
-SPANS = (1, 2, 4, 8, 16, 32, 60, 120, 240, 480, 960)
+SPANS = np.array([1, 2, 4, 8, 16, 32, 60, 120, 240, 480, LONGEST_SPAN])
 # Real ratios wobble from bucket to bucket by more than sampling explains. At high traffic that
 # would page, so each bucket is granted this much variance, relative to p (1 - p).
 WOBBLE = 0.0025
@@ -24,6 +23,20 @@ QUESTION_COLUMNS = 7
 
 _GOOD, _BAD, _SPREAD, _GOOD_SQUARES, _GOOD_WEIGHTS, _BAD_SQUARES, _BAD_WEIGHTS = range(7)
 _BEST, _WORST = range(2)
+
+
+class _View(NamedTuple):
+    """Which rows of the sums to scan. Passed as a plain tuple, which numba takes in faster."""
+
+    origin: int
+    """The bucket at row 0."""
+    kept: int
+    first_stop: int
+    last_stop: int
+    width: int
+    """Of a row, in buckets of the bound's window."""
+    scale: float
+    """The largest factor on one case, which is above 1 for F-beta."""
 
 
 def evidence_needed(window_ms: int, evaluation_ms: int, budget: float, series: int = 1) -> float:
@@ -47,37 +60,42 @@ def log_likelihood_ratio(good: float, bad: float, rate: float) -> float:
     return evidence
 
 
+@inlined
+def _weigh(cells: Floats, factors: Floats, moment: int) -> float:
+    moment, total = min(moment, cells.shape[2] - 1), 0.0
+    for side in range(2):
+        for state in range(STATES):
+            total += factors[side, state] * cells[side, state, moment]
+    return total
+
+
 @kernel
-def _accumulate(
-    bins: Floats, cases: Floats, moments: tuple[int, int, int], sums: Floats, at: int, since: int
+def accumulate(
+    bins: Floats, changed: Ints, cases: Floats, moments: tuple[int, int, int], sums: Floats, at: int
 ) -> None:
-    """Bring the sums up to date from row `since` of the bins, whose row 0 is at row `at`."""
-    last = bins.shape[4] - 1
-    summed, squares, weights = min(moments[0], last), min(moments[1], last), min(moments[2], last)
-    for row in range(since, bins.shape[0]):
-        for place in range(bins.shape[1]):
-            for case in range(2):
-                before, after = sums[place, case, at + row], sums[place, case, at + row + 1]
-                good = bad = 0.0
-                for side in range(2):
-                    for state in range(5):
-                        amount = bins[row, place, side, state, summed]
-                        good += cases[case, 0, side, state] * amount
-                        bad += cases[case, 1, side, state] * amount
-                after[_GOOD] = before[_GOOD] + good
-                after[_BAD] = before[_BAD] + bad
-                after[_SPREAD] = before[_SPREAD] + (good + bad) ** 2
-                for column in range(_GOOD_SQUARES, sums.shape[3]):
-                    outcome, is_weight = divmod(column - _GOOD_SQUARES, 2)
-                    added = 0.0
-                    for side in range(2):
-                        for state in range(5):
-                            cell = bins[row, place, side, state, weights if is_weight else squares]
-                            added += cases[case, outcome, side, state] * cell
-                    after[column] = before[column] + added
+    """Bring the sums up to date with the changed rows of the bins, whose row 0 is at row `at`."""
+    summed, squares, weights = moments
+    for place in range(bins.shape[1]):
+        for case in range(2):
+            own, factors = sums[place, case], cases[case]
+            for i in range(len(changed)):
+                cells, row = bins[changed[i], place], at + changed[i]
+                stop = at + (changed[i + 1] if i + 1 < len(changed) else len(bins)) + 1
+                good, bad = _weigh(cells, factors[0], summed), _weigh(cells, factors[1], summed)
+                for column in range(own.shape[1]):
+                    if column >= _GOOD_SQUARES:
+                        outcome, is_weight = divmod(column - _GOOD_SQUARES, 2)
+                        added = _weigh(cells, factors[outcome], weights if is_weight else squares)
+                    else:
+                        added = (good, bad, (good + bad) ** 2)[column]
+                    before, after = own[row + 1, column], own[row, column] + added
+                    own[row + 1, column] = after
+                    if after != before:
+                        for later in range(row + 2, stop):
+                            own[later, column] = after + (own[later, column] - before)
 
 
-@kernel
+@inlined
 def _unit(sums: Floats, start: int, stop: int) -> float:
     """The larger of sum(w^2) / sum(w) among good and among bad outcomes."""
     if sums.shape[1] <= _GOOD_SQUARES:
@@ -90,138 +108,72 @@ def _unit(sums: Floats, start: int, stop: int) -> float:
     return unit
 
 
-@kernel
-def _episode_rate(best: Floats, question: Floats, onset: int, kept: int, stop: int) -> float:
+@inlined
+def _episode_rate(best: Floats, question: Floats, view: _View, stop: int) -> float:
     """The best-case rate of the episode before `stop`, which a recovery must stand out from."""
-    start = min(max(onset, kept), stop)
+    onset = math.ceil(question[ONSET] / view.width) - view.origin
+    start = min(max(onset, view.kept), stop)
     good = best[stop, _GOOD] - best[start, _GOOD]
     total = good + best[stop, _BAD] - best[start, _BAD]
-    if onset < kept:
+    if onset < view.kept:
         good += question[FIRED_GOOD]
         total += question[FIRED_TOTAL]
     unit = max(_unit(best, start, stop), 1e-300)
     return float(min(question[LIMIT], (good + unit) / (total + 2 * unit)))
 
 
+@inlined
+def _noise(sums: Floats, view: _View, start: int, stop: int, total: float, unit: float) -> float:
+    """The span's variance over that of as many independent outcomes of weight 1."""
+    crowd = (sums[stop, _SPREAD] - sums[start, _SPREAD]) / (total * view.width)
+    if (stop - start) * view.width >= BUCKETS_PER_WINDOW:
+        # Otherwise one nightly batch, however large, would count as a single wobbly bucket.
+        crowd = min(crowd, total / BUCKETS_PER_WINDOW)
+    return float(max(unit, view.scale * _unit(sums, start, stop)) + WOBBLE * crowd)
+
+
+@inlined
+def _scan_series(sums: Floats, question: Floats, changed: Ints, view: _View, found: Floats) -> None:
+    """Leave in `found` the strongest breach or, if it is firing, recovery that beats it."""
+    limit, firing = question[LIMIT], question[FIRING] > 0
+    own = sums[_WORST if firing else _BEST]
+    floor = math.ceil(question[START] / view.width) - view.origin
+    unit = view.scale * _unit(own, view.kept, view.last_stop)
+    following = shortest = reach = 0
+    for stop in range(max(view.first_stop, floor + 1), view.last_stop + 1):
+        # A breach is new only if it holds a changed row. A recovery depends on earlier ones too.
+        while following < len(changed) and view.kept + changed[following] < stop:
+            reach, shortest, following = view.kept + changed[following], 0, following + 1
+        while following and not firing and shortest < len(SPANS) and stop - SPANS[shortest] > reach:
+            shortest += 1
+        for i in range(shortest, len(SPANS)):
+            start = max(stop - SPANS[i], floor)
+            if start < view.kept or (i and SPANS[i] * view.width > LONGEST_SPAN):
+                break
+            good, bad = own[stop, _GOOD] - own[start, _GOOD], own[stop, _BAD] - own[start, _BAD]
+            total = good + bad
+            if total > 0 and unit > 0 and (good >= limit * total) == firing:
+                rate = _episode_rate(sums[_BEST], question, view, start) if firing else limit
+                # The chi-square is never below the log likelihood ratio, and is cheaper.
+                if (good - rate * total) ** 2 > found[0] * unit * total * rate * (1 - rate):
+                    noise = _noise(own, view, start, stop, total, unit) + question[DRIFT] * total
+                    evidence = log_likelihood_ratio(good, bad, rate) / noise
+                    if evidence > found[0]:
+                        found[0], found[1], found[2] = evidence, good, total
+                        found[3], found[4] = view.origin + start, view.origin + stop
+            if start == floor:
+                break
+
+
 @kernel
-def _scan(
-    sums: Floats,
-    questions: Floats,
-    rows: tuple[int, int, int, int],
-    origin: int,
-    width: int,
-    scale: float,
-    needed: float,
-    found: Floats,
-) -> int:
-    """For each series, the strongest breach or, if it is firing, the strongest recovery."""
-    kept, first_stop, last_stop, longest = rows
-    count = 0
-    for place in range(sums.shape[0]):
-        question = questions[place]
-        limit, firing = question[LIMIT], question[FIRING] > 0
-        if math.isnan(limit):
-            continue
-        own = sums[place, _WORST if firing else _BEST]
-        floor = math.ceil(question[START] / width) - origin
-        onset = math.ceil(question[ONSET] / width) - origin
-        kept_unit = _unit(own, kept, last_stop)
-        strongest = needed
-        for stop in range(max(first_stop, floor + 1), last_stop + 1):
-            for length in SPANS:
-                start = max(stop - length, floor)
-                if start < kept or length > longest:
-                    break
-                good = own[stop, _GOOD] - own[start, _GOOD]
-                bad = own[stop, _BAD] - own[start, _BAD]
-                total = good + bad
-                if total > 0 and (good >= limit * total) == firing:
-                    rate = limit
-                    if firing:
-                        rate = _episode_rate(sums[place, _BEST], question, onset, kept, start)
-                    # The chi-square is never below the log likelihood ratio, and is cheaper.
-                    excess, variance = (good - rate * total) ** 2, total * rate * (1 - rate)
-                    if excess > strongest * scale * kept_unit * variance and kept_unit > 0:
-                        crowd = (own[stop, _SPREAD] - own[start, _SPREAD]) / (total * width)
-                        if (stop - start) * width >= BUCKETS_PER_WINDOW:
-                            crowd = min(crowd, total / BUCKETS_PER_WINDOW)
-                        unit = scale * max(kept_unit, _unit(own, start, stop))
-                        noise = unit + WOBBLE * crowd + question[DRIFT] * total
-                        evidence = log_likelihood_ratio(good, bad, rate) / noise
-                        if evidence > strongest:
-                            strongest = evidence
-                            row = found[count]
-                            row[0], row[1], row[2] = place, evidence, good
-                            row[3], row[4], row[5] = total, origin + start, origin + stop
-                if start == floor:
-                    break
-        count += strongest > needed
-    return count
-
-
-@dataclass(frozen=True)
-class Span:
-    place: int
-    evidence: float
-    good: float
-    total: float
-    start: int
-    stop: int
-    """In buckets of the bound's window; `stop` is the first one after the span."""
-    tally: TallySpec
-
-
-class Stretch:
-    """Running sums over one tally of the axis, redone only from the first bucket that changed."""
-
-    def __init__(self, check: Check, tally: TallySpec) -> None:
-        self.unscanned = 0
-        """Spans that end in this bucket or later have changed since `mark_scanned`."""
-        self._tally, self._check = tally, check
-        self._changes = Changes(tally)
-        self._width = tally.window_ms // check.bound.window.ms
-        self._scale = float(check.seen.max())
-        self._sums = np.zeros((0, 2, 0, 0))
-        self._found = np.zeros((0, 6))
-        self._origin = self._first = self._stop = 0
-
-    def follow(self, counts: Counts) -> None:
-        first, bins = counts.bins(self._tally)
-        rows, places = bins.shape[:2]
-        changed = self._changes.earliest(counts)
-        since = self._stop if changed is None else min(changed, self._stop)
-        shape = (places, 2, rows + rows // 4 + 2, 3 if bins.shape[4] == 1 else 7)
-        if self._sums.shape != shape:
-            self._sums, self._found, since = np.zeros(shape), np.zeros((places, 6)), first
-        # Starting afresh now and then also sheds the rounding error of a huge weight.
-        if since <= first or first + rows - self._origin >= shape[2]:
-            self._origin = since = first
-        self._first, self._stop = first, first + rows
-        self.unscanned = min(self.unscanned, since * self._width)
-        if since < self._stop:
-            at = first - self._origin
-            _accumulate(bins, self._check.cases, self._check.moments, self._sums, at, since - first)
-
-    def mark_scanned(self) -> None:
-        self.unscanned = self._last * self._width
-
-    @property
-    def _last(self) -> int:
-        """A coarse bucket in progress ends in the future, and the fine ones cover it."""
-        return self._stop - (self._width > 1)
-
-    def scan(self, questions: Floats, needed: float, since: int) -> list[Span]:
-        """Look at the spans that end in bucket `since` or later."""
-        width, origin, last = self._width, self._origin, self._last
-        first = max(since // width, self._first)
-        if first >= last:
-            return []
-        longest = max(1, SPANS[-1] // width)
-        rows = (self._first - origin, first + 1 - origin, last - origin, longest)
-        count = _scan(self._sums, questions, rows, origin, width, self._scale, needed, self._found)
-        return [
-            Span(int(place), evidence, good, total, int(a) * width, int(b) * width, self._tally)
-            for place, evidence, good, total, a, b in (
-                self._found[:count].tolist() if count else ()
-            )
-        ]
+def scan(
+    sums: Floats, questions: Floats, changed: Ints, packed: Any, needed: float, found: Floats
+) -> bool:
+    """With no `changed` rows, every span is looked at. True if any has more than `needed`."""
+    view, any_found = _View(*packed), False
+    for place in range(len(sums)):
+        found[place, 0] = needed
+        if not math.isnan(questions[place, LIMIT]):
+            _scan_series(sums[place], questions[place], changed, view, found[place])
+            any_found |= found[place, 0] > needed
+    return any_found

@@ -1,0 +1,94 @@
+"""Alerts and estimates on NannyML's Massachusetts employment data, a row a second.
+
+python -m benchmarks.alert_census FILE    # a CSV with year, age_band, score and label
+"""
+
+import sys
+
+import numpy as np
+import polars as pl
+
+from prmonitor.alerting.judge import Judge
+from prmonitor.alerting.plan import monitor_spec, reference_spec
+from prmonitor.core.events import Labels, Predictions, Segment
+from prmonitor.core.monitor import Monitor
+from tests.support.scenes import make_config
+
+CHUNK = 5000
+START = 360_000 * CHUNK * 1000
+
+
+def events(config, rows, first, arrival=None):
+    numbers = first + np.arange(len(rows))
+    time = START + 1000 * numbers
+    common = {
+        "id": (numbers + 1).astype(np.uint64) * np.uint64(0xD6E8FEB86659FD93),
+        "time": time,
+        "arrival": time if arrival is None else np.full(len(rows), arrival),
+    }
+    values, codes = np.unique(rows["age_band"].to_numpy(), return_inverse=True)
+    segments = (Segment(codes.astype(np.int32), tuple(values)),) * len(config.segments)
+    value = rows["label"].to_numpy().astype(np.int16)
+    return (
+        Predictions(**common, score=rows["score"].to_numpy()[:, None].copy(), segments=segments),
+        Labels(**common, value=value, source=np.zeros(len(rows), np.uint8)),
+    )
+
+
+def episodes(rows):
+    limits = {"precision": {"min": 0.7}, "recall": {"min": 0.75}}
+    config = make_config(limits, segments=["age_band"])
+    monitor, judge, firing = (
+        Monitor(monitor_spec(config), START),
+        Judge(config, evaluation_ms=60_000),
+        {},
+    )
+    for first in range(0, len(rows), 60):
+        predictions, labels = events(config, rows[first : first + 60], first)
+        monitor.add_predictions(predictions)
+        monitor.add_labels(labels)
+        monitor.advance(START + 1000 * (first + 60) - 1)
+        verdict = judge.evaluate(
+            monitor.counts, monitor.ledger(), now_ms=monitor.clock_ms, advise=False
+        )
+        for alert in verdict.alerts:
+            if alert.firing != firing.get(alert.name, False):
+                firing[alert.name] = alert.firing
+                change = "fires" if alert.firing else "resolves"
+                print(f"row {first + 60}: {alert.name} {change}. {alert.description}")
+
+
+def estimation_error(past, rows, segments, recalibrate):
+    """Each chunk's labels are withheld until its estimate has been made, or for good."""
+    config = make_config(wait="1s", windows=[f"{CHUNK}s"], estimate=True, segments=segments)
+    reference = Monitor(reference_spec(config), START)
+    predictions, labels = events(config, past, 0)
+    reference.add_predictions(predictions)
+    reference.add_labels(labels)
+    reference.settle_all()
+    monitor, errors = Monitor(monitor_spec(config), START), []
+    judge = Judge(config, evaluation_ms=1000, reference=reference.counts)
+    for first in range(0, len(rows), CHUNK):
+        chunk, end_ms = rows[first : first + CHUNK], START + 1000 * (first + CHUNK)
+        predictions, labels = events(config, chunk, first, end_ms)
+        monitor.add_predictions(predictions)
+        monitor.advance(end_ms)
+        verdict = judge.evaluate(monitor.counts, monitor.ledger(), now_ms=end_ms)
+        estimated = {estimate.metric: estimate.value for estimate in verdict.estimates}
+        flagged, truth = predictions.score[:, 0] >= 0.5, labels.value == 1
+        actual = {"precision": truth[flagged].mean(), "recall": flagged[truth].mean()}
+        errors.append([abs(estimated[metric] - value) for metric, value in actual.items()])
+        if recalibrate:
+            monitor.add_labels(labels)
+        monitor.advance(end_ms + 3000)
+    return np.mean(errors, axis=0)
+
+
+if __name__ == "__main__":
+    everything = pl.read_csv(sys.argv[1])
+    past, rows = everything.filter(year=2015), everything.filter(pl.col("year") > 2015)
+    episodes(rows)
+    for recalibrate in (False, True):
+        for segments in ([], ["age_band"]):
+            precision, recall = estimation_error(past, rows, segments, recalibrate)
+            print(f"{recalibrate=} {segments=}: precision {precision:.5f}, recall {recall:.5f}")

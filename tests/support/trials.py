@@ -1,0 +1,121 @@
+"""Many months of counts through the real judge, without the cost of events.
+
+Each trial is a segment value of one monitor, with a false-alert budget of its own.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from prmonitor.alerting import tallies
+from prmonitor.alerting.checks import checks_of
+from prmonitor.alerting.judge import Judge
+from prmonitor.alerting.plan import monitor_spec
+from prmonitor.core.confusion import BELOW, FLAGGED, NEGATIVE, POSITIVE, STATES
+from prmonitor.core.monitor import Monitor
+from tests.support.scenes import MINUTE, START, World, make_config, make_events
+
+MONTH = 30 * 24 * 60
+
+
+class Trials:
+    def __init__(self, count, limits, per_hour, seed=0, budget=None, weights=None):
+        """`weights(rng, side, size)` draws the weights of cases; `budget` is for all trials."""
+        bound = limits | {"per": "trial", "false_alerts": budget or count}
+        config = make_config(bound, wait="1m", max_segment_values=count)
+        self.count, self.per_hour, self.weights = count, per_hour, weights
+        self.rng, self.minute = np.random.default_rng(seed), 0
+        self.fired = [[] for _ in range(count)]
+        """For each trial, the minutes at which an alert fired."""
+        self.firing = [False] * count
+        monitor = Monitor(monitor_spec(config), START - 1)
+        self._counts, self._judge = monitor.counts, Judge(config, evaluation_ms=MINUTE)
+        self._ledger, self._verdict = _healthy_ledger(), None
+        for trial in range(1, count):
+            self._counts.places["trial"].place(str(trial), count)
+        self._place = {name: i for i, name in enumerate(self._counts.places["trial"].names)}
+        (check,) = checks_of(config)
+        read = tallies.axis(check) + [tallies.baseline_tally(check)] * (check.kind == "max_drop")
+        self._tallies = [self._counts.tallies[spec] for spec in read]
+
+    def run(self, minutes, recall, false_alarms=0.0):
+        """`false_alarms` are per positive."""
+        shares = {(FLAGGED, POSITIVE): recall, (BELOW, POSITIVE): 1 - recall}
+        shares[FLAGGED, NEGATIVE] = false_alarms
+        for _ in range(minutes):
+            self.minute += 1
+            clock_ms = START + self.minute * MINUTE - 1
+            self._counts.slide(clock_ms)
+            cells = self._draw(shares)
+            for tally in self._tallies:
+                tally.absorb(
+                    tally.bucket(min(clock_ms, self._counts.end_ms(tally.spec.view))), 0, cells
+                )
+            verdict = self._judge.evaluate(
+                self._counts,
+                replace(self._ledger, clock_ms=clock_ms),
+                now_ms=clock_ms,
+                advise=False,
+            )
+            if verdict is not self._verdict:
+                self._note(verdict)
+        return self
+
+    def _draw(self, shares):
+        cells = np.zeros((1, self.count, 2, STATES, 4 if self.weights else 1))
+        for (side, state), share in shares.items():
+            cell, mean = cells[0, :, side, state], self.per_hour / 60 * share
+            if not self.weights:
+                cell[:, 0] = self.rng.poisson(mean, self.count)
+                continue
+            typical = self.weights(self.rng, side, 0)[1]
+            cell[:, 0] = cases = self.rng.poisson(mean / typical, self.count)
+            drawn = self.weights(self.rng, side, cases.sum())[0]
+            owner = np.repeat(np.arange(self.count), cases)
+            cell[:, 1] = cell[:, 2] = np.bincount(owner, drawn, self.count)
+            cell[:, 3] = np.bincount(owner, drawn**2, self.count)
+        return cells
+
+    def _note(self, verdict):
+        self._verdict = verdict
+        for alert in verdict.alerts:
+            if alert.bound:
+                trial = self._place[alert.segment_value]
+                if alert.firing and not self.firing[trial]:
+                    self.fired[trial].append(self.minute)
+                self.firing[trial] = alert.firing
+
+    @property
+    def alerts(self):
+        return sum(map(len, self.fired))
+
+
+def amounts(rng, side, size):
+    """Weights and their mean."""
+    return rng.lognormal(-0.5, 1, size), 1
+
+
+def audit(rng, side, size):
+    """One unflagged case in ten is labelled, and stands for ten."""
+    weight = 10.0 if side == BELOW else 1.0
+    return np.full(size, weight), weight
+
+
+def _healthy_ledger():
+    config = make_config()
+    monitor = Monitor(monitor_spec(config), START)
+    predictions, labels = make_events(
+        config, World(), np.random.default_rng(0), START, START + MINUTE
+    )
+    monitor.add_predictions(predictions)
+    monitor.add_labels(labels)
+    monitor.advance(START + MINUTE)
+    return monitor.ledger()
+
+
+def fault(count, per_hour, fallen, minutes, seed=0):
+    """From 0.85 under `min: 0.80`: minutes to the first alert, and alerts, for each trial."""
+    trials = Trials(count, {"recall": {"min": 0.8}}, per_hour, seed).run(960, 0.85)
+    trials.run(minutes, fallen).run(960, 0.85)
+    after = [[minute - 960 for minute in fired if minute > 960] for fired in trials.fired]
+    return [fired[0] if fired else np.inf for fired in after], [len(fired) for fired in after]
