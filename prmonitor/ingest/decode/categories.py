@@ -48,7 +48,7 @@ def _text(kind: int, raw: memoryview) -> str | None:
         return None
     text = str(raw, "utf-8", "replace")
     if kind == NUMBER and not text.isdigit():
-        return None if text == "inf" else plain_number(text) or None
+        return plain_number(text) or None
     return text
 
 

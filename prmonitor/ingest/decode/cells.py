@@ -71,6 +71,19 @@ class Cells:
             cells.kind[strings.is_null().to_numpy()] = NULL
         return cells
 
+    @staticmethod
+    def concatenate(parts: Sequence["Cells"]) -> "Cells":
+        data = parts[0].data
+        if any(part.data is not data for part in parts):
+            parts = [part.packed() for part in parts]
+            shifts = np.cumsum([0, *(len(part.data) for part in parts)])
+            for part, shift in zip(parts, shifts, strict=False):
+                moved = np.where(part.kind < INTEGER, shift, 0)
+                part.start[:], part.end[:] = part.start + moved, part.end + moved
+            data = buffer(np.concatenate([part.data for part in parts]))
+        columns = zip(*((part.kind, part.start, part.end) for part in parts), strict=True)
+        return Cells(data, *map(np.concatenate, columns))
+
     @property
     def is_present(self) -> Mask:
         return self.kind > NULL
@@ -86,19 +99,13 @@ class Cells:
     def has(self, kind: int) -> bool:
         return kind in self.kind.tobytes()  # Several times quicker than numpy at any size.
 
-    def replaced(self, rows: Mask | Ints, others: "Cells") -> "Cells":
-        """A copy in which these rows hold `others`, in order."""
-        own = self
-        if others.data is not self.data:
-            own, others = self.packed(), others.packed()
-            shift = np.where(others.kind < INTEGER, len(own.data), 0)
-            data = buffer(np.concatenate([own.data, others.data]))
-            others = Cells(data, others.kind, others.start + shift, others.end + shift)
-        merged = Cells(others.data, own.kind.copy(), own.start.copy(), own.end.copy())
-        merged.kind[rows] = others.kind
-        merged.start[rows] = others.start
-        merged.end[rows] = others.end
-        return merged
+    def replaced(self, rows: Mask, others: "Cells") -> "Cells":
+        """With `others`, in order, in these rows."""
+        if len(others) in (0, len(self)):
+            return others if len(others) else self
+        picks = np.arange(len(self))
+        picks[rows] = np.arange(len(self), len(self) + len(others))
+        return Cells.concatenate([self, others])[picks]
 
     def packed(self, gap: int = 0) -> "Cells":
         """The same cells in a buffer of their own, each followed by `gap` zero bytes."""
@@ -117,9 +124,10 @@ class Cells:
             bits = self.start[rows]
             values = pl.Series(bits.view(np.float64) if kind == FLOAT else bits)
             if kind >= INSTANT:
-                values = values.cast(pl.Datetime("ms"))
+                values = values.cast(pl.Datetime("ms")).cast(pl.String)
+                values = values.str.strip_suffix(" 00:00:00.000")
             texts = Cells.of_strings(values.cast(pl.String), TEXT if kind >= INSTANT else NUMBER)
-            cells = texts if rows.all() else cells.replaced(rows, texts)
+            cells = cells.replaced(rows, texts)
         return cells
 
     def strings(self) -> pl.Series:

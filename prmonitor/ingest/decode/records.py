@@ -9,7 +9,8 @@ import numpy as np
 from prmonitor.config.values import Field, Path
 from prmonitor.core.events import Ints
 from prmonitor.ingest.decode import scanner
-from prmonitor.ingest.decode.cells import ABSENT, MAP, Cells, Mask
+from prmonitor.ingest.decode.cells import ABSENT, INTEGER, MAP, Cells, Mask
+from prmonitor.ingest.decode.limits import MAX_ID_BYTES
 from prmonitor.ingest.decode.tree import Outline, Step, Tree
 
 Result = TypeVar("Result")
@@ -80,11 +81,19 @@ class Items(Records):
 
     def find(self, path: Path) -> Cells:
         if path.root != "value":
-            return self.messages.at(path)[self.owner]
+            return self._inherited(path, self.owner)
         cells = self._tree.at(path.steps).cells
         if not (rows := cells.kind == ABSENT).any():
             return cells
-        return cells.replaced(rows, self.messages.at(path)[self.owner[rows]])
+        return cells.replaced(rows, self._inherited(path, self.owner[rows]))
+
+    def _inherited(self, path: Path, owners: Ints) -> Cells:
+        """Cut just past the longest usable value, or one long field would cost every item."""
+        cells = self.messages.at(path)[owners]
+        np.minimum(
+            cells.end, cells.start + MAX_ID_BYTES + 1, out=cells.end, where=cells.kind < INTEGER
+        )
+        return cells
 
     def place(self, row: int) -> str:
         return self.messages.place(int(self.owner[row]))

@@ -116,7 +116,7 @@ def _documents(data: Bytes, kind: Any, start: Ints, end: Ints) -> None:
         if stop - at > MAX_MESSAGE_BYTES:
             kind[row] = TOO_LARGE
             continue
-        if stop - at >= 3 and word(data, at) << 40 == _BOM << 40:
+        if stop - at >= 3 and np.int64(word(data, at)) & 0xFFFFFF == _BOM:
             at += 3
         at = skip_space(data, at, stop)
         if at == stop:

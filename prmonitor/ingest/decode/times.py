@@ -1,5 +1,8 @@
 """Cells as milliseconds since the epoch."""
 
+import re
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import numpy as np
@@ -35,6 +38,9 @@ NO_TIME = -(2**62)
 _BY_MAGNITUDE = 99
 _TO_MS = {"s": 3, "ms": 0, "us": -3, "ns": -6, None: _BY_MAGNITUDE}
 """As powers of ten."""
+_IN_BULK = {".%f", *(f"%{letter}" for letter in "YmdbBHIpMSz")}
+"""Directives that polars reads as Python does."""
+_EPOCH = datetime.fromtimestamp(0, UTC)
 _DAYS_BEFORE = np.cumsum([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
 _SPACE, _T, _Z, _U, _C, _BRACKET = b" tzuc["
 
@@ -45,15 +51,31 @@ def times(cells: Cells, unit: str | None, layout: str | None, zone: str) -> Ints
     bits = cells.start.view(np.float64)
     _times(cells.data, cells.kind, cells.start, cells.end, bits, _TO_MS[unit], out, is_local)
     if layout and (rows := cells.is_present & (cells.kind < INSTANT)).any():
-        texts = cells[rows].spelled().strings().str.strip_chars()
-        parsed = texts.str.to_datetime(layout.replace(".%f", "%.f"), time_unit="ms", strict=False)
-        out[rows] = _milliseconds(parsed)
-        is_local[rows] = parsed.dtype == pl.Datetime("ms") and "%s" not in layout
+        out[rows] = _laid_out(cells[rows].spelled().strings().str.strip_chars(), layout)
+        is_local[rows] = "%z" not in layout
     if zone != "UTC" and (rows := is_local & (out != NO_TIME)).any():
         local = pl.Series(out[rows]).cast(pl.Datetime("ms"))
         zoned = local.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
         out[rows] = _milliseconds(zoned)
     return out
+
+
+def _laid_out(texts: pl.Series, layout: str) -> Ints:
+    directives = set(re.findall(r"\.%f|%.?", layout))
+    if directives <= _IN_BULK:
+        bulk = layout.replace(".%f", "%.f")
+        with suppress(pl.exceptions.PolarsError):  # It refuses some incomplete layouts.
+            return _milliseconds(texts.str.to_datetime(bulk, time_unit="ms", strict=False))
+    known = {text: _strptime(text, layout) for text in texts.unique()}
+    return texts.replace_strict(known, return_dtype=pl.Int64).to_numpy()
+
+
+def _strptime(text: str, layout: str) -> int:
+    try:
+        moment = datetime.strptime(text, layout)
+    except (ValueError, re.error):
+        return NO_TIME
+    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(milliseconds=1)
 
 
 def _milliseconds(datetimes: pl.Series) -> Ints:

@@ -36,7 +36,7 @@ def as_json(values: Sequence[Any], payloads: Cells, failed: list[int]) -> Cells:
     texts = Cells(data, np.full(len(end), BARE, np.uint8), np.append(0, end[:-1] + 1), end)
     if not failed:
         return texts
-    rows = np.array(failed)
+    rows = np.isin(np.arange(len(texts)), failed)
     broken = payloads[rows]
     broken.kind[:] = MALFORMED
     return texts.replaced(rows, broken)

@@ -12,7 +12,7 @@ from prmonitor.core.events import Ints
 from prmonitor.core.jit import kernel
 from prmonitor.errors import InputError
 from prmonitor.ingest.decode.categories import grouped
-from prmonitor.ingest.decode.cells import BARE, MALFORMED, TOO_LARGE, UNKNOWN_SCHEMA, Cells
+from prmonitor.ingest.decode.cells import BARE, MALFORMED, NULL, TOO_LARGE, UNKNOWN_SCHEMA, Cells
 from prmonitor.ingest.decode.headers import varint
 from prmonitor.ingest.decode.limits import MAX_DEPTH, MAX_MESSAGE_BYTES
 from prmonitor.ingest.decode.machine import Bytes, buffer
@@ -45,27 +45,34 @@ class Transcoder:
 
     def to_json(self, raw: Cells, header: Cells) -> Cells:
         """Keys or values with no schema id, in a prefix or in the header, stay as they are."""
-        texts = raw
-        for schema_id, rows, frames in self._by_schema(raw, header):
-            if schema_id in self._unusable:
-                cause = Cells.of_bytes([self._unusable[schema_id].encode()], UNKNOWN_SCHEMA)
-                texts = _put(texts, rows, cause[np.zeros(len(rows), np.int64)])
-                continue
-            format, reader = self._readers[schema_id]
-            indexes = _message_indexes(frames, format == "protobuf")
-            payloads = raw[rows]
-            payloads.start[:] = np.where(header.is_present[rows], payloads.start, indexes.end)
-            payloads.kind[payloads.end - payloads.start > MAX_MESSAGE_BYTES] = TOO_LARGE
-            payloads.kind[indexes.kind == MALFORMED] = MALFORMED
-            usable = payloads.is_present
-            if not usable.all():
-                texts = _put(texts, rows[~usable], payloads[~usable])
-            codes, first = grouped(indexes)
-            for code, row in enumerate(first):
-                if (group := usable & (codes == code)).any():
-                    read = reader(payloads[group], _numbers(indexes.raw(row)))
-                    texts = _put(texts, rows[group], read)
-        return texts
+        parts = [
+            p for group in self._by_schema(raw, header) for p in self._read(raw, header, *group)
+        ]
+        if len(parts) == 1 and len(parts[0][0]) == len(raw):
+            return parts[0][1]
+        picks, taken = np.arange(len(raw)), len(raw)
+        for rows, _ in parts:
+            picks[rows], taken = np.arange(taken, taken + len(rows)), taken + len(rows)
+        return Cells.concatenate([raw, *(texts for _, texts in parts)])[picks]
+
+    def _read(
+        self, raw: Cells, header: Cells, schema_id: bytes, rows: Ints, frames: Cells
+    ) -> Iterator[tuple[Ints, Cells]]:
+        if schema_id in self._unusable:
+            cause = Cells.of_bytes([self._unusable[schema_id].encode()], UNKNOWN_SCHEMA)
+            yield rows, cause[np.zeros(len(rows), np.int64)]
+            return
+        format, reader = self._readers[schema_id]
+        indexes = _message_indexes(frames, format == "protobuf")
+        payloads = raw[rows]
+        payloads.start[:] = np.where(header.kind[rows] > NULL, payloads.start, indexes.end)
+        payloads.kind[payloads.end - payloads.start > MAX_MESSAGE_BYTES] = TOO_LARGE
+        payloads.kind[indexes.kind == MALFORMED] = MALFORMED
+        if not (usable := payloads.is_present).all():
+            yield rows[~usable], payloads[~usable]
+            rows, payloads, indexes = rows[usable], payloads[usable], indexes[usable]
+        for encoded, group in _groups(indexes).items():
+            yield rows[group], reader(payloads[group], _numbers(encoded))
 
     def formats(self, raw: Cells, header: Cells) -> list[str]:
         formats = np.full(len(raw), "json", object)
@@ -82,17 +89,14 @@ class Transcoder:
         rows = np.flatnonzero(raw.is_present & (magic <= 1) & (after <= frames.end))
         ids = Cells(frames.data, frames.kind, frames.start + 1, after)[rows]
         rest = Cells(frames.data, frames.kind, after, frames.end)
-        codes, first = grouped(ids)
-        schema_ids = [ids.raw(row) for row in first]
-        self._learn(schema_ids)
-        ends = np.cumsum(np.bincount(codes))
-        groups = np.split(rows[np.argsort(codes, kind="stable")], ends)
-        for schema_id, group in zip(schema_ids, groups, strict=False):
-            yield schema_id, group, rest[group]
+        groups = _groups(ids)
+        self._learn(groups)
+        for schema_id, group in groups.items():
+            yield schema_id, rows[group], rest[rows[group]]
         if time.monotonic() > self._forget_at:
             self._unusable, self._forget_at = {}, time.monotonic() + _FORGET_UNKNOWN_S
 
-    def _learn(self, schema_ids: list[bytes]) -> None:
+    def _learn(self, schema_ids: Collection[bytes]) -> None:
         deadline = time.monotonic() + PATIENCE_S
         for schema_id in schema_ids:
             if schema_id in self._readers or schema_id in self._unusable:
@@ -117,8 +121,11 @@ def _reader(schema: Schema, names: Collection[str] | None) -> Reader:
     return AvroReader(schema, names) if schema.kind == "AVRO" else ProtobufReader(schema, names)
 
 
-def _put(texts: Cells, rows: Ints, others: Cells) -> Cells:
-    return others if len(rows) == len(texts) else texts.replaced(rows, others)
+def _groups(cells: Cells) -> dict[bytes, Ints]:
+    """The rows that hold each distinct span."""
+    codes, first = grouped(cells)
+    rows = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes)))
+    return dict(zip(map(cells.raw, first.tolist()), rows, strict=False))
 
 
 def _message_indexes(frames: Cells, is_protobuf: bool) -> Cells:

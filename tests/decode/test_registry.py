@@ -1,0 +1,255 @@
+"""Bytes from Confluent's own serializers, with their schemas in a mock registry."""
+
+import base64
+import json
+import random
+import sys
+from datetime import UTC, datetime
+from decimal import Decimal
+from uuid import UUID
+
+import pytest
+from confluent_kafka.schema_registry import Schema, SchemaReference
+
+from prmonitor.config.schema import Endpoint
+from prmonitor.errors import InputError
+from prmonitor.ingest.decode.decoder import Decoder, RegistryUnavailable
+from prmonitor.ingest.decode.registry import transcoder
+from tests.support.decoding import NOW, decode, hashed, monitor
+from tests.support.kafka import eventually
+from tests.support.messages import make_messages
+from tests.support.registry import MockRegistry, compile_protos
+
+PROTOS = {
+    "common": """syntax = "proto3"; package shop;
+        message Model { float p = 1; map<string, double> by_class = 2; }""",
+    "confluent/type/decimal": """syntax = "proto3"; package confluent.type;
+        message Decimal { bytes value = 1; }""",
+    "events": """syntax = "proto3"; package shop;
+        import "common.proto";
+        import "confluent/type/decimal.proto";
+        import "google/protobuf/struct.proto";
+        import "google/protobuf/timestamp.proto";
+        import "google/protobuf/wrappers.proto";
+        message Plain { string id = 1; double score = 2; bool label = 3; }
+        message Outer {
+          message Rich {
+            enum Tier { FREE = 0; PAID = 1; }
+            uint64 id = 1; Model model = 2; google.protobuf.Timestamp at = 3; Tier tier = 4;
+            optional double maybe = 5; google.protobuf.DoubleValue wrapped = 6;
+            repeated Plain rows = 7; google.protobuf.Struct extra = 8;
+            confluent.type.Decimal amount = 9;
+          }
+        }""",
+}
+
+
+def record(name="Event", **fields):
+    listed = [{"name": field, "type": type} for field, type in fields.items()]
+    return {"type": "record", "name": name, "fields": listed}
+
+
+AVRO = record(id="string", score="float")
+
+
+@pytest.fixture
+def registry():
+    with MockRegistry() as registry:
+        yield registry
+
+
+@pytest.fixture(scope="module")
+def proto(tmp_path_factory):
+    return compile_protos(tmp_path_factory.mktemp("protos"), **PROTOS)
+
+
+def read(registry, format, values, headers=None, keys=None, top=None, **settings):
+    config = monitor({"format": format} | settings, **(top or {}))
+    return decode(config, "p", values, Endpoint(url=registry.url), headers=headers, keys=keys)
+
+
+def serialized(registry, proto, format, events, in_header=False):
+    if format == "protobuf":
+        plain = proto("shop.Plain")
+        return registry.serialize(format, plain, [plain(**e) for e in events], in_header)
+    schema = AVRO if format == "avro" else {"title": "Event", "type": "object"}
+    return registry.serialize(format, schema, events, in_header)
+
+
+@pytest.mark.parametrize("in_header", [False, True])
+@pytest.mark.parametrize("format", ["avro", "protobuf", "json_schema"])
+def test_each_format_with_the_id_in_either_place(registry, proto, format, in_header):
+    events = [{"id": "é\n", "score": 0.7}, {"id": "b", "score": 0.0}]
+    values, headers = serialized(registry, proto, format, events, in_header)
+    decoded = read(registry, format, [*values, None], [*headers, []])
+    assert (decoded.id, decoded.scores) == (hashed("é\n", "b"), [0.7, 0.0])
+    assert decoded.refused == {"empty": 1}
+    [sample, _] = Decoder({}, Endpoint(url=registry.url)).sample(
+        make_messages("t", values, None, headers)
+    )
+    assert sample["format"] == format and events[0].items() <= sample["value"].items()
+
+
+@pytest.mark.parametrize("format", ["avro", "protobuf", "json_schema"])
+def test_damaged_messages_leave_their_neighbours_alone(registry, proto, format):
+    rng = random.Random(1)
+    good, _ = serialized(registry, proto, format, [{"id": f"g{i}", "score": 2} for i in range(600)])
+    values = []
+    for value in good:
+        cut = rng.randrange(5, len(value) - 1)
+        values += [value, value[:cut] + rng.choice([b"", b"\xff" * 3, rng.randbytes(3)])]
+    decoded = read(registry, format, values)
+    assert [id for id, s in zip(decoded.id, decoded.scores, strict=True) if s == 2] == hashed(
+        *(f"g{i}" for i in range(600))
+    )
+    assert decoded.refused["malformed"] > 200
+    assert len(decoded.id) + sum(decoded.refused.values()) == len(values)
+
+
+def test_schemas_evolve_within_a_batch_and_are_fetched_once(registry):
+    [old], _ = registry.serialize("avro", AVRO, [{"id": "a", "score": 0.1}])
+    later = record(note=["null", "string"], p=["null", "double"], id="long")
+    [new], _ = registry.serialize("avro", later, [{"note": None, "p": 0.2, "id": 2**62 + 1}])
+    config = monitor({"format": "avro", "score": {"first_of": ["score", "p"]}})
+    decoder = Decoder({"m": config}, Endpoint(url=registry.url))
+    registry.requests.clear()
+    for _ in range(2):
+        [events] = decoder.decode(make_messages("p", [old, new, old]), NOW)["m"].predictions
+        assert events.score.ravel().tolist() == [0.1, 0.2, 0.1]
+        assert events.id.tolist() == hashed("a", str(2**62 + 1), "a")
+    assert registry.requests == ["/schemas/ids/1", "/schemas/ids/2"]
+
+
+def test_avro_references_and_logical_types(registry):
+    model = record(
+        "shop.Model", p={"type": "array", "items": ["null", "float"]}, next=["null", "Model"]
+    )
+    registry.client.register_schema("a/model", Schema(json.dumps(model), "AVRO"))
+    schema = record(
+        id={"type": "string", "logicalType": "uuid"},
+        model="shop.Model",
+        shadow="shop.Model",
+        at={"type": "long", "logicalType": "timestamp-micros"},
+        amount={"type": "bytes", "logicalType": "decimal", "precision": 6, "scale": 2},
+    )
+    schema = Schema(json.dumps(schema), "AVRO", [SchemaReference("shop.Model", "a/model", 1)])
+    scores = {"p": [None, 0.7], "next": None}
+    event = {"id": str(UUID(int=1)), "model": scores, "shadow": scores, "amount": Decimal("12.50")}
+    values, _ = registry.serialize(
+        "avro", schema, [event | {"at": datetime.fromtimestamp(9e8, UTC)}]
+    )
+    decoded = read(registry, "avro", values, score="model.p[1]", time="at", weight="amount")
+    assert (decoded.scores, decoded.time, decoded.weight) == ([0.7], [9e11], [12.5])
+
+
+def test_keys_with_a_schema_and_without(registry):
+    values, _ = registry.serialize("avro", AVRO, [{"id": "unused", "score": 1}] * 3)
+    [whole], _ = registry.serialize("avro", '"string"', ["a"], part="key")
+    [nested], _ = registry.serialize("avro", record("Key", n="int"), [{"n": 7}], part="key")
+    keys, id = [whole, nested, "plain"], {"first_of": ["$key.n", "$key"]}
+    assert read(registry, "avro", values, keys=keys, id=id).id == hashed("a", "7", "plain")
+
+
+def test_proto3_zeros_are_values(registry, proto):
+    plain = proto("shop.Plain")
+    values, _ = registry.serialize("protobuf", plain, [plain(id="a")])
+    config = monitor(labels={"format": "protobuf"})
+    assert decode(config, "l", values, Endpoint(url=registry.url)).value == [0]
+
+
+def test_protobuf_imports_nesting_and_presence(registry, proto):
+    rich = proto("shop.Outer.Rich")
+    full = rich(id=2**64 - 1, tier="PAID", maybe=0, wrapped={"value": 0.4}, extra={"p": 0.6})
+    full.model.p = 0.7
+    full.model.by_class.update(cat=0.3, dog=0.7)
+    full.at.FromMilliseconds(NOW - 1)
+    full.rows.add(id="x", score=0.1), full.rows.add(id="y")
+    values, _ = registry.serialize("protobuf", rich, [rich(id=1), full])
+
+    def found(**settings):
+        return read(registry, "protobuf", values, **settings)
+
+    decoded = found(score="model.p", time="at", top={"segments": ["tier"]})
+    assert (decoded.id, decoded.scores) == (hashed(str(2**64 - 1)), [0.7])
+    assert (decoded.time, decoded.segment()) == ([NOW - 1], ["PAID"])
+    for path, score in {"maybe": 0, "wrapped": 0.4, "extra.p": 0.6}.items():
+        assert (found(score=path).scores, found(score=path).refused) == (
+            [score],
+            {"missing_score": 1},
+        )
+    assert found(each="rows").scores == [0.1, 0]
+    assert found(score="model.by_class", top={"classes": ["cat", "dog"]}).score == [[0.3, 0.7]]
+
+
+def test_two_protobuf_messages_of_one_schema_and_one_that_is_not_in_it(registry, proto):
+    plain, rich = proto("shop.Plain"), proto("shop.Outer.Rich")
+    [first], _ = registry.serialize("protobuf", plain, [plain(id="a", score=0.1)])
+    [second], _ = registry.serialize("protobuf", rich, [rich(id=2, maybe=0.2)])
+    values = [second, first, first[:5] + b"\2\x7e" + first[6:], first[:5] + b"\1"]
+    decoded = read(registry, "protobuf", values, score={"first_of": ["score", "maybe"]})
+    assert (decoded.scores, decoded.refused) == ([0.2, 0.1], {"malformed": 2})
+
+
+def test_an_unknown_or_unusable_schema_rejects_only_its_messages(registry):
+    values, _ = registry.serialize("avro", AVRO, [{"id": "a", "score": 1}])
+    registry.client.register_schema("broken", Schema('{"type": "nonsense"}', "AVRO"))
+    decoded = read(registry, "avro", [b"\0\0\0\0\x63", *values, b"\0\0\0\0\2"])
+    assert (decoded.id, decoded.refused) == (hashed("a"), {"unknown_schema": 2})
+    assert decoded.details[0] == "the registry has no schema 99"
+
+
+@pytest.fixture
+def attempt(registry):
+    values, _ = registry.serialize("avro", AVRO, [{"id": "a", "score": 1}])
+
+    def prepare(url=registry.url, **endpoint):
+        decoder = Decoder({"m": monitor({"format": "avro"})}, Endpoint(url=url, **endpoint))
+        return lambda: decoder.decode(make_messages("p", values), NOW)["m"].predictions
+
+    return prepare
+
+
+def succeeds(decode):
+    try:
+        return decode()
+    except RegistryUnavailable:
+        return None
+
+
+@pytest.mark.parametrize("status", [404, 429, 500])
+def test_an_outage_rejects_nothing_and_passes(registry, attempt, status):
+    registry.status, decode = status, attempt()
+    with pytest.raises(RegistryUnavailable, match=f"answered {status}"):
+        decode()
+    registry.status = None
+    assert eventually(lambda: succeeds(decode))
+    registry.status = status
+    assert decode()
+
+
+def test_a_silent_registry_is_waited_for_once(registry, attempt, monkeypatch):
+    monkeypatch.setattr(transcoder, "PATIENCE_S", 0.01)
+    registry.answering.clear()
+    decode = attempt()
+    with pytest.raises(RegistryUnavailable, match="has not answered"):
+        decode()
+    monkeypatch.setattr(transcoder, "PATIENCE_S", 600)
+    assert not succeeds(decode)
+    registry.answering.set()
+    assert eventually(lambda: succeeds(decode))
+
+
+def test_authentication(registry, attempt):
+    registry.authorization = f"Basic {base64.b64encode(b'me:right').decode()}"
+    assert attempt(basic_auth={"username": "me", "password": "right"})()
+    with pytest.raises(RegistryUnavailable, match="401") as raised:
+        attempt(basic_auth={"username": "me", "password": "hunter2"})()
+    assert "hunter2" not in str(raised.value)
+    registry.authorization = "Bearer t0ken"
+    assert attempt(token="t0ken")()
+
+
+def test_the_extra_is_asked_for_by_name(attempt, monkeypatch):
+    monkeypatch.setitem(sys.modules, "fastavro", None)
+    with pytest.raises(InputError, match=r"prmonitor\[registry\]"):
+        attempt()
