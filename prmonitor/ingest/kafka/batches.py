@@ -166,12 +166,15 @@ def _find(fetched: Fetched) -> Batches:
 def _end_at_corruption(table: Batches, log_end: int) -> Batches:
     """A corrupt header may misstate its offsets or hide the end of a transaction.
 
-    The batch after it says where it really ends, and a new fetch says what was aborted.
+    So it is taken alone, from a fetch that begins with it. The batch after it says where it
+    really ends, and the fetch after that says what was aborted.
     """
     i = int(np.argmax(table["fate"] == CORRUPT))
-    if i + 1 < len(table) and table["first_offset"][i] < table["stated_offset"][i + 1] < log_end:
-        table["next_offset"][i] = table["stated_offset"][i + 1]
-    return table[: i + 1]
+    if i > 0:
+        return table[:i]
+    if len(table) > 1 and table["first_offset"][0] < table["stated_offset"][1] < log_end:
+        table["next_offset"][0] = table["stated_offset"][1]
+    return table[:1]
 
 
 def _skip_aborted(table: Batches, aborted: Sequence[tuple[int, int]]) -> None:

@@ -1,7 +1,6 @@
 """The lines to a cluster's brokers, and what it last said about our topics."""
 
 import contextlib
-import itertools
 import queue
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -16,6 +15,7 @@ from prmonitor.ingest.kafka.faults import LASTING, Fault
 from prmonitor.ingest.kafka.requests import Metadata, Topic, describe
 
 SURVEY_EVERY_S = 1.0
+_SECOND_OPINION_EVERY = 20
 DEFAULTS = {
     **internals.CONNECTION_DEFAULTS,
     "request_timeout_ms": 10_000,
@@ -37,11 +37,13 @@ class Brokers:
         self.surveys = 0
         self.problem: Problem | None = None
         """Why no broker answers."""
+        self.is_doubted = False
+        """Set while a leader is not where `topics` says."""
         self._now = now
         self._answers: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._lines: dict[Address | str, Line] = {}
         seeds = internals.parse_addresses(self.options["bootstrap_servers"])
-        self._seeds = list(itertools.starmap(Address, seeds))
+        self._seeds = [Address(*seed) for seed in dict.fromkeys(seeds)]
         self._contacts = list(self._seeds)
         self._faults: dict[Address, Problem] = {}
         self._survey_at = 0.0
@@ -92,7 +94,11 @@ class Brokers:
         self.topics, self.surveyed_ms, self.problem = metadata.topics, asked_ms, None
         self.surveys += 1
         self._faults.clear()
-        self._contacts = list(dict.fromkeys([self.contact, *self._seeds, *metadata.brokers]))
+        known = dict.fromkeys([self.contact, *self._seeds, *metadata.brokers])
+        self._contacts = list(dict.fromkeys([*filter(known.__contains__, self._contacts), *known]))
+        # A broker that is cut off from the others goes on answering with what it last knew.
+        if self.is_doubted and self.surveys % _SECOND_OPINION_EVERY == 0:
+            self._contacts.append(self._contacts.pop(0))
         self._retire(metadata.brokers)
 
     def _survey_failed(self, fault: Fault) -> None:

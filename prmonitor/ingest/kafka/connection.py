@@ -108,7 +108,7 @@ class Connection:
         try:
             context = internals.tls_context(self._options)
         except OSError as error:
-            files = "ssl_cafile, ssl_certfile or ssl_keyfile (with ssl_password)"
+            files = "ssl_cafile, ssl_crlfile, ssl_certfile or ssl_keyfile (with ssl_password)"
             raise Fault("tls", f"cannot load {files} of kafka.options: {error}") from None
         name = self.address.host.rstrip(".")
         self._socket = context.wrap_socket(self._socket, server_hostname=name)

@@ -28,6 +28,7 @@ class Cursor:
     recreated: bool = False
     """With no offset: the cursor was in an earlier topic of this name."""
     paused: bool = False
+    """Nothing more is fetched for it. A fetch that is on its way is still delivered."""
     at_end: bool = False
     """The last fetch left nothing that could be read yet."""
     out_of_range: bool = False

@@ -2,13 +2,13 @@
 
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 
 from prmonitor.config.schema import Config
 from prmonitor.core.reports import Loss, Problem, Refusal
 from prmonitor.ingest.decode.decoder import Decoder, RegistryUnavailable
-from prmonitor.ingest.kafka.batches import Damage
 from prmonitor.ingest.kafka.cursor import Gap
 from prmonitor.ingest.kafka.partition import Step
 from prmonitor.ingest.kafka.progress import Progress
@@ -18,7 +18,6 @@ from prmonitor.ingest.source import Delivery
 log = logging.getLogger(__name__)
 
 REGISTRY_RETRY_S = 2.0
-_MAX_EXAMPLES = 10
 _GAP_CAUSES = {
     "expired": "records were deleted before they were read",
     "truncated": "the log was truncated",
@@ -52,11 +51,18 @@ class Feed:
                 progress.held.clear()
         for read in done.reads:
             self._decode(read, deliveries)
+        incidents: defaultdict[tuple[str, str, str], list[Gap]] = defaultdict(list)
         for gap in done.gaps:
-            self._lose(gap, deliveries[gap.cursor.owner])
+            incidents[gap.cursor.owner, gap.cursor.place.topic, gap.cause].append(gap)
+        for (name, topic, cause), gaps in incidents.items():
+            deliveries[name].losses += self._lose(name, topic, cause, gaps)
         for name, progress in self._monitors.items():
             progress.follow(self._reader.brokers.topics)
             progress.advance()
+            if self._registry_problems and progress.is_at_end():
+                # The messages that needed the registry may have expired instead.
+                for topic in progress.streams:
+                    self._registry_problems.pop((name, topic), None)
             deliveries[name].clock_ms = progress.clock_ms
         return deliveries
 
@@ -66,12 +72,10 @@ class Feed:
 
     def _decode(self, read: Read, deliveries: Mapping[str, Delivery]) -> None:
         topic = read.messages.topic
+        decoded = {}
         try:
-            decoded = (
-                self._decoder.decode(read.messages, self._now(), read.owners)
-                if read.messages
-                else {}
-            )
+            if len(read.messages):
+                decoded = self._decoder.decode(read.messages, self._now(), read.owners)
         except RegistryUnavailable as error:
             read.undo()
             self._registry_retry_at = time.monotonic() + REGISTRY_RETRY_S
@@ -79,8 +83,9 @@ class Feed:
                 self._monitors[name].held.add(topic)
                 self._registry_problems[name, topic] = Problem("schema_registry", topic, str(error))
             return
-        for name, part in decoded.items():
+        for name in read.owners:
             self._registry_problems.pop((name, topic), None)
+        for name, part in decoded.items():
             delivery = deliveries[name]
             delivery.predictions += part.predictions
             delivery.labels += part.labels
@@ -88,36 +93,34 @@ class Feed:
             delivery.examples += part.examples
         for step in read.steps:
             self._monitors[step.cursor.owner].note_read(step.cursor, len(step.rows))
-            for damage in step.damage:
-                self._reject(step, damage, deliveries[step.cursor.owner])
+            if step.damage:
+                self._reject(step, deliveries[step.cursor.owner])
 
-    def _reject(self, step: Step, damage: Damage, delivery: Delivery) -> None:
-        """The records of a damaged batch are rejected, and labels among them are missed."""
-        topic, partition = step.cursor.place
-        where = f"{topic} partition {partition} offset {damage.first_offset}"
-        period = damage.first_ms, damage.last_ms
-        if not step.reached_ms <= damage.first_ms <= damage.last_ms <= self._now():
-            period = step.reached_ms, self._now()
-        count = damage.next_offset - damage.first_offset
+    def _reject(self, step: Step, delivery: Delivery) -> None:
+        """The records of damaged batches are rejected, and labels among them are missed."""
+        (topic, partition), first = step.cursor.place, step.damage[0]
+        where = f"{topic} partition {partition} offset {first.first_offset}"
+        start_ms, end_ms = first.first_ms, max(damage.last_ms for damage in step.damage)
+        if not step.reached_ms <= start_ms <= end_ms <= self._now():
+            start_ms, end_ms = step.reached_ms, self._now()
         for stream in self._monitors[step.cursor.owner].streams[topic]:
-            delivery.refused[stream, "rejected", damage.reason] += count
-            delivery.losses.append(Loss(stream, *period))
-            if len(delivery.examples) < _MAX_EXAMPLES:
-                delivery.examples.append(Refusal(stream, damage.reason, damage.detail, where))
+            for damage in step.damage:
+                count = damage.next_offset - damage.first_offset
+                delivery.refused[stream, "rejected", damage.reason] += count
+            delivery.losses.append(Loss(stream, start_ms, end_ms))
+            delivery.examples.append(Refusal(stream, first.reason, first.detail, where))
 
-    def _lose(self, gap: Gap, delivery: Delivery) -> None:
-        name, (topic, partition) = gap.cursor.owner, gap.cursor.place
+    def _lose(self, name: str, topic: str, cause: str, gaps: list[Gap]) -> list[Loss]:
         streams = self._monitors[name].streams[topic]
-        if gap.cause == "before_start":
-            if "labels" in streams:
-                delivery.losses.append(Loss("labels", gap.start_ms, gap.end_ms, unread=False))
-            return
-        delivery.losses += [Loss(stream, gap.start_ms, gap.end_ms) for stream in streams]
-        period = f"{_instant(gap.start_ms)} to {_instant(gap.end_ms)}"
+        period = min(gap.start_ms for gap in gaps), max(gap.end_ms for gap in gaps)
+        if cause == "before_start":
+            return [Loss("labels", *period, unread=False)] if "labels" in streams else []
+        partitions = ", ".join(str(gap.cursor.place.partition) for gap in gaps)
         log.warning(
-            "%s: %s partition %d: %s; events from %s may be lost",
-            *(name, topic, partition, _GAP_CAUSES[gap.cause], period),
+            "Monitor %s, %s partition %s: %s. Events from %s to %s may be lost.",
+            *(name, topic, partitions, _GAP_CAUSES[cause], *map(_instant, period)),
         )
+        return [Loss(stream, *period) for stream in streams]
 
 
 def _instant(time_ms: int) -> str:

@@ -15,6 +15,7 @@ from prmonitor.ingest.kafka.partition import Partition
 from prmonitor.ingest.kafka.requests import LATEST, Found, Place, Want, fetch, list_offsets
 
 RETRY_AFTER_S = 1.0
+_MAX_FRUITLESS = 3
 
 Answer = tuple[Partition, Want, Any]
 """A partition, what was asked of it, and its part of the fetch response."""
@@ -30,33 +31,40 @@ class Fetcher:
         self.gaps: list[Gap] = []
         self.is_fetching = False
         self.has_news = False
+        self.fruitless_fetches = 0
         self._address = address
         self._brokers = brokers
         self._now = now
         self._marked_survey = 0
-        self._sought_tick = self._fetched_tick = -1
+        self._marked_tick = self._sought_tick = self._fetched_tick = -1
         self._retry_at = 0.0
 
     def ask(self, tick: int) -> None:
         """Send what is due: each request at most once a tick, and fetches at once when behind."""
-        if self._brokers.line(self._address).busy or self.answers:
+        if not self.partitions or self.answers or time.monotonic() < self._retry_at:
             return
-        if not self.partitions or time.monotonic() < self._retry_at:
+        if self._brokers.line(self._address).busy:
             return
-        if self._marked_survey < self._brokers.surveys:
-            self._marked_survey = self._brokers.surveys
+        # Not twice in a row, or a slow broker would be asked for nothing else.
+        is_turn = self._fetched_tick >= self._marked_tick
+        if self._marked_survey < self._brokers.surveys and is_turn:
+            self._marked_survey, self._marked_tick = self._brokers.surveys, tick
             job = partial(list_offsets, epochs=_epochs(self.partitions), time_ms=LATEST)
-            self._submit(job, partial(self._marked, self._brokers.surveyed_ms), self.partitions)
+            done = partial(self._marked, self._brokers.surveyed_ms)
+            self._submit("mark", job, done, self.partitions)
         elif self._sought_tick < tick and (unplaced := self._unplaced()):
             self._sought_tick = tick
             times_ms = {c.seek_time_ms() for p in unplaced for c in p.cursors if not c.is_placed()}
-            job = partial(measure, epochs=_epochs(unplaced), times_ms=times_ms)
-            self._submit(job, self._measured, unplaced)
+            seek = partial(measure, epochs=_epochs(unplaced), times_ms=times_ms)
+            self._submit("seek", seek, self._measured, unplaced)
         elif self._fetched_tick < tick or self._is_behind():
             self._fetched_tick = tick
             self._fetch()
 
     def _is_behind(self) -> bool:
+        """A broker that has records but sends none, as under a quota, is not pressed."""
+        if self.fruitless_fetches >= _MAX_FRUITLESS:
+            return False
         return any(not p.problems and p.is_behind() for p in self.partitions)
 
     def _unplaced(self) -> list[Partition]:
@@ -66,6 +74,9 @@ class Fetcher:
         # A response is filled in order, so those that have waited longest go first.
         queue = sorted(self.partitions, key=lambda partition: partition.served)
         wants = {partition: want for partition in queue if (want := partition.want())}
+        for partition in self.partitions:
+            if partition not in wants:
+                partition.problems.pop("fetch", None)
 
         def fetched(_: list[Partition], found: Mapping[Place, Any]) -> None:
             self.is_fetching = False
@@ -73,11 +84,13 @@ class Fetcher:
 
         if wants:
             self.is_fetching = True
+            self.fruitless_fetches += 1
             job = partial(fetch, wants=list(wants.values()), options=self._brokers.options)
-            self._submit(job, fetched, list(wants))
+            self._submit("fetch", job, fetched, list(wants))
 
     def _submit(
         self,
+        request: str,
         job: Callable[..., Any],
         done: Callable[[list[Partition], Any], None],
         partitions: list[Partition],
@@ -86,8 +99,8 @@ class Fetcher:
             return [p for p in partitions if p.leader.address == self._address]
 
         def succeeded(result: Any) -> None:
-            for partition in self.partitions:
-                partition.problems.pop("connection", None)
+            for partition in still_ours():
+                partition.problems.pop(request, None)
             done(still_ours(), result)
 
         def failed(fault: Fault) -> None:
@@ -96,9 +109,7 @@ class Fetcher:
             for partition in still_ours():
                 topic = partition.place.topic
                 detail = f"{fault} (this is the address that a leader of {topic} advertises)"
-                partition.problems["connection"] = replace(
-                    fault.problem, topic=topic, detail=detail
-                )
+                partition.problems[request] = replace(fault.problem, topic=topic, detail=detail)
 
         self._brokers.line(self._address).submit(self._address, job, succeeded, failed)
 
@@ -111,7 +122,6 @@ class Fetcher:
             if isinstance(end, Problem):
                 partition.problems["mark"] = end
             else:
-                partition.problems.pop("mark", None)
                 partition.mark(end.offset, time_ms)
 
     def _measured(
@@ -123,7 +133,6 @@ class Fetcher:
             if isinstance(extent, Problem):
                 partition.problems["seek"] = extent
                 continue
-            partition.problems.pop("seek", None)
             for cursor in partition.cursors:
                 if not cursor.is_placed() and cursor.seek_time_ms() in extent.offsets:
                     if gap := place_cursor(cursor, extent, self._now()):

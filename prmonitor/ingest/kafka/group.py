@@ -53,7 +53,7 @@ class Group:
 
     def _committed(self, _: None) -> None:
         if self._failures > _QUIET_FAILURES:
-            log.info("offsets are committed to group %s again", self._name)
+            log.info("Offsets are committed to group %s again.", self._name)
         self._failures = 0
         self._send()
 
@@ -61,6 +61,6 @@ class Group:
         self._coordinator = None
         if self._failures == _QUIET_FAILURES:
             log.warning(
-                "cannot commit offsets to group %s: %s; counts are unaffected", self._name, fault
+                "Cannot commit offsets to group %s: %s. Counts are not affected.", self._name, fault
             )
         self._failures += 1

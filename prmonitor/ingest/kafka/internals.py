@@ -19,6 +19,8 @@ from kafka.net.selector import NetworkSelector
 from kafka.net.transport import KafkaSSLTransport
 from kafka.protocol.consumer import FetchResponse
 
+from prmonitor.ingest.kafka.faults import Fault
+
 CONNECTION_DEFAULTS: Mapping[str, Any] = KafkaConnectionManager.DEFAULT_CONFIG
 
 
@@ -34,14 +36,21 @@ def open_socket(host: str, port: int, options: Mapping[str, Any]) -> socket.sock
     try:
         opened: socket.socket = net.run(create_connection, net, host, port, *settings)
         return opened
+    except ValueError:
+        # The library's message would show the URL, with any password in it.
+        raise Fault("unreachable", "kafka.options.proxy_url is not a socks5 or http URL") from None
     finally:
         net.close()
 
 
 def tls_context(options: Mapping[str, Any]) -> ssl.SSLContext:
     # Without a password, OpenSSL would ask the terminal for that of an encrypted key.
-    settings = {**options, "ssl_password": options["ssl_password"] or ""}
+    settings = {**options, "ssl_password": options["ssl_password"] or "", "ssl_crlfile": None}
     context: ssl.SSLContext = KafkaSSLTransport._build_ssl_context(settings)
+    # The library's own code for a revocation list raises TypeError.
+    if options["ssl_crlfile"]:
+        context.load_verify_locations(options["ssl_crlfile"])
+        context.verify_flags |= ssl.VERIFY_CRL_CHECK_LEAF
     return context
 
 

@@ -53,7 +53,8 @@ class Partition:
         self._marks: list[Mark] = []
         self._stable_end = 0
         self._blocked: Mark | None = None
-        self._took_lowest = False
+        self._is_turn_of_lowest = False
+        self._askers: set[Cursor] = set()
 
     def mark(self, offset: int, time_ms: int) -> None:
         self.end = offset
@@ -84,13 +85,9 @@ class Partition:
         steps = []
         for cursor in self.cursors:
             offset = cursor.offset
-            if (
-                offset is None
-                or cursor.out_of_range
-                or not fetched_from <= offset < piece.next_offset
-            ):
+            if offset is None or not fetched_from <= offset < piece.next_offset:
                 continue
-            if cursor.paused:
+            if cursor.out_of_range or (cursor.paused and cursor not in self._askers):
                 continue
             seen = 0 if offset == fetched_from else messages.offset[first:last].searchsorted(offset)
             damage = tuple(
@@ -124,14 +121,17 @@ class Partition:
         One that is nearly up to date takes every other turn, so that a monitor reading back
         does not stop the others.
         """
-        ready = [(c.offset or 0, c.epoch) for c in self.cursors if c.is_placed() and not c.paused]
+        self._askers = {c for c in self.cursors if c.is_placed() and not c.paused}
+        ready = [(cursor.offset or 0, cursor.epoch) for cursor in self._askers]
         if not ready or not self._marks:
             return None
         lowest, highest = min(ready), max(ready)
         is_live = 10 * ((self.end or 0) - highest[0]) < highest[0] - lowest[0]
-        self._took_lowest = not (is_live and self._took_lowest)
-        chosen = lowest if self._took_lowest else highest
+        chosen = highest if is_live and not self._is_turn_of_lowest else lowest
         return Want(self.place, self.topic_id, self.leader.epoch, *chosen)
+
+    def serve(self, turn: int) -> None:
+        self.served, self._is_turn_of_lowest = turn, not self._is_turn_of_lowest
 
     def problem(self, now_ms: int) -> Problem | None:
         topic, index = self.place

@@ -158,6 +158,11 @@ class Reader:
             self._fetchers[address] = Fetcher(address, self.brokers, self._now)
         for address, fetcher in self._fetchers.items():
             fetcher.partitions = led[address]
+        self.brokers.is_doubted = any(
+            problem.kind in ("no_leader", "unreachable")
+            for partition in self._partitions.values()
+            if (problem := partition.problem(self._now()))
+        )
 
     def _wait(self, deadline: float) -> None:
         fetchers = self._fetchers.values()
@@ -176,17 +181,16 @@ class Reader:
         for address, fetcher in list(self._fetchers.items()):
             done.gaps.extend(fetcher.gaps)
             fetcher.gaps.clear()
-            if not fetcher.answers or size >= self.brokers.options["fetch_max_bytes"] // 2:
+            if not fetcher.answers or size > self.brokers.options["fetch_max_bytes"] // 2:
                 continue
             # To the back of the queue, so that a round that is full starves no broker.
             self._fetchers[address] = self._fetchers.pop(address)
-            for partition, want, answer in fetcher.answers:
-                if partition.leader.address == address and self._accept(
-                    partition, want, answer, done
-                ):
+            answers, fetcher.answers = fetcher.answers, []
+            for partition, want, answer in answers:
+                is_current = partition.leader.address == address
+                if is_current and self._accept(partition, want, answer, done):
                     topics[want.place.topic].append((partition, want, answer))
                     size += len(answer.records)
-            fetcher.answers = []
         for topic, answers in topics.items():
             done.reads.extend(self._split(topic, answers))
         if sum(len(read.messages) for read in done.reads) >= BUSY_RECORDS:
@@ -196,7 +200,6 @@ class Reader:
     def _accept(self, partition: Partition, want: Want, answer: Any, done: Round) -> bool:
         """Deal with everything in an answer but its records, and say whether it has any."""
         askers = [cursor for cursor in partition.cursors if cursor.offset == want.offset]
-        partition.problems.pop("fetch", None)
         if answer.error_code == OffsetOutOfRangeError.errno:
             for cursor in askers:
                 cursor.out_of_range, cursor.at_end = True, False
@@ -210,12 +213,13 @@ class Reader:
                 cursor.epoch, cursor.at_end = -1, False
                 done.gaps.append(Gap(cursor, "truncated", cursor.reached_ms, self._now()))
             return False
-        stable_end = (
-            answer.high_watermark if answer.last_stable_offset < 0 else answer.last_stable_offset
-        )
+        # A broker without transactions may not state a stable end.
+        stable_end = answer.last_stable_offset
+        if stable_end < 0:
+            stable_end = answer.high_watermark
         partition.note_ends(answer.high_watermark, stable_end, self._now())
         if want.offset >= stable_end:
-            partition.served = next(self._turns)
+            partition.serve(next(self._turns))
         return bool(answer.records)
 
     def _split(self, topic: str, answers: list[Answer]) -> list[Read]:
@@ -232,8 +236,9 @@ class Reader:
         messages, pieces = self._splitter.split(topic, fetches)
         steps: defaultdict[str, list[Step]] = defaultdict(list)
         for (partition, want, _), piece in zip(answers, pieces, strict=True):
-            if piece.next_offset > want.offset:
-                partition.served = next(self._turns)
+            if piece.next_offset > want.offset and partition.leader.address:
+                partition.serve(next(self._turns))
+                self._fetchers[partition.leader.address].fruitless_fetches = 0
             for step in partition.advance(want.offset, piece, messages):
                 steps[step.cursor.owner].append(step)
         return _share(messages, steps)

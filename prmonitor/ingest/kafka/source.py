@@ -33,9 +33,10 @@ class KafkaSource:
         positions: Mapping[str, Any],
         clocks: Mapping[str, int],
         now: Callable[[], int] = wall_ms,
+        reader: Reader | None = None,
     ) -> None:
         """A monitor with no position reads back. `now` is the wall clock in milliseconds."""
-        self._reader = Reader(config.kafka, now)
+        self._reader = reader or Reader(config.kafka, now)
         self._monitors: dict[str, Progress] = {}
         for name, monitor in config.monitors.items():
             clock_ms = clocks.get(name, max(now() - read_back_ms(monitor), 0))
@@ -90,17 +91,14 @@ class KafkaSource:
         found = {name: self._feed.problems(name) for name in self._monitors}
         current = {_key(problem): problem for own in found.values() for problem in own}
         # A problem that takes over from another is shown at once, with no all-clear between.
-        since = (
-            min(self._first_seen.values(), default=moment)
-            if self._first_seen.keys() - current.keys()
-            else moment
-        )
+        ended = [seen for key, seen in self._first_seen.items() if key not in current]
+        since = min(ended, default=moment)
         self._first_seen = {key: self._first_seen.get(key, since) for key in current}
         lasting = {k: p for k, p in current.items() if moment - self._first_seen[k] >= GRACE_S}
         for key in lasting.keys() - self._reported.keys():
-            log.warning("%s; the clock holds until this is over", lasting[key].detail)
+            log.warning("Reading is held up: %s.", lasting[key].detail)
         for key in self._reported.keys() - lasting.keys():
-            log.info("over: %s", self._reported[key].detail)
+            log.info("No longer a problem: %s.", self._reported[key].detail)
         self._reported = lasting
         self._problems = {
             name: tuple(problem for problem in own if _key(problem) in lasting)
