@@ -1,6 +1,7 @@
 """The types of single settings. Each says in plain words what it accepts."""
 
 import contextlib
+import functools
 import math
 import pathlib
 import re
@@ -142,13 +143,14 @@ def duration(shortest: str, *words: str) -> Setting:
 
 def by_shape(single: Any, many: Any, mapping: Any) -> PlainValidator:
     """Choose the type by what was written, so that errors speak of that form only."""
+    adapter = functools.cache(TypeAdapter)
 
     def parse(value: Any) -> Any:
         if isinstance(value, dict) and "first_of" not in value:
             kind = mapping
         else:
             kind = many if isinstance(value, list | tuple) else single
-        return TypeAdapter(kind).validate_python(value)
+        return adapter(kind).validate_python(value)
 
     return PlainValidator(parse, json_schema_input_type=single | many | mapping)
 

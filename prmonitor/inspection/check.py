@@ -43,7 +43,7 @@ def kafka_notes(config: Config, limit: int, now: Callable[[], int]) -> Notes:
     except RegistryUnavailable as failure:
         yield Finding("error", ("kafka", "schema_registry"), str(failure))
     except Failure as failure:
-        yield Finding("error", ("kafka", "brokers"), str(failure))
+        yield Finding("error", ("kafka",), str(failure))
     yield from memory_notes(config, needed)
 
 

@@ -4,10 +4,10 @@ import contextlib
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,9 +19,10 @@ from prmonitor.core.events import Floats, Ints
 MAX_COLUMNS = 300
 MAX_LIST_ITEMS = 32
 MAX_DEPTH = 8
-GLANCE_ROWS = 2000
+GLANCE_ROWS = 1000
 
 Steps = tuple[str | int, ...]
+Condition = tuple[Path, Any]
 
 
 class Row(NamedTuple):
@@ -39,12 +40,16 @@ class Column:
 
     def is_named(self, words: str) -> bool:
         """Is one of these words in the path? `isFraud` and `is_fraud` have the same two."""
+        return not self._words.isdisjoint(words.split())
+
+    @cached_property
+    def _words(self) -> set[str]:
         spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", self.path.text).lower()
-        return not set(re.findall(r"[a-z]+", spaced)).isdisjoint(words.split())
+        return set(re.findall(r"[a-z]+", spaced))
 
     @cached_property
     def texts(self) -> list[str | None]:
-        return list(map(spelling, self.values))
+        return list(map(lru_cache(typed=True)(spelling), self.values))
 
     @cached_property
     def counts(self) -> Counter[str]:
@@ -68,14 +73,24 @@ class Column:
         """In milliseconds. NaN for what is no date after 2001."""
         return np.array(list(map(_time, self.values)), np.float64)
 
-    def is_mostly(self, found: Floats) -> bool:
-        return bool(np.isfinite(found).sum() > 0.9 * self.counts.total())
+    @cached_property
+    def is_numeric(self) -> bool:
+        return self._mostly(_number)
+
+    @cached_property
+    def is_time(self) -> bool:
+        return self._mostly(_time)
+
+    def _mostly(self, read: Callable[[Any], float]) -> bool:
+        few = [value for value in self.values if value is not None][:100]
+        return sum(not math.isnan(read(value)) for value in few) > 0.9 * len(few)
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
     rows: Sequence[Row]
     each: Path | None = None
+    where: tuple[Condition, ...] = ()
     _columns: dict[Path, Column] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
@@ -89,6 +104,13 @@ class Table:
 
     def take(self, rows: Sequence[int]) -> "Table":
         return replace(self, rows=[self.rows[i] for i in rows])
+
+    def keeping(self, condition: Condition | None) -> "Table":
+        if condition is None:
+            return self
+        path, value = condition
+        rows = [i for i, text in enumerate(self[path].texts) if text == spelling(value)]
+        return replace(self.take(rows), where=(*self.where, condition))
 
     @cached_property
     def arrivals(self) -> Ints:
@@ -115,7 +137,9 @@ class Table:
             for steps, value in _walk(getattr(row, root))
             if _plain(value) is not None and (steps or root == "key")
         )
-        kept = sorted(seen, key=lambda at: (-seen[at], len(at[1])))[:MAX_COLUMNS]
+        # A field among hundreds of siblings is a feature, and the first to go.
+        siblings = Counter((root, steps[:-1]) for root, steps in seen)
+        kept = sorted(seen, key=lambda at: siblings[at[0], at[1][:-1]] / seen[at])[:MAX_COLUMNS]
         kept.sort(key=lambda at: (roots.index(at[0]), len(at[1])))
         return [self[Path.of(*at)] for at in kept]
 
@@ -130,7 +154,7 @@ class Table:
         )
         for steps, _ in lists.most_common(3):
             rows = [item for row in self.rows for item in _items(row, steps)]
-            yield Table(rows, Path.of("value", steps))
+            yield Table(rows, Path.of("value", steps), self.where)
 
 
 def table_of(messages: Sequence[dict[str, Any]], arrivals: Sequence[int]) -> Table:

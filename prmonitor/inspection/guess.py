@@ -10,9 +10,10 @@ import numpy as np
 from prmonitor.config.values import DEFAULT_NEGATIVE, DEFAULT_POSITIVE, Path, as_text, spelling
 from prmonitor.errors import Failure
 from prmonitor.inspection import guess_rest as rest
+from prmonitor.inspection.candidates import label_fields, score_fields
 from prmonitor.inspection.columns import Table
 from prmonitor.inspection.guess_ids import Join, joins
-from prmonitor.inspection.guess_truth import Truth, best_truth, label_fields, score_fields
+from prmonitor.inspection.guess_truth import Truth, best_truth
 from prmonitor.inspection.words import percent, some, span, tally
 
 
@@ -36,8 +37,6 @@ class _Reading:
 
     join: Join
     truth: Truth
-    prediction_kind: list[rest.Condition]
-    label_kind: list[rest.Condition]
 
 
 def guess(predictions: Table, labels: Table) -> Guesses:
@@ -47,24 +46,14 @@ def guess(predictions: Table, labels: Table) -> Guesses:
     times = rest.time_field(join.predictions), rest.time_field(join.labels)
     return Guesses(
         [*_predictions(reading), *_time(times[0])],
-        [*_labels(reading), *_time(times[1]), _wait(join, times), _missing(reading.truth, join)],
+        [*_labels(reading), *_time(times[1]), _wait(join, times), _missing(reading.truth)],
         list(_monitor(reading)),
     )
 
 
 def _read(predictions: Table, labels: Table) -> _Reading:
-    scored: list[rest.Condition | None] = []
-    told: list[rest.Condition | None] = []
-    # Left together, every field of a shared topic would join with itself.
-    if predictions is labels and (scores := score_fields(predictions)):
-        has_score = [text is not None for text in predictions[scores[0][0]].texts]
-        if np.mean(has_score) < 0.95:
-            scored.append(rest.kind_that_has(predictions, scores[0][0]))
-            others = labels.take(np.flatnonzero(np.logical_not(has_score)).tolist())
-            kinds = (rest.kind_that_has(labels, c.path) for c, _ in label_fields(others))
-            told.append(next(filter(None, kinds), None) or _commonest_other(others, scored[0]))
-            predictions = predictions.take(np.flatnonzero(has_score).tolist())
-            labels = rest.rows_where(others, told[0])
+    if predictions is labels:
+        predictions, labels = _divided(predictions)
     found = [(join, truth) for join in joins(predictions, labels) if (truth := best_truth(join))]
     if not found:
         fields = some([column.path.text for column in predictions.glance.columns], 12)
@@ -75,23 +64,33 @@ def _read(predictions: Table, labels: Table) -> _Reading:
         )
     # Two counters may overlap as well as the ids do, but they join the wrong cases.
     join, truth = max(found, key=lambda pair: (pair[0].merit + 1e-9) * (0.5 + pair[1].merit))
+    predictions, labels = join.predictions, join.labels
     if not truth.classes:
-        scored.append(rest.kind_that_has(join.predictions, truth.score))
-        join = replace(join, predictions=rest.rows_where(join.predictions, scored[-1]))
+        predictions = predictions.keeping(rest.kind_that_has(predictions, truth.score))
     if len(join.prediction_id) == 1:
-        scored.append(rest.one_model(join.predictions, join.prediction_id[0], [truth.score]))
-        join = replace(join, predictions=rest.rows_where(join.predictions, scored[-1]))
+        model = rest.one_model(predictions, join.prediction_id[0], [truth.score])
+        predictions = predictions.keeping(model)
     if truth.label and not _is_change_log(join):
-        told.append(rest.kind_that_has(join.labels, truth.label))
-        join = replace(join, labels=rest.rows_where(join.labels, told[-1]))
-    truth = best_truth(join) or truth
-    return _Reading(join, truth, [c for c in scored if c], [c for c in told if c])
+        labels = labels.keeping(rest.kind_that_has(labels, truth.label))
+    if predictions is join.predictions and labels is join.labels:
+        return _Reading(join, truth)
+    join = replace(join, predictions=predictions, labels=labels)
+    return _Reading(join, best_truth(join) or truth)
 
 
-def _commonest_other(others: Table, scored: rest.Condition | None) -> rest.Condition | None:
-    if scored is None or not (column := others[scored[0]]).counts:
-        return None
-    return column.path, column.written(column.counts.most_common(1)[0][0])
+def _divided(both: Table) -> tuple[Table, Table]:
+    """Left together, every field of a shared topic would join with itself."""
+    if not (scores := score_fields(both)):
+        return both, both
+    has_score = np.array([text is not None for text in both[scores[0][0]].texts])
+    if has_score.mean() > 0.95 and not rest.kind_that_has(both, scores[0][0]):
+        return both, both
+    predictions, others = (both.take(np.flatnonzero(x).tolist()) for x in (has_score, ~has_score))
+    scored = rest.kind_that_has(both, scores[0][0])
+    told = next(filter(None, (rest.kind_that_has(both, p) for p, _ in label_fields(others))), None)
+    if told is None and scored and (column := others[scored[0]]).counts:
+        told = column.path, column.written(column.counts.most_common(1)[0][0])
+    return predictions.keeping(scored), others.keeping(told)
 
 
 def _is_change_log(join: Join) -> bool:
@@ -100,11 +99,11 @@ def _is_change_log(join: Join) -> bool:
     return bool(ops) and ops <= set("crudt")
 
 
-def _stream(table: Table, kind: list[rest.Condition]) -> Iterator[Guess]:
+def _stream(table: Table) -> Iterator[Guess]:
     if table.each:
         yield Guess("each", table.each.text, "each item of this list has its own id")
-    if kind:
-        where = {path.text: value for path, value in kind}
+    if table.where:
+        where = {path.text: value for path, value in table.where}
         yield Guess("where", where, "the topic has other kinds of event, or other models")
 
 
@@ -114,7 +113,7 @@ def _id(paths: tuple[Path, ...]) -> Any:
 
 def _predictions(reading: _Reading) -> Iterator[Guess]:
     join, truth = reading.join, reading.truth
-    yield from _stream(join.predictions, reading.prediction_kind)
+    yield from _stream(join.predictions)
     values = join.predictions[join.prediction_id[0]].values
     example = some([str(value) for value in values if value is not None][:1])
     yield Guess("id", _id(join.prediction_id), f"such as {example}")
@@ -122,6 +121,8 @@ def _predictions(reading: _Reading) -> Iterator[Guess]:
         yield Guess(
             "decision", truth.score.text, "it has the labels' values, and no score was seen"
         )
+    elif truth.class_scores:
+        yield Guess("score", [path.text for path in truth.class_scores], "one for each class")
     elif truth.classes:
         yield Guess("score", truth.score.text, "it has a number for each class")
     else:
@@ -133,7 +134,7 @@ def _predictions(reading: _Reading) -> Iterator[Guess]:
 
 def _labels(reading: _Reading) -> Iterator[Guess]:
     join, truth = reading.join, reading.truth
-    yield from _stream(join.labels, reading.label_kind)
+    yield from _stream(join.labels)
     matched = f"{percent(len(join.pairs), len(join.labels))} of {len(join.labels):,} labels match"
     why = matched if join.pairs else "UNSURE: by name only; no sampled label matches a prediction"
     first = join.label_id[0]
@@ -153,7 +154,7 @@ def _labels(reading: _Reading) -> Iterator[Guess]:
     usual = zip((truth.positive, truth.negative), (DEFAULT_POSITIVE, DEFAULT_NEGATIVE), strict=True)
     if any(not {*map(spelling, own)} <= {*map(spelling, known)} for own, known in usual):
         yield Guess("positive", list(truth.positive), "what a high score stands for")
-        yield Guess("negative", list(truth.negative), "the other values")
+        yield Guess("negative", list(truth.negative) or "other", "the other values")
     if truth.ignore:
         yield Guess("ignore", list(truth.ignore), "no verdict yet")
 
@@ -176,10 +177,8 @@ def _wait(join: Join, times: tuple[Path | None, Path | None]) -> Guess:
     )
 
 
-def _missing(truth: Truth, join: Join) -> Guess:
-    if truth.label is None or set(join.labels[truth.label].counts) <= {
-        *map(spelling, DEFAULT_POSITIVE)
-    }:
+def _missing(truth: Truth) -> Guess:
+    if truth.label is None or (truth.positive and not truth.negative):
         return Guess("missing", "negative", "only positives are reported, so no label means no")
     return Guess("missing", "unknown", "set to negative if no label within the wait means no")
 

@@ -11,10 +11,11 @@ from prmonitor.config.values import Path
 from prmonitor.inspection.columns import Column, Table
 
 ID_WORDS = "id uuid guid key ref reference requestid txn"
+MAX_ID_FIELDS = 8
 MAX_CANDIDATES = 6
 # An id tells nearly all predictions apart; redelivery repeats a few.
 UNIQUE = 0.9
-MAX_PAIRS = 5000
+MAX_PAIRS = 3000
 
 Ids = list[tuple[str, ...] | None]
 
@@ -74,14 +75,14 @@ def _likeness(column: Column) -> float:
     is_fraction = any(
         isinstance(value, float) and not value.is_integer() for value in column.values
     )
-    return 0.05 if is_fraction or column.is_mostly(column.times) else 0.8
+    return 0.05 if is_fraction or column.is_time else 0.8
 
 
 def _id_like(table: Table) -> list[Path]:
     def promise(column: Column) -> float:
         return len(column.counts) * _likeness(column)
 
-    best = sorted(table.glance.columns, key=promise, reverse=True)[: 2 * MAX_CANDIDATES]
+    best = sorted(table.glance.columns, key=promise, reverse=True)[:MAX_ID_FIELDS]
     return [column.path for column in best]
 
 

@@ -1,14 +1,13 @@
 """Guesses that follow once ids, score and label are known."""
 
 from collections.abc import Collection
-from typing import Any
 
 import numpy as np
 
 from prmonitor.config.values import Duration, Path
 from prmonitor.core.events import MAX_AHEAD_MS, Floats
-from prmonitor.inspection.columns import Column, Table
-from prmonitor.inspection.guess_truth import INPUT_WORDS, LABEL_WORDS
+from prmonitor.inspection.candidates import INPUT_WORDS, LABEL_WORDS
+from prmonitor.inspection.columns import Column, Condition, Table
 from prmonitor.inspection.ranking import separation
 
 DAY_MS = 86_400_000
@@ -17,31 +16,22 @@ MAX_SEGMENTS = 3
 USUAL_THRESHOLDS = (0.3, 0.5, 0.7, 0.9)
 WAITS = ("10m", "30m", "1h", "3h", "6h", "12h", "1d", "3d", "7d", "14d", "30d", "60d", "90d")
 
-Condition = tuple[Path, Any]
-
 
 def _kinds(table: Table) -> list[Column]:
     """Fields with few values, which could say what kind of event a row is."""
     return [c for c in table.glance.columns if 0 < len(c.counts) <= MAX_KINDS]
 
 
-def rows_where(table: Table, condition: Condition | None) -> Table:
-    if condition is None:
-        return table
-    path, value = condition
-    return table.take([i for i, own in enumerate(table[path].values) if own == value])
-
-
 def kind_that_has(table: Table, field: Path) -> Condition | None:
     """What sets the events that have the field apart from others on the topic."""
     has = np.array([text is not None for text in table.glance[field].texts])
-    if has.mean() > 0.95:
+    if has.all() or not has.any():
         return None
     for column in _kinds(table):
         texts = np.array(column.texts, object)
         for text in column.counts if column.path != field else ():
             is_kind = texts == text
-            if has[is_kind].mean() > 0.95 and is_kind[has].mean() > 0.95:
+            if min(has[is_kind].mean(), is_kind[has].mean(), (~is_kind[~has]).mean()) > 0.95:
                 return column.path, column.written(text)
     return None
 
@@ -63,7 +53,7 @@ def time_field(table: Table) -> Path | None:
     glance = table.glance
     lags = {}
     for column in glance.columns:
-        if column.filled < 0.9 or not column.is_mostly(column.times):
+        if column.filled < 0.9 or not column.is_time:
             continue
         lag = float(np.nanmedian(glance.arrivals - column.times))
         # History that was sent later is far behind, but unlike a birthday it is in order.
@@ -77,7 +67,7 @@ def time_field(table: Table) -> Path | None:
 
 def _is_local(column: Column, lag_ms: float) -> bool:
     """Text that is behind by whole hours, or half ones, is on the clock of another zone."""
-    is_text = not column.is_mostly(column.numbers)
+    is_text = not column.is_numeric
     return is_text and 1_700_000 < lag_ms < DAY_MS and (lag_ms + 60_000) % 1_800_000 < 120_000
 
 
@@ -111,7 +101,7 @@ def segment_fields(table: Table, score: Path, taken: Collection[Path]) -> list[C
             return False
         if column.filled < 0.9 or not 2 <= len(column.counts) <= len(column.values) / 5:
             return False
-        if column.is_mostly(column.numbers) or column.is_mostly(column.times):
+        if column.is_numeric or column.is_time:
             return False
         # A decision made from the score would only split the cases by their score again.
         texts = np.array(column.texts, object)

@@ -1,5 +1,6 @@
 """`prmonitor init`: from two topics to a config."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -83,7 +84,7 @@ def _kafka_section(
             _put(given, steps, substitute(value, Path()))
         except ValueError as error:
             raise InputError(f"{key}: {error}") from None
-        if key.endswith(_SECRETS) and "${" not in value:
+        if key.endswith(_SECRETS) and not re.fullmatch(r"\$\{(\w+|file:[^}]+)\}", value):
             variables.append("_".join(["kafka", *key.split(".")]).upper())
             value = f"${{{variables[-1]}}}"
         elif key.endswith("file") and "${" not in value:

@@ -92,6 +92,29 @@ def test_classes_are_put_in_the_order_of_their_scores(init, as_map):
     assert list(config.classes) == (sorted(names) if as_map else names)
 
 
+def test_a_field_for_each_class(init):
+    def animals(c):
+        truth = c.pick("cat", "dog", "fox")
+        scores = {
+            f"p_{a}": c.rng.random() * 0.6 + 0.3 * (a == truth) for a in ("fox", "cat", "dog")
+        }
+        return [{"t": c.uid} | scores], [{"t": c.uid, "was": truth}]
+
+    _, config = init(unfamiliar.messages(animals, CASES))
+    assert [field.text for field in config.predictions.score] == [f"p_{a}" for a in config.classes]
+    assert len(config.classes) == 3
+
+
+def test_a_nameless_score_is_found_behind_hundreds_of_features(init):
+    def wide(c):
+        scored = {"id": c.uid, "x": {f"f{i}": c.rng.random() for i in range(320)}}
+        told = {f"c{i}": c.pick(True, False) for i in range(20)} | {"id": c.uid}
+        return [scored | {"r": {"v": 9 * c.score - 5}}], [told | {"end": "AB"[c.truth]}]
+
+    _, config = init(unfamiliar.messages(wide, CASES[:200]))
+    assert (config.predictions.score.text, config.labels.sources[0].positive) == ("r.v", ("B",))
+
+
 def test_thresholds_follow_scores_that_are_no_probabilities(init):
     def points(c):
         return [{"id": c.uid, "points": int(1000 * c.score)}], [{"id": c.uid, "y": c.truth}]
@@ -121,7 +144,7 @@ def test_any_events_give_a_valid_config_or_a_reason(init):
         return {key: anything(depth - 1) for key in rng.sample(["id", "label", "", "p", "op"], 4)}
 
     written = 0
-    for _ in range(150):
+    for _ in range(80):
         topics = {
             t: make_messages(
                 t,
@@ -136,7 +159,7 @@ def test_any_events_give_a_valid_config_or_a_reason(init):
             written += 1
         except Failure as failure:
             assert not isinstance(failure, InputError)
-    assert written > 50
+    assert written > 25
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """`init`, `check` and `run` on real topics, as a new user meets them."""
 
+import json
 import time
 
 import pytest
@@ -7,9 +8,11 @@ import yaml
 from typer.testing import CliRunner
 
 from prmonitor.cli.main import app
+from prmonitor.errors import Failure
 from tests.support import unfamiliar
 from tests.support.configs import config_text
 from tests.support.daemon import SteppedDaemon
+from tests.support.registry import MockRegistry
 
 
 def prmonitor(*arguments):
@@ -84,3 +87,22 @@ def test_settings_are_written_without_their_secrets(kafka, tmp_path, monkeypatch
         "options": {"client_id": "${WHO}"},
         "schema_registry": {"url": "http://127.0.0.1:1", "token": "${KAFKA_SCHEMA_REGISTRY_TOKEN}"},
     }
+
+
+def test_avro_through_a_registry(kafka, tmp_path):
+    cases = list(unfamiliar.cases(int(time.time() * 1000), count=100))
+    fields = [{"name": "id", "type": "long"}, {"name": "score", "type": "double"}]
+    schema = json.dumps({"type": "record", "name": "Scored", "fields": fields})
+    topics, path = (kafka.topic(), kafka.topic()), tmp_path / "c.yaml"
+    scored, told = unfamiliar.columns(unfamiliar.defaults, cases)
+    with MockRegistry() as registry:
+        scored["values"], _ = registry.serialize("avro", schema, scored["values"])
+        kafka.produce(topics[0], **scored)
+        kafka.produce(topics[1], **told)
+        with pytest.raises(Failure, match=r"-X schema_registry\.url"):
+            init(kafka, topics, path)
+        settings = init(kafka, topics, path, f"-Xschema_registry.url={registry.url}")
+        assert settings["monitors"][topics[0]]["predictions"]["format"] == "avro"
+        assert "100% of 100 labels find their prediction" in prmonitor("check", path).stdout
+    checked = prmonitor("check", path)
+    assert checked.exit_code == 1 and "c.yaml:5: kafka.schema_registry: " in checked.stdout

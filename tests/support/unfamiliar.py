@@ -84,6 +84,10 @@ def clicks(c):
     return [{"imp": c.uid, "ctr": c.score, "bid": c.rng.random()}], [click] * c.truth
 
 
+def chargebacks(c):
+    return [{"tx": c.uid, "p": c.score}], [{"tx": c.uid, "outcome": "Fraud"}] * c.truth
+
+
 def counters(c):
     """The table's own key overlaps with the predictions' ids as much as the real reference does."""
     row = {"id": c.n * 7 % 600, "order_id": c.n, "returned": "Y" if c.truth else "N"}
@@ -117,6 +121,12 @@ def one_topic(c):
     return [scored, {"kind": "told", "ref": c.uid, "actual": "yes" if c.truth else "no"}], []
 
 
+def few_labels(c):
+    """One topic, on which labels are one event in fifty."""
+    others = [{"kind": "scored", "ref": f"{c.n}-{i}", "proba": c.rng.random()} for i in range(48)]
+    return [*one_topic(c)[0], *others], []
+
+
 def one_event(c):
     return [{"row_id": c.n, "y_prob": c.score, "y_true": int(c.truth)}], []
 
@@ -128,7 +138,7 @@ def decisions(c):
 
 SHAPES = [
     defaults, nested, key_and_header, clicks, counters, slots, lists, two_models, odd_names,
-    one_topic, one_event, decisions,
+    one_topic, one_event, decisions, chargebacks, few_labels,
 ]  # fmt: skip
 
 
