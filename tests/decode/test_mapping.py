@@ -55,6 +55,11 @@ def test_where_needs_every_path_to_have_one_of_its_values():
     assert (len(decoded.id), decoded.refused) == (3, {"filtered": 4})
 
 
+def test_null_in_where_matches_a_missing_field():
+    values = [SCORED, SCORED | {"shadow": None}, SCORED | {"shadow": True}, SCORED | {"shadow": []}]
+    assert predictions(values, where={"shadow": [None]}).refused == {"filtered": 2}
+
+
 def test_a_filtered_event_is_never_rejected():
     values = [b"\xff", None, {"kind": "other"}, b"\xff", SCORED | {"kind": "mine"}]
     headers = [
@@ -208,6 +213,11 @@ def test_segment_values():
     assert decoded.refused == {"bad_segment": 2}
     names = decoded.events.segments[0].values
     assert len(set(names)) == len(names)
+
+
+def test_segment_values_that_look_alike_are_one():
+    values = [SCORED | {"c": text} for text in ("Re\u0301union", "R\u00e9union\u00a0")]
+    assert decode(monitor(segments=["c"]), "p", values).segment() == ["Réunion"] * 2
 
 
 def test_segments_with_many_values():

@@ -14,6 +14,7 @@ from confluent_kafka.schema_registry import Schema, SchemaReference
 from prmonitor.config.schema import Endpoint
 from prmonitor.errors import InputError
 from prmonitor.ingest.decode.decoder import Decoder, RegistryUnavailable
+from prmonitor.ingest.decode.limits import MAX_MESSAGE_BYTES
 from prmonitor.ingest.decode.registry import transcoder
 from tests.support.decoding import NOW, decode, hashed, monitor
 from tests.support.kafka import eventually
@@ -104,6 +105,14 @@ def test_damaged_messages_leave_their_neighbours_alone(registry, proto, format):
     )
     assert decoded.refused["malformed"] > 200
     assert len(decoded.id) + sum(decoded.refused.values()) == len(values)
+
+
+@pytest.mark.parametrize("format", ["avro", "protobuf"])
+def test_long_and_short_messages_in_one_batch(registry, proto, format):
+    events = [{"id": "x" * length, "score": 1} for length in (1, 200, 20_000, MAX_MESSAGE_BYTES, 2)]
+    decoded = read(registry, format, serialized(registry, proto, format, events)[0])
+    assert decoded.id == hashed("x", "x" * 200, "xx")
+    assert decoded.refused == {"bad_id": 1, "too_large": 1}
 
 
 def test_schemas_evolve_within_a_batch_and_are_fetched_once(registry):

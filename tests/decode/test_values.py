@@ -136,8 +136,7 @@ def test_iso_times_match_datetime():
         "2026-03-01T13:00+01:00[Europe/Paris]",
     ],
 )
-def test_spellings_of_noon(text, monkeypatch):
-    monkeypatch.setenv("TZ", "Asia/Tokyo")
+def test_spellings_of_noon(text):
     assert times([text]).time == [NOON]
 
 

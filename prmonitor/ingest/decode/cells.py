@@ -94,7 +94,7 @@ class Cells:
 
     @property
     def is_container(self) -> Mask:
-        return (self.kind == LIST) | (self.kind == MAP)
+        return (self.kind >= LIST) & (self.kind <= MAP)
 
     def has(self, kind: int) -> bool:
         return kind in self.kind.tobytes()  # Several times quicker than numpy at any size.

@@ -1,5 +1,6 @@
 """Reading each kind of field from a batch, and rejecting the events where it is unusable."""
 
+import unicodedata
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -110,7 +111,14 @@ def _segment(screen: Screen, field: Field) -> tuple[Segment, Mask]:
     unusable = cells.end - cells.start > MAX_SEGMENT_BYTES
     if None in found.values:
         unusable = unusable & cells.is_present | cells.is_container | (cells.kind < ABSENT)
-    names = tuple((v or "").strip()[:MAX_SEGMENT_BYTES] or MISSING_SEGMENT for v in found.values)
+    names = tuple(map(_segment_name, found.values))
     segment = Segment(found.codes, names)
     # Cells that differ may have one name, as 1 and "1" do, and concatenating merges them.
     return (segment if len(set(names)) == len(names) else Segment.concatenate([segment])), unusable
+
+
+def _segment_name(value: str | None) -> str:
+    """Composed, or "é" could be two values that look alike."""
+    return (
+        unicodedata.normalize("NFC", (value or "")[:MAX_SEGMENT_BYTES].strip()) or MISSING_SEGMENT
+    )

@@ -85,7 +85,7 @@ def _nearest(mantissa: int, exponent: int) -> float:
     doubt = product * 2.0**-95
     dropped = power if mantissa >= _FULL else 0.0
     low, high = product + (rest - doubt), product + (rest + doubt + dropped)
-    return low if low == high else np.inf  # type: ignore[no-any-return]
+    return low if low == high else np.inf
 
 
 @kernel

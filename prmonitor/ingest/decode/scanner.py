@@ -9,6 +9,7 @@ from prmonitor.core.events import Ints
 from prmonitor.core.jit import inlined, kernel
 from prmonitor.ingest.decode.cells import (
     ABSENT,
+    BARE,
     EMPTY,
     ESCAPED,
     LIST,
@@ -41,6 +42,13 @@ _LONGEST_ESCAPE = 6
 _LEADS = 512
 _NO_LEADS = np.tile([0, BLOCK + 1, -1], (_LEADS, 1))
 """Too long to match anything."""
+
+
+def lines(text: bytes) -> Cells:
+    """What follows the last line break is a line too, even if it is empty."""
+    data = buffer(text)
+    end = np.append(np.flatnonzero(data == ord("\n")), len(text))
+    return Cells(data, np.full(len(end), BARE, np.uint8), np.append(0, end[:-1] + 1), end)
 
 
 def documents(texts: Cells) -> Cells:

@@ -8,9 +8,8 @@ import polars as pl
 from prmonitor.config.schema import MonitorConfig
 from prmonitor.config.values import Path
 from prmonitor.ingest.decode import scanner
-from prmonitor.ingest.decode.cells import ABSENT, BARE, EMPTY, Cells
+from prmonitor.ingest.decode.cells import ABSENT, EMPTY, Cells
 from prmonitor.ingest.decode.columns import FrameRecords
-from prmonitor.ingest.decode.machine import buffer
 from prmonitor.ingest.decode.mapping import Role, mapping_for
 from prmonitor.ingest.decode.records import Records, in_document
 from prmonitor.ingest.decode.tree import Outline, Tree
@@ -42,10 +41,7 @@ class TableDecoder:
 
 class _Lines(Records):
     def __init__(self, lines: bytes, outline: Outline, place: Callable[[int], str]) -> None:
-        data = buffer(lines)
-        end = np.append(np.flatnonzero(data == ord("\n")), len(lines))
-        start = np.append(0, end[:-1] + 1)
-        cells = scanner.documents(Cells(data, np.full(len(end), BARE, np.uint8), start, end))
+        cells = scanner.documents(scanner.lines(lines))
         self._lines = np.flatnonzero(cells.kind != EMPTY)
         super().__init__(len(self._lines), None, outline)
         self._tree = Tree(cells[self._lines], outline)

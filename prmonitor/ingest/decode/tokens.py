@@ -109,6 +109,7 @@ def string(data: Bytes, at: int, end: int) -> tuple[int, int]:
 
 @inlined
 def digits(data: Bytes, at: int, end: int) -> int:
+    """Where the run of digits from `at` ends."""
     while at < end:
         run = lowest_bit(~between(data, at, ZERO, NINE))
         at += run

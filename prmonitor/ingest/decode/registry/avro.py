@@ -2,7 +2,8 @@
 
 import io
 import json
-from collections.abc import Collection
+from bisect import bisect
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import fastavro
@@ -13,7 +14,7 @@ from prmonitor.ingest.decode.registry.bulk import as_json, delimited
 from prmonitor.ingest.decode.registry.client import Schema, Unreadable
 
 _SYNC = bytes(16)
-_ONE_RECORD = b"\x02"
+_ONE_RECORD = 2
 _SHORTEST = "prmonitor-shortest"
 _CONVERTED = ("decimal", "date", "local-timestamp-millis", "local-timestamp-micros")
 """Other logical types are more useful, and quicker, as the number or text that carries them."""
@@ -38,20 +39,25 @@ class AvroReader:
         self._header = header.getvalue()
 
     def __call__(self, payloads: Cells, indexes: tuple[int, ...]) -> Cells:
-        blocks, begin = delimited(payloads, _ONE_RECORD, 2 * (payloads.end - payloads.start), _SYNC)
-        stream = io.BytesIO(self._header + blocks)
-        values: list[Any] = []
-        failed = []
-        while len(values) < len(payloads):
+        failed: list[int] = []
+        return as_json(self._values(payloads, failed), payloads, failed)
+
+    def _values(self, payloads: Cells, failed: list[int]) -> Iterator[Any]:
+        lengths = 2 * (payloads.end - payloads.start)  # Zigzag.
+        blocks, edges = delimited(payloads, _ONE_RECORD, lengths, len(_SYNC))
+        stream, row = io.BytesIO(self._header + blocks), 0
+        while row < len(payloads):
             stream.seek(0)
             reader = fastavro.reader(stream)
-            stream.seek(len(self._header) + begin[len(values)])
+            stream.seek(len(self._header) + edges[row])
             try:
-                values.extend(reader)
+                yield from reader
+                return
             except Exception:  # Damaged bytes fail in many ways.
-                failed.append(len(values))
-                values.append(None)
-        return as_json(values, payloads, failed)
+                # The reader has taken the whole block, and not yet the marker after it.
+                row = bisect(edges, stream.tell() - len(self._header))
+                failed.append(row - 1)
+                yield None
 
     def _adapted(self, schema: Any, is_read: bool) -> Any:
         """Convert only what a path may read, and a float32 to its shortest decimal."""

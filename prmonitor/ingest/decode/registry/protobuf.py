@@ -2,7 +2,7 @@
 
 import base64
 import importlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import cache
 from itertools import chain, compress, islice
 from operator import attrgetter, methodcaller
@@ -19,7 +19,7 @@ from prmonitor.ingest.decode.columns import shortest_decimals
 from prmonitor.ingest.decode.registry.bulk import as_json, delimited
 from prmonitor.ingest.decode.registry.client import Schema, Unreadable
 
-_FIRST_FIELD = b"\x0a"
+_FIRST_FIELD = 0x0A
 _UNLISTED = ("confluent.", "google.type.")
 """The registry has these built in and serves no reference for them. Their fields stay bytes."""
 _DYNAMIC = ("google.protobuf.Struct", "google.protobuf.Value", "google.protobuf.ListValue")
@@ -42,25 +42,11 @@ class ProtobufReader:
 
     def __call__(self, payloads: Cells, indexes: tuple[int, ...]) -> Cells:
         if not (batch := self._batch_of(indexes or (0,))):
-            return as_json([None] * len(payloads), payloads, list(range(len(payloads))))
-        data, begin = delimited(payloads, _FIRST_FIELD, payloads.end - payloads.start)
-        edges = [*begin.tolist(), len(data)]
-        values, failed = [], []
-        for first in range(0, len(payloads), _CHUNK):
-            last = min(first + _CHUNK, len(payloads))
-            try:
-                parsed = batch.FromString(data[edges[first] : edges[last]])
-            except DecodeError:
-                parsed = batch()
-                for row in range(first, last):
-                    try:
-                        parsed.MergeFromString(data[edges[row] : edges[row + 1]])
-                    except DecodeError:
-                        failed.append(row)
-                        del parsed.items[row - first :]
-                        parsed.items.add()
-            values += self._plain(parsed.items[:], batch.DESCRIPTOR.fields[0].message_type)
-        return as_json(values, payloads, failed)
+            return as_json([None] * len(payloads), payloads, range(len(payloads)))
+        failed: list[int] = []
+        descriptor = batch.DESCRIPTOR.fields[0].message_type
+        chunks = (self._plain(chunk, descriptor) for chunk in _parsed(batch, payloads, failed))
+        return as_json(chain.from_iterable(chunks), payloads, failed)
 
     def _add(self, file: Any, references: Collection[str]) -> None:
         imports = [
@@ -138,6 +124,24 @@ class ProtobufReader:
         if field.type == FieldDescriptor.TYPE_FLOAT:
             return shortest_decimals(pl.Series(values, dtype=pl.Float32)).to_list()
         return values
+
+
+def _parsed(batch: Any, payloads: Cells, failed: list[int]) -> Iterator[list[Any]]:
+    data, edges = delimited(payloads, _FIRST_FIELD, payloads.end - payloads.start)
+    for first in range(0, len(payloads), _CHUNK):
+        last, parsed = min(first + _CHUNK, len(payloads)), batch()
+        try:
+            parsed.MergeFromString(data[edges[first] : edges[last]])
+        except DecodeError:
+            parsed = batch()
+            for row in range(first, last):
+                try:
+                    parsed.MergeFromString(data[edges[row] : edges[row + 1]])
+                except DecodeError:
+                    failed.append(row)
+                    del parsed.items[row - first :]
+                    parsed.items.add()
+        yield parsed.items[:]
 
 
 @cache

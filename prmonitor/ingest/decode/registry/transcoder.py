@@ -124,6 +124,8 @@ def _reader(schema: Schema, names: Collection[str] | None) -> Reader:
 def _groups(cells: Cells) -> dict[bytes, Ints]:
     """The rows that hold each distinct span."""
     codes, first = grouped(cells)
+    if len(first) == 1:
+        return {cells.raw(0): np.arange(len(cells))}
     rows = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes)))
     return dict(zip(map(cells.raw, first.tolist()), rows, strict=False))
 
