@@ -1,6 +1,8 @@
 """Paths, conditions, label values, classes and segments."""
 
+import gc
 import math
+import weakref
 
 import pytest
 
@@ -233,6 +235,20 @@ def test_a_few_examples_say_where_to_look():
         f"p partition 0 offset {i}" for i in (1, 2, 3)
     ]
     assert all(detail.isprintable() and len(detail) < 200 for detail in decoded.details)
+
+
+def test_a_batch_is_freed_without_the_garbage_collector():
+    decoder = Decoder({"m": monitor({"each": "rows"})}, None)
+    messages = make_messages("p", [{"rows": [SCORED]}, "{"])
+    decoder.decode(messages, NOW)  # Compiling keeps frames alive.
+    batch = weakref.ref(messages := messages[:])
+    gc.disable()
+    try:
+        decoder.decode(messages, NOW)
+        del messages
+        assert batch() is None
+    finally:
+        gc.enable()
 
 
 def test_no_messages():

@@ -1,5 +1,6 @@
 """A batch of events that answers paths, whatever it was read from."""
 
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar, cast
@@ -72,7 +73,8 @@ class Items(Records):
     """The items of a list in each message, as events. Paths fall back to the message."""
 
     def __init__(self, messages: Records, path: Path) -> None:
-        self.messages = messages
+        # They keep these items, and a cycle would hold the batch until the next collection.
+        self.messages: Records = weakref.proxy(messages)
         counts, self.items = scanner.items(messages.container(path))
         self.owner = np.repeat(np.arange(messages.count), counts)
         arrival = None if messages.arrival is None else messages.arrival[self.owner]
