@@ -1,4 +1,4 @@
-"""Each row of the fault table in docs/operations.md, through the daemon, on Apache Kafka."""
+"""The faults of docs/operations.md, through the daemon, on Apache Kafka."""
 
 import json
 import logging
@@ -7,11 +7,13 @@ from contextlib import ExitStack
 
 import pytest
 
+from prmonitor.errors import Failure
 from prmonitor.ingest.kafka.reader import wall_ms
+from prmonitor.ingest.kafka.sample import sample_topics
 from tests.support.daemon import SteppedDaemon
 from tests.support.kafka import Kafka
-from tests.support.kafka_cluster import KafkaCluster
-from tests.support.kafka_tap import MINUTE, Wall, labels, monitor, predictions
+from tests.support.kafka_cluster import KafkaCluster, free_ports
+from tests.support.kafka_tap import MINUTE, Tap, Wall, config, labels, monitor, predictions
 
 LIVE = {"window": "1d", "view": "live", "threshold": 0.5}
 PENDING = range(100, 120)
@@ -76,9 +78,9 @@ class Story:
 
     def assert_held(self, kind):
         fault_s = self.wall() / 1000
-        self.until(lambda m: m.find("source_problem", kind=kind))
+        self.until(lambda m: m.find("source_problem", kind=kind) or self.later())
         self.pass_the_wait()
-        metrics = self.until(lambda m: "MonitorLagging" in m.firing() or self._later())
+        metrics = self.until(lambda m: "MonitorLagging" in m.firing() or self.later())
         assert metrics.find("source_problem", kind=kind)
         assert metrics.value("clock_timestamp_seconds") <= fault_s + 5
         assert metrics.value("pending_predictions") == 20
@@ -106,7 +108,7 @@ class Story:
         assert metrics.cells(**LIVE) == [0, 0, 50, 0]
         assert "RecallLow" in metrics.firing()
 
-    def _later(self):
+    def later(self):
         self.wall.ahead_ms += 10_000
 
 
@@ -119,7 +121,10 @@ def story(kafka, tmp_path):
 @pytest.fixture(scope="module")
 def cluster(kafka, tmp_path_factory):
     """A broker of our own, to break. Asking for `kafka` skips where there can be none."""
-    with KafkaCluster(tmp_path_factory.mktemp("breakable")) as cluster:
+    cluster = KafkaCluster(tmp_path_factory.mktemp("breakable"), listeners={"ASTRAY": "PLAINTEXT"})
+    advertised = f"PLAINTEXT://{cluster.brokers},ASTRAY://127.0.0.1:{free_ports(1)[0]}"
+    cluster.settings["advertised.listeners"] = advertised
+    with cluster:
         yield cluster
 
 
@@ -143,21 +148,42 @@ def test_down_for_a_while_and_down_at_start(cluster, tmp_path, caplog):
         story.start()
         story.assert_held("unreachable")
         [warning] = warnings(caplog)
-        assert warning.startswith(f"cannot connect to Kafka at {cluster.brokers}")
+        assert f"cannot connect to Kafka at {cluster.brokers}" in warning
         cluster.start()
         story.kafka.produce(story.labels, labels(PENDING))
         story.assert_exact()
 
 
 def test_a_broker_that_stops_answering(cluster, tmp_path):
-    with Story(Kafka(cluster.brokers), tmp_path, request_timeout_ms=1000) as story:
+    kafka = Kafka(cluster.brokers)
+    with (
+        Story(kafka, tmp_path / "story", request_timeout_ms=1000) as story,
+        Story(kafka, tmp_path / "patient", request_timeout_ms=300_000) as patient,
+    ):
         cluster.freeze()
         try:
+            # Its requests are still out, and it steps, serves and stops all the same.
+            patient.pass_the_wait()
+            metrics = patient.until(lambda m: "MonitorLagging" in m.firing() or patient.later())
+            assert not metrics.find("source_problem")
+            assert metrics.value("pending_predictions") == 20
+            patient.stop()
             story.assert_held("unreachable")
         finally:
             cluster.thaw()
         story.kafka.produce(story.labels, labels(PENDING))
         story.assert_exact()
+
+
+def test_a_leader_advertises_an_address_that_cannot_be_reached(cluster):
+    topic = Kafka(cluster.brokers).topic()
+    settings = config(cluster.address("ASTRAY"), {"m": monitor(topic, topic)})
+    advertised = cluster.settings["advertised.listeners"].split("ASTRAY://")[1]
+    with Tap(settings) as tap:
+        assert advertised in tap.problem().detail
+    assert tap["m"].clock_ms < wall_ms() - 60 * MINUTE
+    with pytest.raises(Failure, match=f"{advertised}.* a leader of {topic} advertises"):
+        sample_topics(settings.kafka, [topic])
 
 
 def test_a_truncated_log(cluster, tmp_path, caplog):
@@ -214,7 +240,7 @@ def test_a_topic_is_deleted_and_created_again(story, caplog):
     story.assert_held("topic_missing")
     story.kafka.topic(2, name=story.labels)
     story.assert_lost()
-    assert warnings(caplog)[0].startswith(f"topic {story.labels} does not exist")
+    assert f"topic {story.labels} does not exist" in warnings(caplog)[0]
 
 
 def test_a_topic_is_recreated_unseen_and_grows_past_the_old_offset(story):

@@ -100,6 +100,7 @@ def refusal(settings, caplog):
     ("listener", "options"),
     [
         ("TLS", TLS),
+        ("TLS", TLS | {"ssl_crlfile": "empty.crl"}),
         ("MTLS", TLS | CLIENT),
         ("CLEAR", CLEAR),
         *(("SASL", SASL | login(name)) for name in ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")),
@@ -113,6 +114,8 @@ def test_secured_listeners_are_read(site, listener, options):
     ("listener", "options", "expected"),
     [
         ("TLS", TLS | {"ssl_cafile": "stranger.pem"}, "tls: .* is not trusted: .*ssl_cafile"),
+        ("TLS", TLS | {"ssl_crlfile": "revoked.crl"}, "tls: .*certificate revoked"),
+        ("TLS", {"proxy_url": f"ftp://me:{WRONG}@127.0.0.1:1"}, "proxy_url is not a socks5"),
         ("TLS", {}, "unreachable: .*check that the listener speaks PLAINTEXT"),
         ("PLAINTEXT", TLS, "unreachable: .*check that the listener speaks SSL"),
         ("MTLS", TLS, "ssl_certfile"),

@@ -1,7 +1,8 @@
 import logging
+import random
 
 import pytest
-from confluent_kafka import ConsumerGroupTopicPartitions
+from confluent_kafka import Consumer, ConsumerGroupTopicPartitions
 
 from prmonitor.core.reports import Loss
 from prmonitor.ingest.decode.decoder import Decoder, RegistryUnavailable
@@ -187,3 +188,39 @@ def test_checkpointed_offsets_reach_the_group(kafka, topics):
         kafka.produce(topics[0], predictions(range(10, 20)))
         tap.sync()
         assert tap.until(committed) == {(topics[0], 0): 5, (topics[0], 1): 5, (topics[1], 0): 0}
+
+
+def test_a_group_in_use_is_reported_once_and_counting_goes_on(kafka, topics, caplog):
+    group = kafka.name()
+    member = Consumer({"bootstrap.servers": kafka.brokers, "group.id": group})
+    member.subscribe([topics[1]])
+    eventually(lambda: member.poll(0.05) or member.assignment())
+    kafka.produce(topics[0], predictions(range(10)))
+    with Tap(config(kafka.brokers, {"m": monitor(*topics)}, group=group)) as tap:
+        for _ in range(8):
+            tap.sync()
+            tap.source.positions()
+            tap.source.checkpointed()
+    member.close()
+    assert tap["m"].counts() == (10, 0)
+    assert caplog.text.count("other consumers are using it") == 1
+
+
+def test_restarts_and_new_monitors_at_random_moments_deliver_everything_once(kafka, monkeypatch):
+    monkeypatch.setattr(progress, "AHEAD_RECORDS", 50)
+    rng, topics = random.Random(3), (kafka.topic(3), kafka.topic(2), kafka.topic(1))
+    events = predictions(range(1500)), labels(range(900)), labels(range(200))
+    for topic, own, codec in zip(topics, events, ["none", "lz4", "gzip"], strict=True):
+        times = spread(len(own), 60)
+        kafka.produce(topic, own, timestamps=times, compression_type=codec, batch_num_messages=13)
+    monitors, tap = {}, None
+    for turn in range(12):
+        if turn % 3 == 0:
+            monitors[f"m{turn}"] = monitor(topics[0], topics[1 + turn % 2])
+        options = {"fetch_max_bytes": rng.choice([1, 1500, 4000])}
+        with Tap(config(kafka.brokers, monitors, options=options), after=tap) as tap:
+            for _ in range(rng.randrange(20)):
+                tap.poll()
+    with Tap(config(kafka.brokers, monitors), after=tap) as tap:
+        tap.sync()
+    assert [tap[name].counts() for name in monitors] == [(1500, 900), (1500, 200)] * 2

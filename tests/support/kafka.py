@@ -100,7 +100,7 @@ class Kafka:
             return False
         ends = {TopicPartition(topic, index): OffsetSpec.latest() for index in range(partitions)}
         with contextlib.suppress(KafkaException):
-            return all([future.result() for future in self.admin.list_offsets(ends).values()])
+            return all(future.result() for future in self.admin.list_offsets(ends).values())
         return False
 
 

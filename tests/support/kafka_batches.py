@@ -9,7 +9,7 @@ COMPRESSORS = {
     "none": (0, bytes),
     "gzip": (1, codec.gzip_encode),
     "snappy": (2, lambda body: codec.snappy_encode(body, xerial_compatible=False)),
-    "xerial": (2, lambda body: codec.snappy_encode(body, xerial_blocksize=512)),
+    "xerial": (2, lambda body: codec.snappy_encode(body, xerial_blocksize=len(body) // 3 + 1)),
     "lz4": (3, codec.lz4_encode),
     "zstd": (4, codec.zstd_encode),
 }

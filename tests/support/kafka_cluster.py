@@ -21,7 +21,7 @@ POM = f"""<project><modelVersion>4.0.0</modelVersion>
 <dependencies><dependency><groupId>org.apache.kafka</groupId>
 <artifactId>kafka_2.13</artifactId><version>{VERSION}</version></dependency></dependencies>
 </project>"""
-QUICK_START = ("-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")
+QUICK_START = ("-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Xverify:none")
 """JVM options for a broker that lives for a minute. A benchmark should pass its own."""
 
 
@@ -68,7 +68,7 @@ class KafkaCluster:
         self.folder = Path(folder)
         self.nodes = range(1, size + 1)
         self._jvm = jvm
-        self._settings = settings or {}
+        self.settings = settings or {}
         self._protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
         places = [(node, name) for node in self.nodes for name in self._protocols]
         self._ports = dict(zip(places, free_ports(len(places)), strict=True))
@@ -170,7 +170,7 @@ class KafkaCluster:
             "log.retention.ms": -1,
             "broker.heartbeat.interval.ms": 300,
             "broker.session.timeout.ms": 3000,
-            **self._settings,
+            **self.settings,
         }
 
     def _wait_for(self, node):

@@ -12,23 +12,35 @@ from tests.support.kafka_cluster import KafkaCluster
 
 PASSWORD = "correct-horse"
 SESSION_MS = 1500
+_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER")
 _SECURITY = "org.apache.kafka.common.security"
 
 
 def make_certificates(folder):
-    """Write NAME.pem and NAME.key for `ca`, `broker`, `client` and `stranger`, another CA."""
+    """Write NAME.pem and NAME.key for `ca`, `broker`, `client` and `stranger`, another CA.
+
+    Of the two revocation lists, `revoked.crl` names the broker and `empty.crl` nobody.
+    """
+
+    def openssl(*arguments):
+        subprocess.run(["openssl", *arguments], cwd=folder, check=True, capture_output=True)
 
     def make(name, *arguments, password=None):
         key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-keyout", f"{name}.key"]
         key += ["-passout", f"pass:{password}"] if password else ["-nodes"]
-        command = ["openssl", "req", "-x509", *key, "-subj", f"/CN={name}", "-out", f"{name}.pem"]
-        subprocess.run([*command, *arguments], cwd=folder, check=True, capture_output=True)
+        openssl("req", "-x509", *key, "-subj", f"/CN={name}", "-out", f"{name}.pem", *arguments)
 
     signed = ["-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"]
-    make("ca")
+    make("ca", "-addext", "keyUsage=keyCertSign,cRLSign")
     make("stranger")
     make("broker", *signed, "-addext", "subjectAltName=IP:127.0.0.1")
     make("client", *signed, password=PASSWORD)
+    (folder / "index").touch()
+    (folder / "ca.cnf").write_text("[ca]\ndefault_ca=own\n[own]\ndatabase=index\ndefault_md=sha256")
+    authority = ["ca", "-config", "ca.cnf", "-cert", "ca.pem", "-keyfile", "ca.key"]
+    openssl(*authority, "-gencrl", "-crldays", "2", "-out", "empty.crl")
+    openssl(*authority, "-revoke", "broker.pem")
+    openssl(*authority, "-gencrl", "-crldays", "2", "-out", "revoked.crl")
 
 
 def secured_cluster(folder):
@@ -46,7 +58,7 @@ def secured_cluster(folder):
         "ssl.truststore.type": "PEM",
         "ssl.truststore.location": folder / "ca.pem",
         "listener.name.mtls.ssl.client.auth": "required",
-        "listener.name.sasl.sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER",
+        "listener.name.sasl.sasl.enabled.mechanisms": ",".join(_MECHANISMS),
         "listener.name.sasl.plain.sasl.jaas.config": plain,
         "listener.name.sasl.scram-sha-256.sasl.jaas.config": scram,
         "listener.name.sasl.scram-sha-512.sasl.jaas.config": scram,

@@ -35,6 +35,8 @@ def explain(error: Exception, address: str, options: Mapping[str, Any]) -> Fault
         return Fault("unreachable", f"Kafka at {address} does not answer")
     if isinstance(error, ConnectionError | ssl.SSLEOFError):
         advice = f"if this lasts, check that the listener speaks {protocol}"
+        if protocol.endswith("SSL") and not options["ssl_certfile"]:
+            advice += " and needs no ssl_certfile"
         return Fault("unreachable", f"Kafka at {address} dropped the connection; {advice}")
     if isinstance(error, errors.KafkaConnectionError):
         return Fault("unreachable", f"cannot connect to Kafka at {address}: {error.args[0]}")
