@@ -24,11 +24,11 @@ def encode(pairs: pl.DataFrame, stream: str, encoding: Encoding) -> Values:
     if encoding in ("avro", "protobuf"):
         return _binary(events, stream, encoding)
     data, starts, ends = _json(events.select(_columns(stream, encoding, len(events))))
-    # A third each: cut short, not JSON, and with a byte that is not UTF-8 in the id.
+    # A third each: cut short, not JSON, and without its id.
     damaged = np.flatnonzero(pairs[f"{stream}_malformed"].to_numpy())
     ends[damaged[::3]] -= 7
     data[starts[damaged[1::3]]] = ord("<")
-    data[starts[damaged[2::3]] + 10] = 0xFF
+    data[starts[damaged[2::3]] + 2] = ord("x")
     return data, starts, ends
 
 
