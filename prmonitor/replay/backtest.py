@@ -22,6 +22,7 @@ from prmonitor.core.snapshot import STREAMS, Ledger
 from prmonitor.core.spec import BUCKETS_PER_WINDOW
 from prmonitor.ingest.files.reading import Progress
 from prmonitor.replay.history import History
+from prmonitor.replay.ordering import BATCH_ROWS, Batch
 from prmonitor.replay.steps import Step, Stepper
 
 SCOUT_BEYOND_BUCKETS = 2000
@@ -29,6 +30,7 @@ STRIDE_BUCKETS = 120
 """Well within the 960 that the evidence rule keeps."""
 CURVE_STRIDE_BUCKETS = 15
 """For rules on the curve of one whole window, which remember nothing that has left it."""
+_SKIPPED_STEPS = 32
 _HOUR_MS = 3_600_000
 
 Series = tuple[str, str, str, str]
@@ -56,6 +58,7 @@ class _Backtest:
         self.monitor = self.new_monitor()
         self.judge = self.new_judge(None)
         self._episodes: dict[tuple[Series, int], Alert] = {}
+        self._skipped: list[Step] = []
         self.recorded = Verdict()
         self.play(Step([], history.first_ms))
 
@@ -74,10 +77,25 @@ class _Backtest:
         return Stepper(start_ms, end_ms, buckets * self.bucket_ms, restless_ms)
 
     def play(self, step: Step) -> None:
+        self._catch_up()
         _apply(step, self.monitor)
-        self.record(_evaluate(self.judge, self.monitor))
+        self._record(_evaluate(self.judge, self.monitor))
 
-    def record(self, verdict: Verdict) -> None:
+    def skip(self, step: Step, judge: Judge, verdict: Verdict) -> None:
+        """Take the scout's word for a step. Its events are counted later, with many others."""
+        self.judge = judge
+        self._record(verdict)
+        self._skipped.append(step)
+        if len(self._skipped) >= _SKIPPED_STEPS or sum(map(len, self._skipped)) >= BATCH_ROWS:
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        if self._skipped:
+            events = Batch.join([batch for step in self._skipped for batch in step.events])
+            _apply(Step([events], self._skipped[-1].clock_ms), self.monitor)
+            self._skipped = []
+
+    def _record(self, verdict: Verdict) -> None:
         if verdict is not self.recorded:
             self.recorded = verdict
             for alert in verdict.alerts:
@@ -85,6 +103,7 @@ class _Backtest:
                     self._episodes[_series(alert), alert.fired_at_ms] = alert
 
     def finish(self) -> Verdict:
+        self._catch_up()
         last = _evaluate(self.new_judge(self.judge.state()), self.monitor, advise=True)
         ends = self._history.ordering.last_ms
         # That a file ends is no news.
@@ -112,9 +131,7 @@ class _Scout:
         _apply(stride, self._monitor)
         verdict = _evaluate(self._judge, self._monitor)
         if _firing(verdict.alerts) == self._firing and not _feeds_falter(stride, before):
-            _apply(stride, run.monitor)
-            run.record(verdict)
-            run.judge = self._judge
+            run.skip(stride, self._judge, verdict)
             return
         run.judge = run.new_judge(state)
         for step in run.stepper(before.clock_ms, stride.clock_ms, 1).cut(stride.events):

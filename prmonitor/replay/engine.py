@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 
 from prmonitor.alerting.plan import monitor_spec
 from prmonitor.alerting.verdict import Verdict
@@ -10,11 +11,12 @@ from prmonitor.config.schema import Config, MonitorConfig
 from prmonitor.errors import InputError
 from prmonitor.export.status import MonitorStatus
 from prmonitor.ingest.files.reading import Input, Progress
+from prmonitor.replay.accounts import final_ledger
 from prmonitor.replay.backtest import backtest
 from prmonitor.replay.history import History, read_files
 from prmonitor.replay.reference import read_reference
 from prmonitor.replay.result import Replayed, Result
-from prmonitor.replay.totals import final_snapshot, settle, totals_spec
+from prmonitor.replay.totals import settle, totals_spec
 
 
 def chosen_monitors(config: Config, name: str | None) -> Mapping[str, MonitorConfig]:
@@ -65,7 +67,7 @@ def _replay(name: str, config: MonitorConfig, history: History, progress: Progre
     status = MonitorStatus(
         name,
         config,
-        final_snapshot(monitor, history),
+        replace(monitor.snapshot(), ledger=final_ledger(monitor, history)),
         verdict,
         timelines=tuple(map(monitor.counts.timeline, spec.extra)),
         refusals=tuple(history.examples),

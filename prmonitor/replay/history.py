@@ -7,8 +7,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-import polars as pl
 
+from prmonitor.alerting.wording import duration
 from prmonitor.config.schema import MonitorConfig
 from prmonitor.core.events import Events, Labels, Predictions
 from prmonitor.core.monitor import Monitor
@@ -20,10 +20,13 @@ from prmonitor.errors import InputError
 from prmonitor.ingest.files.ahead import ahead
 from prmonitor.ingest.files.reading import Input, Progress, Reading
 from prmonitor.ingest.source import Delivery
+from prmonitor.replay.lookup import find, prediction_arrivals
 from prmonitor.replay.ordering import Batch, E, Ordering
 
 EXAMPLES_PER_REASON = 3
 _IN_MEMORY_BYTES = 16 << 20
+# From the year 2000 to 2100. Read as seconds they would all be in 1970, and no label ever late.
+_DAY_NUMBERS = {"a spreadsheet's day numbers": (36_526, 73_051), "YYYYMMDD": (2e7, 2.1e7)}
 
 
 class _NoLabelOutages(Outages):
@@ -113,23 +116,41 @@ def read_files(
                 undated.add(part)
                 delivery.labels = [other for other in delivery.labels if other is not part]
         history.add(delivery)
-    if undated.last_ms:
+    if undated.last_ms and Predictions in history.ordering.last_ms:
         _date_by_predictions(undated, history.ordering)
     history.require_usable()
+    if not (config.predictions.time_unit or config.predictions.time_format):
+        _refuse_day_numbers(history, predictions.title)
+    if history.labels_are_dated and config.labels.missing == "negative":
+        _note_early_end(history, config.labels.wait.ms)
     return history
+
+
+def _note_early_end(history: History, wait_ms: int) -> None:
+    ends = history.ordering.last_ms
+    if Labels in ends and (early_ms := ends.get(Predictions, 0) - ends[Labels]) > wait_ms:
+        history.notes.append(
+            f"The labels end {duration(early_ms)} before the predictions do. All predictions "
+            "after that count as negatives."
+        )
+
+
+def _refuse_day_numbers(history: History, title: str) -> None:
+    first_s, last_s = history.first_ms / 1000, history.last_ms / 1000
+    for what, (lowest, highest) in _DAY_NUMBERS.items():
+        if lowest <= first_s and last_s <= highest:
+            raise InputError(
+                f"{title}: times such as {first_s:.10g} look like {what}. Write them as ISO 8601 "
+                "or name their `time_format`; if they are seconds since 1970, set `time_unit: s`."
+            )
 
 
 def _date_by_predictions(undated: Ordering, ordering: Ordering) -> None:
     """Give each label the time of its prediction. One that has none gets that of some other."""
-    known = [pl.DataFrame({"id": part.id, "time": part.time}) for part in ordering.predictions()]
-    table = pl.concat(known).sort("id", "time") if known else pl.DataFrame({"id": 0, "time": 0})
-    ids, times = table["id"].to_numpy(), table["time"].to_numpy()
-    for batch in undated.batches():
-        if (labels := batch.labels) is not None:
-            # Searching in order of id stays within the cache.
-            order, time = labels.id.argsort(), np.empty_like(labels.time)
-            time[order] = times.take(ids.searchsorted(labels.id[order]), mode="clip")
-            ordering.add(replace(labels, time=time, arrival=time))
+    ids, arrivals = prediction_arrivals(ordering)
+    for labels in undated.events(Labels):
+        time = arrivals[find(ids, labels.id)[0]]
+        ordering.add(replace(labels, time=time, arrival=time))
 
 
 def _undated(events: E | None) -> E | None:

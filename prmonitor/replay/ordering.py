@@ -1,7 +1,7 @@
 """Put any amount of events in order of arrival, in little memory: an external merge sort."""
 
 import pickle
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import IO, Any, TypeVar
 
@@ -23,6 +23,13 @@ class Batch:
 
     predictions: Predictions | None
     labels: Labels | None
+
+    @staticmethod
+    def join(batches: Sequence["Batch"]) -> "Batch":
+        return Batch(
+            _merged([batch.predictions for batch in batches if batch.predictions is not None]),
+            _merged([batch.labels for batch in batches if batch.labels is not None]),
+        )
 
     def __bool__(self) -> bool:
         return self.predictions is not None or self.labels is not None
@@ -99,10 +106,10 @@ class Ordering:
             pickle.dump(block, self._scratch, protocol=5)
             self._size = self._scratch.tell()
 
-    def predictions(self) -> Iterator[Predictions]:
-        """In no particular order."""
+    def events(self, kind: type[E]) -> Iterator[E]:
+        """Parts in the order of reading, each sorted by arrival."""
         for block in self._blocks:
-            if not block.is_labels:
+            if block.is_labels == (kind is Labels):
                 yield self._load(block)
 
     def batches(self) -> Iterator[Batch]:

@@ -15,6 +15,9 @@ class Step:
     events: list[Batch]
     clock_ms: int
 
+    def __len__(self) -> int:
+        return sum(len(part) for batch in self.events for part in batch.parts)
+
 
 class Stepper:
     """Steps end on multiples of their length, and the last one just after the last event."""

@@ -2,11 +2,7 @@
 
 from dataclasses import replace
 
-import numpy as np
-
-from prmonitor.core.events import MAX_TIME_MS
 from prmonitor.core.monitor import Monitor
-from prmonitor.core.snapshot import Snapshot
 from prmonitor.core.spec import BUCKETS_PER_WINDOW, FOREVER_MS, MonitorSpec, TallySpec
 from prmonitor.ingest.files.reading import Progress
 from prmonitor.replay.history import History
@@ -40,14 +36,20 @@ def settle(spec: MonitorSpec, history: History, progress: Progress) -> Monitor:
         monitor.counts.tallies[tally].slide(history.last_ms)
     for batch in history.batches():
         _ripe(batch, history.count_before_ms, monitor).feed(monitor)
-        # The clock never rests inside a silence of the labels. So the end of the labels is no
-        # outage, and a real one counts the same wherever the batches happen to be cut.
-        paced_by = batch.labels if spec.missing_is_negative else batch.predictions or batch.labels
-        if paced_by is not None:
-            monitor.advance(int(paced_by.arrival[-1]))
+        monitor.advance(clock_after(batch, spec))
         progress("Counting", history.share_before(batch.last_ms))
     monitor.settle_all()
     return monitor
+
+
+def clock_after(batch: Batch, spec: MonitorSpec) -> int:
+    """The clock never rests inside a silence of the labels that could pass for an outage.
+
+    So the end of the labels is none, and a real one counts the same wherever batches are cut.
+    """
+    if not spec.missing_is_negative:
+        return batch.last_ms
+    return 0 if batch.labels is None else int(batch.labels.arrival[-1])
 
 
 def _ripe(batch: Batch, before_ms: int | None, monitor: Monitor) -> Batch:
@@ -56,26 +58,3 @@ def _ripe(batch: Batch, before_ms: int | None, monitor: Monitor) -> Batch:
     ripe, waiting = batch.split(before_ms)
     monitor.refuse({("predictions", "filtered", ""): len(waiting.predictions or ())})
     return Batch(ripe.predictions, batch.labels)
-
-
-def final_snapshot(monitor: Monitor, history: History) -> Snapshot:
-    """A label is late if its prediction is anywhere in the input, still in memory or not."""
-    snapshot = monitor.snapshot()
-    ledger = snapshot.ledger
-    if not ledger.orphan_labels or not monitor.orphan_ids:
-        return snapshot
-    orphans, copies = np.unique(np.concatenate(monitor.orphan_ids), return_counts=True)
-    late, waiting = np.zeros((2, len(orphans)), np.bool_)
-    for predictions in history.ordering.predictions():
-        cut = predictions.arrival.searchsorted(history.count_before_ms or MAX_TIME_MS)
-        for found, ids in ((late, predictions.id[:cut]), (waiting, predictions.id[cut:])):
-            # Searching in order stays within the cache.
-            ids = np.sort(ids)
-            places = np.minimum(orphans.searchsorted(ids), len(orphans) - 1)
-            found[places[orphans[places] == ids]] = True
-    events = dict(ledger.events)
-    for outcome, found in (("late", late & ~waiting), ("filtered", waiting)):
-        events["labels", "accepted", ""] -= (count := int(copies[found].sum()))
-        events["labels", outcome, ""] += count
-    ledger = replace(ledger, events=events, orphan_labels=int(copies[~late & ~waiting].sum()))
-    return replace(snapshot, ledger=ledger)

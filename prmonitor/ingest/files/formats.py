@@ -43,7 +43,7 @@ def open_table(title: str, path: Path, wanted: Wanted) -> Table:
     # The first line may be cut short, as `tail -c` leaves it.
     if re.match(rb'([^\n]*\n\s*)?\{\s*"', text):
         return JsonTable(title, path, wanted, in_lines=True)
-    if b"\0" in head[:512]:
+    if b"\0" in head[:16]:
         raise InputError(f"Cannot read {title}: it is not CSV, TSV, JSON Lines, JSON or Parquet.")
     return DelimitedTable(title, path, wanted)
 

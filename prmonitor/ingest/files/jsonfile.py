@@ -65,6 +65,8 @@ class JsonTable:
     def _lines(self, content: IO[bytes]) -> Iterator[Chunk]:
         line = 1
         while block := content.read(BLOCK_BYTES) + rest_of_line(self.title, content):
+            if b"\n" not in block:
+                block = block.replace(b"\r", b"\n")
             first, line = line, line + count_lines(block)
             yield Chunk(block, range(first, line + 1))
 
