@@ -1,5 +1,4 @@
 # The whole stack on simulated traffic: docker compose up --build. See docs/deploy.md.
-name: prmonitor
 
 x-prmonitor: &prmonitor
   build:

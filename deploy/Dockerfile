@@ -7,7 +7,7 @@ ENV PATH=/opt/prmonitor/bin:$PATH \
 FROM base AS build
 COPY pyproject.toml README.md /src/
 COPY prmonitor /src/prmonitor
-# Of plotly only one script is served, and numba's own tests are a third of its size.
+# Of plotly only one script is served, and numba's own tests are never run.
 RUN python -m venv --without-pip /opt/prmonitor \
  && pip --python /opt/prmonitor/bin/python install --no-cache-dir /src \
  && cd /opt/prmonitor/lib/python3*/site-packages \

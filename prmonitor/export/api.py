@@ -55,6 +55,7 @@ def _monitor(monitor: MonitorStatus, only: Mapping[str, str]) -> Json:
         "name": monitor.name,
         "state": _state(monitor),
         "clock": iso(snapshot.ledger.clock_ms),
+        "settled_until": iso(snapshot.ledger.clock_ms - snapshot.spec.wait_ms),
         "topics": {
             "predictions": [topic] if (topic := monitor.config.predictions.topic) else [],
             "labels": list(dict.fromkeys(s.topic for s in labels.sources if s.topic)),

@@ -79,7 +79,7 @@ class Stack:
 
 
 def monitors(scores, labels):
-    labelled = {"topic": labels, "wait": "2s", "missing": "unknown"}
+    labelled = {"topic": labels, "wait": "5s", "missing": "unknown"}
     return {
         "fraud": {
             "predictions": {"topic": scores},

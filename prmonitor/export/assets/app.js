@@ -31,13 +31,15 @@ function stopsOf({ curve, thresholds }) {
 
 function sceneOf(monitor, table) {
   const stops = stopsOf(table);
-  const own = monitor.bounds.filter((bound) => bound.class === table.class);
+  const own = monitor.bounds.filter((bound) => bound.class === table.class)
+    // To stay where one is, is no suggestion worth a mark.
+    .map((bound) => (bound.suggestion?.threshold === bound.threshold ? { ...bound, suggestion: null } : bound));
   const inWindow = own.filter((bound) => bound.window === table.window);
   const bounds = inWindow.length ? inWindow : own;
   const configured = table.thresholds.threshold;
   const usual = [monitor.headline.threshold, bounds[0]?.threshold, configured[0]].find((t) => configured.includes(t));
   const asked = Number.isFinite(parseFloat(wanted.threshold)) ? parseFloat(wanted.threshold) : usual;
-  // No score lies between two stops, so the next one up has the same counts.
+  // Stops come and go with the scores in the window, so the one asked for may be gone.
   const stop = stops.find((row) => row.threshold >= asked) ?? stops.at(-1);
   const distances = configured.map((t) => Math.abs(t - stop.threshold));
   const nearest = distances.indexOf(Math.min(...distances));

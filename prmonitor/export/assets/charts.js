@@ -14,7 +14,7 @@ const RATIO_AXIS = { range: [-0.02, 1.03], tickformat: ".0%" };
 const literal = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
 function draw(id, traces, { x, y, ...layout }) {
-  const axis = { gridcolor: faint("line", 0.7), zeroline: false, fixedrange: true, automargin: true };
+  const axis = { gridcolor: faint("line", 0.7), zeroline: false, fixedrange: true, automargin: true, ticklabelstandoff: 4 };
   const titled = ({ title, ...rest }) => ({ ...axis, ...rest, title: { text: title, standoff: 6, font: { size: 12 } } });
   const font = { family: getComputedStyle(document.body).fontFamily, size: 11.5, color: colour("quiet") };
   Plotly.react(id, present(traces), {
@@ -31,21 +31,27 @@ function draw(id, traces, { x, y, ...layout }) {
   }, { displayModeBar: false, responsive: true });
 }
 
-/** A ratio's line over its 95% band. Each unbroken stretch has its own band, so gaps stay gaps. */
-function banded(metric, xs, rows) {
+/**
+ * A ratio's line over its 95% band. Each unbroken stretch has its own band, so gaps stay gaps.
+ * With `steps`, each value holds from the previous x on.
+ */
+function banded(metric, xs, rows, steps = false) {
   const stretches = [[]];
   rows.forEach((row, i) => (row[metric] === null ? stretches.push([]) : stretches.at(-1).push(i)));
-  const bands = stretches.filter((stretch) => stretch.length > 1).map((forth) => {
-    const back = [...forth].reverse();
+  const bands = stretches.filter((stretch) => stretch.length > 1).map((stretch) => {
+    const edge = (side) => stretch.flatMap((i, k) => (
+      (steps && k ? [i - 1, i] : [i]).map((at) => [xs[at], rows[i][`${metric}_${side}`]])
+    ));
+    const outline = [...edge("lower"), ...edge("upper").reverse()];
     return {
-      x: [...forth, ...back].map((i) => xs[i]),
-      y: [...forth.map((i) => rows[i][`${metric}_lower`]), ...back.map((i) => rows[i][`${metric}_upper`])],
+      x: outline.map(([x]) => x), y: outline.map(([, y]) => y),
       mode: "none", fill: "toself", fillcolor: faint(metric, 0.13), hoverinfo: "skip",
     };
   });
   const alone = new Set(stretches.filter((stretch) => stretch.length === 1).flat());
   return [bands, {
-    x: xs, y: rows.map((row) => row[metric]), name: capital(metric), line: stroke(metric, 2),
+    x: xs, y: rows.map((row) => row[metric]), name: capital(metric),
+    line: { ...stroke(metric, 2), shape: steps ? "vh" : "linear" },
     mode: alone.size ? "lines+markers" : "lines",
     marker: { size: rows.map((_, i) => (alone.has(i) ? 5 : 0)), opacity: 1, line: { width: 0 } },
     hovertemplate: `${capital(metric)} %{y:.1%}<extra></extra>`,
@@ -76,7 +82,8 @@ function drawTradeoff({ stops, stop, bounds, table, firing }) {
   fill("tradeoff-key", pairKey(), limits.length && key("idle", "╌", "Bounds"),
     feasible.length && key("good", "▮", feasible.some(firing) ? "Meets them now" : "Meets them"));
   draw("tradeoff", [
-    PAIR.map((metric) => banded(metric, xs, stops)),
+    // Between few distinct scores, a slope would show ratios that no threshold gives.
+    PAIR.map((metric) => banded(metric, xs, stops, stops.length < 100)),
     PAIR.map((metric) => marker(stop.threshold, stop[metric], dot(metric, 11))),
   ], {
     x: { title: "Threshold", type: crowded ? "log" : "linear", exponentformat: "e", hoverformat: "~g" },
@@ -104,14 +111,14 @@ function drawCurve({ stops, stop, bounds, firing }) {
   }));
   const running = stops.filter((row) => row.configured);
   const suggested = present(bounds.map((b) => place(`Suggested for ${b.name}`, b.suggestion, { ...dot("advice", 13), symbol: "diamond" })));
-  const baselines = present(bounds.map((b) => place(`Baseline of ${b.name}`, b.baseline, { ...dot("quiet", 12), symbol: "x" })));
+  const baselines = present(bounds.map((b) => place(`Baseline of ${b.name}`, b.baseline, { color: colour("quiet"), size: 21, symbol: "square-open" })));
   const operating = present(bounds.map((bound) => {
     const point = running.find((row) => row.threshold === bound.threshold);
     const broken = firing(bound) || PAIR.some((metric) => point && outside(bound, metric, point[metric]));
     return place(bound.name, point, dot(broken ? "bad" : "good", 13));
   }));
   fill("curve-key", boxes.length && key("good", "▮", "Bounds"), operating.length && key("idle", "●", "Operating point"),
-    suggested.length && key("advice", "◆", "Suggestion"), baselines.length && key("idle", "✕", "Baseline"),
+    suggested.length && key("advice", "◆", "Suggestion"), baselines.length && key("idle", "□", "Baseline"),
     key("plain", "○", "Slider"));
   draw("curve", [
     {
@@ -153,16 +160,21 @@ function drawHistory({ monitor, table, bounds, nearest }) {
   const threshold = table.thresholds.threshold[nearest];
   const xs = history.start.map((iso) => new Date(iso));
   const rows = xs.map((_, i) => pick(history, i, nearest));
+  // The bucket in progress starts with a case or two, which would look like a crash each time.
+  if (live && rows.slice(0, -1).some((row) => row.flagged !== null)) rows.pop();
   const limits = limitLines(bounds.filter((bound) => bound.threshold === threshold));
   const alerts = monitor.alerts.filter((alert) => alert.fired_at && alert.bound && alert.class === table.class);
   const episodes = firingSpans(alerts, xs[0], xs.at(-1));
+  const settled = Math.max(new Date(monitor.settled_until), xs[0]);
+  const due = table.view === "live" && settled < xs.at(-1) && stripe(new Date(settled), xs.at(-1), faint("quiet", 0.1));
   fill("history-title", "History ", h("span.quiet", joined(`at threshold ${decimal(threshold)}`,
     `each point is ${duration(xs[0], xs[1])} of predictions`)));
-  fill("history-key", pairKey(), limits.length && key("idle", "╌", "Bounds"), episodes.length && key("bad", "▮", "Alert firing"));
+  fill("history-key", pairKey(), limits.length && key("idle", "╌", "Bounds"), episodes.length && key("bad", "▮", "Alert firing"),
+    due && key("idle", "▮", "Labels still due"));
   draw("history", PAIR.map((metric) => banded(metric, xs, rows)), {
     x: { type: "date", range: [xs[0], xs.at(-1)] },
     y: RATIO_AXIS,
     hovermode: "x unified",
-    shapes: [...episodes.map(([from, to]) => stripe(new Date(from), new Date(to), faint("bad", 0.09))), ...limits],
+    shapes: present([due, episodes.map(([from, to]) => stripe(new Date(from), new Date(to), faint("bad", 0.09))), limits]),
   });
 }

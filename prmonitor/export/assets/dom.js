@@ -64,7 +64,7 @@ function percent(x) {
 function duration(from, to) {
   const seconds = Math.max(0, (new Date(to) - new Date(from)) / 1000);
   const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([s]) => seconds >= 2 * s || seconds === s) ?? [1, "s"];
-  return `${Math.round(seconds / size)} ${unit}`;
+  return `${Number((seconds / size).toFixed(size > 60 ? 1 : 0))} ${unit}`;
 }
 
 /** A heading that ends in "#" is of a column of numbers. */

@@ -29,6 +29,7 @@ function monitorCard(monitor, chosen, live) {
   let [tone, label] = STATES[monitor.state];
   if (firing) label = `${firing} firing`;
   else if (!live && alerts.length) [tone, label] = ["warn", `${alerts.length} resolved`];
+  else if (!live && monitor.tables.every((table) => !table.history)) [tone, label] = ["idle", "Totals only"];
   else if (monitor.state === "ok" && !monitor.bounds.length) [tone, label] = ["idle", "No bounds"];
   return h("button.monitor", { "data-key": "monitor", "data-value": monitor.name, "aria-pressed": monitor.name === chosen },
     h("span.spread", h("b", monitor.name), h(`span.pill.${tone}`, label)),

@@ -11,9 +11,10 @@ function figure(metric, value, below) {
 
 /** One line for each reason that leaves a ratio out of these rows. */
 function withheldNotes(rows, reasons, ignored) {
+  const partly = (metric) => (rows.some((row) => row[metric] !== null) ? " in places" : "");
   return PAIR.flatMap((metric) => [...new Set(rows.map((row) => row[`${metric}_withheld`]))]
     .filter((reason) => reason && reason !== ignored)
-    .map((reason) => h("p.note", `${capital(metric)} is withheld. ${reasons[reason]}`)));
+    .map((reason) => h("p.note", `${capital(metric)} is withheld${partly(metric)}. ${reasons[reason]}`)));
 }
 
 function showStop({ monitor, table, stops, stop, bounds, reasons }) {
@@ -45,9 +46,11 @@ function showStop({ monitor, table, stops, stop, bounds, reasons }) {
 
 function showChartNotes({ table, stops, reasons, bounds, firing }) {
   const { value, reason } = table.average_precision;
+  const advised = bounds.filter((bound) => bound.feasible || bound.suggestion);
+  const elsewhere = advised.find((bound) => bound.window !== table.window);
+  const basis = advised.some(firing) ? "the data since the fault began" : elsewhere && `the latest ${elsewhere.window}`;
   fill("tradeoff-note", withheldNotes(stops, reasons, "undefined"),
-    bounds.some((bound) => firing(bound) && (bound.feasible || bound.suggestion))
-      && h("p", "The curves cover the whole window. The advice rests on the data since the fault began."));
+    basis && h("p", `Unlike the curves, the green range and the suggestion rest on ${basis}.`));
   fill("curve-note", reason ? `Average precision is withheld. ${reasons[reason]}` : `Average precision ${value.toFixed(3)}`);
 }
 
