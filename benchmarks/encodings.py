@@ -111,4 +111,4 @@ def _binary(events: pl.DataFrame, stream: str, encoding: Encoding) -> Values:
 
 def _varints(numbers: NDArray[np.int64]) -> Bytes:
     shifts = np.arange(0, int(numbers.max()).bit_length() or 1, 7)
-    return (numbers[:, None] >> shifts & 0x7F | 0x80 * (shifts < shifts[-1])).astype(np.uint8)
+    return np.asarray(numbers[:, None] >> shifts & 0x7F | 0x80 * (shifts < shifts[-1]), np.uint8)

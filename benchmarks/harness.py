@@ -83,7 +83,7 @@ def _python_of(peer: str) -> str:
     if not installed.exists():
         progress(f"Installing {peer} in {venv}")
         subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-        install = [python, "-m", "pip", "install", "--quiet", *REQUIREMENTS[peer]]
+        install = [str(python), "-m", "pip", "install", "--quiet", *REQUIREMENTS[peer]]
         subprocess.run(install, stdout=sys.stderr, check=True)
         installed.touch()
     return str(python)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 from benchmarks.bench import FULL, MEDIUM, SMALL, Bench
-from benchmarks.daemon import BOUND, WINDOW, Daemon, Scrape, monitor_settings, one_monitor
+from benchmarks.daemon import BOUND, WINDOW, Daemon, Scrape, Settings, monitor_settings, one_monitor
 from benchmarks.encodings import CLASSES
 from benchmarks.harness import SCRAPED, Run, interleave, run_daemon
 from benchmarks.report import Row, speed
@@ -12,7 +12,7 @@ from benchmarks.workload import Workload
 
 PAGE = {f"/api/v1/monitors?monitor=fraud&window={WINDOW}&view=live": 3.0}
 """What an open page asks for, and how often."""
-FEATURES = {
+FEATURES: dict[str, Settings] = {
     "Weights": {"predictions": {"weight": "amount"}},
     "Three classes": {
         "classes": CLASSES,
