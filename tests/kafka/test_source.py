@@ -180,6 +180,8 @@ def test_checkpointed_offsets_reach_the_group(kafka, topics):
     def committed():
         tap.source.checkpointed()
         asked = kafka.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])
+        if asked[group].exception():  # A new broker is still loading its groups.
+            return None
         return {(p.topic, p.partition): p.offset for p in asked[group].result().topic_partitions}
 
     with Tap(config(kafka.brokers, {"m": monitor(*topics)}, group=group)) as tap:
