@@ -1,6 +1,8 @@
 """The rhythm of a feed: how long a silence its own history makes plausible. Times in seconds."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import InitVar, dataclass, field, fields
+from typing import Any
 
 import numpy as np
 
@@ -36,11 +38,11 @@ class Feed:
     """The day and length of each recent day's longest gap."""
     stops: list[list[int]] = field(default_factory=list)
     """The same for each recent gap that was taken for an outage."""
-    upcoming: list[list[int]] = field(default_factory=list)
+    upcoming: InitVar[Sequence[list[int]]] = ()
     """Second and number of events, for those that were read ahead of the clock."""
 
-    def __post_init__(self) -> None:
-        self._read = [np.array(self.upcoming, np.int64).reshape(-1, 2)]
+    def __post_init__(self, upcoming: Sequence[list[int]]) -> None:
+        self._read = [np.array(upcoming, np.int64).reshape(-1, 2)]
 
     def note(self, seconds: Ints) -> None:
         self.note_counts(*distinct(seconds))
@@ -48,9 +50,12 @@ class Feed:
     def note_counts(self, seconds: Ints, counts: Ints) -> None:
         self._read.append(np.stack([seconds, counts], axis=1))
 
-    def flush(self) -> None:
-        """Bring `upcoming` up to date."""
-        self.upcoming = np.concatenate(self._read).tolist()
+    def to_json(self) -> dict[str, Any]:
+        read = np.concatenate(self._read)
+        seconds, places = np.unique(read[:, 0], return_inverse=True)
+        self._read = [np.stack([seconds, np.bincount(places, read[:, 1]).astype(np.int64)], axis=1)]
+        saved = {own.name: getattr(self, own.name) for own in fields(self)}
+        return saved | {"upcoming": self._read[0].tolist()}
 
     def take(self, now_s: int) -> tuple[Ints, Ints]:
         """The seconds with events up to now, in order, and the number of events up to each."""

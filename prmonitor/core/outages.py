@@ -1,6 +1,6 @@
 """Noticing that a feed has stopped, and what that means for labels that never came."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from prmonitor.core.events import Ints
 from prmonitor.core.feeds import DAY_S, Feed, distinct
-from prmonitor.core.snapshot import FeedState, Stream
+from prmonitor.core.snapshot import STREAMS, FeedState, Stream
 from prmonitor.core.spec import MonitorSpec
 
 LONGEST_HOLD_S = DAY_S
@@ -41,13 +41,11 @@ class Outages:
     """Labels may be missing for predictions held from the first ms and dated up to the second."""
 
     def to_json(self) -> dict[str, Any]:
-        self.predictions.flush()
-        self.labels.flush()
-        return asdict(self)
+        return vars(self) | {stream: getattr(self, stream).to_json() for stream in STREAMS}
 
     @staticmethod
     def from_json(saved: dict[str, Any]) -> "Outages":
-        feeds: dict[str, Any] = {name: Feed(**saved[name]) for name in ("predictions", "labels")}
+        feeds: dict[str, Any] = {name: Feed(**saved[name]) for name in STREAMS}
         return Outages(**(saved | feeds))
 
     def note_label_times(self, spec: MonitorSpec, seconds: Ints, now_s: int) -> None:

@@ -4,7 +4,7 @@ import logging
 import signal
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -130,20 +130,12 @@ class Daemon:
             fixed += ["state.path"] * (config.state.path != self.config.state.path)
             if fixed:
                 raise InputError(f"A change of {' or '.join(fixed)} needs a restart.")
-            references = self._references(config)
-            with self._engine.lock:
-                self._checkpoint()
-                self._engine.reconfigure(config)
-                before, self.config = self.config, config
-                self._watch(references)
+            self._switch_to(config)
         except Failure as failure:
             self._reload_ok = False
             for line in ["The config was not reloaded.", *str(failure).splitlines()]:
                 log.error("%s", line)
             return
-        if config.alertmanagers != before.alertmanagers:
-            self._notifier.close()
-            self._notifier = Notifier(config.alertmanagers, now=self._now)
         self._reload_ok, self._reloaded_ms = True, self._now()
         self._evaluate()
         log.info("Reloaded the config.")
@@ -162,6 +154,19 @@ class Daemon:
                 checkpointed_at_ms=self._engine.checkpointed_at_ms,
                 sends=self._notifier.sends(),
             )
+
+    def _switch_to(self, config: Config) -> None:
+        references, notifier = self._references(config), self._notifier
+        with ExitStack() as undo, self._engine.lock:
+            if config.alertmanagers != self.config.alertmanagers:
+                notifier = undo.enter_context(closing(Notifier(config.alertmanagers, self._now)))
+            self._checkpoint()
+            self._engine.reconfigure(config)
+            undo.pop_all()
+            if notifier is not self._notifier:
+                self._notifier.close()
+            self.config, self._notifier = config, notifier
+            self._watch(references)
 
     def _monitor_status(self, name: str, with_history: bool) -> MonitorStatus:
         watch, counts, source = self._watches[name], self._engine.counts(name), self._source_status

@@ -76,10 +76,12 @@ def producing(config: Config, traffic: Traffic, now: Callable[[], int]) -> Itera
     stop = threading.Event()
 
     def send() -> None:
-        for stream, events in traffic.until(now()):
-            for event in events:
-                value = json.dumps(event).encode()
-                producer.send(topics[stream], value, timestamp_ms=event["timestamp"])
+        # History too goes a second at a time, or its labels would miss their predictions' wait.
+        for until_ms in (*range(traffic.next_ms, now(), 1000), now()):
+            for stream, events in traffic.until(until_ms):
+                for event in events:
+                    value = json.dumps(event).encode()
+                    producer.send(topics[stream], value, timestamp_ms=event["timestamp"])
 
     def keep_sending() -> None:
         while not stop.wait(_SEND_EVERY_S):

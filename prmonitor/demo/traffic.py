@@ -21,6 +21,11 @@ class Traffic:
         self._next_s = (start_ms - history_ms) // 1000
         self._waiting: dict[str, list[Event]] = {"predictions": [], "labels": []}
 
+    @property
+    def next_ms(self) -> int:
+        """The first second that has not been generated."""
+        return 1000 * self._next_s
+
     def is_drifting(self, time_ms: int) -> bool:
         age_s = time_ms // 1000 - self._start_s
         return age_s >= 0 and DRIFT_FROM_S <= age_s % CYCLE_S < DRIFT_UNTIL_S

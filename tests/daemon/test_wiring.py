@@ -51,6 +51,7 @@ def test_a_reload_adds_monitors_bounds_and_thresholds_and_keeps_history(tmp_path
         (settings(thresholds=["high"]), "thresholds"),
         (settings(predictions={"topic": "q"}), "--monitor m"),
         (settings() | {"web": {"listen": "127.0.0.1:1"}}, "A change of web needs a restart."),
+        (settings() | {"alertmanagers": [{"url": "http://127.0.0.1:1", "token": "é"}]}, "ASCII"),
     ],
 )
 def test_a_refused_reload_changes_nothing(tmp_path, caplog, new, message):
