@@ -15,9 +15,10 @@ from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.cog.plugins import register_default_plugins
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
-from deploy.grafana import generate
+from deploy.grafana import generate, queries
 from prmonitor.config.load import load_config
 from tests.export.programs import DEPLOY, ROOT, run
+from tests.export.scenes import BOUND, FRAUD, simulate
 
 MANIFESTS = [
     resource
@@ -38,7 +39,8 @@ def test_prometheus_files():
 def test_alertmanager_file_names_only_alerts_that_exist():
     path = DEPLOY / "alertmanager/alertmanager.yml"
     run("amtool", "check-config", path)
-    known = re.findall(r"\b[A-Z][A-Za-z]+", (ROOT / "docs/runbook.md").read_text())
+    settings = FRAUD | {"estimate": True, "bounds": [BOUND | {"estimated": True}]}
+    known = {alert.name for alert in simulate("m", settings, minutes=0).status.verdict.alerts}
     for pattern in re.findall(r'alert=~?"(.+?)"', path.read_text()):
         for option in [pattern] if "(" in pattern else pattern.split("|"):
             assert any(re.fullmatch(option, name) for name in known), option
@@ -100,4 +102,4 @@ def test_panels_are_what_grafanas_sdk_reads_and_do_not_overlap(path):
             assert panel["description"] and panel["fieldConfig"]["defaults"]["unit"]
             for target in panel["targets"]:
                 selectors = re.findall(r"\{(.*?)\}", target["expr"])
-                assert selectors and all(s.startswith(generate.DAEMON) for s in selectors)
+                assert selectors and all(s.startswith(queries.DAEMON) for s in selectors)
