@@ -13,6 +13,7 @@ import numpy as np
 
 from prmonitor.alerting.judge import Judge
 from prmonitor.alerting.plan import monitor_spec
+from prmonitor.alerting.tallies import CATCH_UP_BUCKETS
 from prmonitor.alerting.verdict import Alert, Verdict
 from prmonitor.config.schema import MonitorConfig
 from prmonitor.core.counts import Counts
@@ -26,8 +27,6 @@ from prmonitor.replay.ordering import BATCH_ROWS, Batch
 from prmonitor.replay.steps import Step, Stepper
 
 SCOUT_BEYOND_BUCKETS = 2000
-STRIDE_BUCKETS = 120
-"""Well within the 960 that the evidence rule keeps."""
 CURVE_STRIDE_BUCKETS = 15
 """For rules on the curve of one whole window, which remember nothing that has left it."""
 _SKIPPED_STEPS = 32
@@ -154,7 +153,7 @@ def _stride(config: MonitorConfig) -> int:
     if any(bound.rule == "plain" for bound in config.bounds):
         return 1
     reads_curves = any(bound.estimated or bound.average_precision for bound in config.bounds)
-    return CURVE_STRIDE_BUCKETS if reads_curves else STRIDE_BUCKETS
+    return CURVE_STRIDE_BUCKETS if reads_curves else CATCH_UP_BUCKETS
 
 
 def _apply(step: Step, monitor: Monitor) -> None:

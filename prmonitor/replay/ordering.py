@@ -7,7 +7,7 @@ from typing import IO, Any, TypeVar
 
 import numpy as np
 
-from prmonitor.core.events import Events, Labels, Predictions
+from prmonitor.core.events import Events, Labels, Predictions, Segment
 from prmonitor.core.monitor import Monitor
 
 # Shuffled input keeps about one block of each chunk in memory while it is merged.
@@ -97,6 +97,8 @@ class Ordering:
         has_one_time = np.array_equal(events.time, events.arrival)
         for start in range(0, len(events), rows):
             block = events[start : start + rows]
+            if isinstance(block, Predictions):
+                block = replace(block, segments=tuple(map(_compact, block.segments)))
             if has_one_time:
                 block = replace(block, arrival=block.time)  # One array is stored once.
             first, last = map(int, block.arrival[[0, -1]])
@@ -154,6 +156,14 @@ def _split(events: E | None, at_ms: int) -> tuple[E | None, E | None]:
         return events, None
     cut = int(events.arrival.searchsorted(at_ms))
     return events[:cut], events[cut:]
+
+
+def _compact(segment: Segment) -> Segment:
+    """Otherwise every block would carry all the values of an unbounded field."""
+    if len(segment.values) <= BLOCK_ROWS // 8:
+        return segment
+    used, codes = np.unique(segment.codes, return_inverse=True)
+    return Segment(codes.astype(np.int32), tuple(segment.values[i] for i in used.tolist()))
 
 
 def _merged(parts: list[E]) -> E | None:

@@ -207,3 +207,32 @@ def test_an_endless_line_is_refused(saved, monkeypatch):
     monkeypatch.setattr(table, "MAX_LINE_BYTES", 100)
     with pytest.raises(InputError, match="a line is longer than"):
         replayed(saved(CLEAN + "x" * 200))
+
+
+@pytest.mark.parametrize("kind", ["JSON Lines", "frame"])
+def test_many_predictions_in_a_row(saved, kind):
+    items = [{"slot": 0, "p": 0.9}, {"slot": 1, "p": 0.8}, {"slot": 2, "p": 0.1}]
+    rows = [{"request": name, "items": items, "timestamp": 1_735_689_600} for name in "ab"]
+    result = replayed(
+        pl.DataFrame(rows) if kind == "frame" else saved("\n".join(map(json.dumps, rows))),
+        saved("request,slot\na,0\nb,2\n", "clicks"),
+        missing="negative",
+        predictions={"each": "items", "id": ["request", "slot"], "score": "p"},
+        source={"id": ["request", "slot"], "value": 1},
+    )
+    assert cells(result) == [1, 3, 1, 1]
+
+
+def test_wrapped_changes_from_a_database(saved):
+    changes = [
+        {"op": "c", "before": None, "after": {"order": "007", "fraud": True}},
+        {"op": "c", "before": None, "after": {"order": 8, "fraud": True}},
+        {"op": "d", "before": {"order": 8}, "after": None},
+    ]
+    lines = "\n".join(json.dumps({"schema": {}, "payload": change}) for change in changes)
+    source = {
+        "id": {"first_of": ["after.order", "before.order"]},
+        "label": "after.fraud",
+        "retract": {"op": "d"},
+    }
+    assert cells(replayed(saved(CLEAN), saved(lines, "labels"), source=source)) == [1, 0, 0, 0]

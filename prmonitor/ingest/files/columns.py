@@ -42,7 +42,9 @@ class Need:
 
 def needs_of(config: MonitorConfig, stream: Settings) -> list[Need]:
     """Without these no event can be read. The id and the time are decided apart."""
-    fields = [("where", Field((path,))) for path in stream.where]
+    fields = [
+        ("where", Field((path,))) for path, values in stream.where.items() if None not in values
+    ]
     fields += [("weight", stream.weight)] if stream.weight else []
     if isinstance(stream, LabelSource):
         fields += [("label", stream.label)] if stream.value is None else []
@@ -68,8 +70,8 @@ def wanted_by(config: MonitorConfig, streams: Sequence[Settings]) -> Wanted:
     needs = []
     for stream in streams:
         needs += [*needs_of(config, stream), *id_needs(stream), time_need(stream)]
-        if isinstance(stream, LabelSource):
-            needs += [Need("retract", Field((path,)), stream.each) for path in stream.retract]
+        conditions = [*stream.where, *(stream.retract if isinstance(stream, LabelSource) else ())]
+        needs += [Need("where", Field((path,)), stream.each) for path in conditions]
     uses: dict[str, set[str]] = {}
     for need in needs:
         for path in need.field.paths:

@@ -128,7 +128,8 @@ class _Sieve:
     def __init__(self, block: str, header: _Header, first_line: int, more_to_come: bool) -> None:
         self._header = header
         self._lines = io.StringIO(block).readlines()
-        self._rows: list[list[str]] = []
+        self._cells: list[str] = []
+        """Row after row. A list for each would keep the garbage collector busy."""
         self.places: list[int] = []
         self.broken: dict[int, str] = {}
         self.unfinished = ""
@@ -138,7 +139,9 @@ class _Sieve:
             self._read_from(start, more_to_come)
 
     def frame(self) -> pl.DataFrame:
-        return pl.DataFrame(self._rows, schema=_schema(self._header), orient="row")
+        schema = _schema(self._header)
+        columns = [self._cells[place :: len(schema)] for place in range(len(schema))]
+        return pl.DataFrame(columns, schema=schema, orient="col")
 
     def _read_from(self, start: int, more_to_come: bool) -> None:
         """Take rows up to and including the first with faulty quotes."""
@@ -166,8 +169,9 @@ class _Sieve:
         if len(cells) > width and any(cell.strip() for cell in cells[width:]):
             self._refuse(f"the row has {len(cells)} cells and the header {width}", lines)
             return
-        self._rows.append(cells if len(cells) == width else (cells + [""] * width)[:width])
-        self.places.append(self.next_line)
+        if cells:
+            self._cells += cells if len(cells) == width else (cells + [""] * width)[:width]
+            self.places.append(self.next_line)
         self.next_line += lines
 
     def _refuse(self, why: str, lines: int) -> None:
