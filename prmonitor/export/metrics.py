@@ -1,20 +1,19 @@
 """A Status in Prometheus's text format."""
 
 import platform
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from importlib.metadata import version
 from itertools import accumulate
 
-from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
-from prometheus_client.registry import Collector
-from prometheus_client.samples import Sample
+import numpy as np
+from prometheus_client import ProcessCollector, generate_latest
 
 from prmonitor.core.confusion import BASE
-from prmonitor.core.events import Floats
 from prmonitor.core.snapshot import DELAY_BOUNDS_S, FATES, OUTCOMES, STREAMS, Ledger, Table
 from prmonitor.core.spec import MonitorSpec
+from prmonitor.core.withheld import Reasons
 from prmonitor.export import names
+from prmonitor.export.exposition import Exposition
 from prmonitor.export.labels import alert_labels
 from prmonitor.export.limits import boxes
 from prmonitor.export.readings import (
@@ -33,78 +32,57 @@ from prmonitor.export.status import MonitorStatus, Status
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
-Labels = dict[str, str]
+Labels = dict[str, str | tuple[str, ...]]
 
 
 def render(status: Status) -> bytes:
-    families = _Families()
-    _daemon(families, status)
+    out = Exposition()
+    _daemon(out, status)
     for monitor in status.monitors:
-        labels = {"monitor": monitor.name}
+        labels: Labels = {"monitor": monitor.name}
         for table in monitor.snapshot.tables:
-            _table(families, labels, table, monitor.snapshot.spec)
-        _top_class(families, monitor)
-        _verdict(families, monitor)
-        _ledger(families, labels, monitor.snapshot.ledger)
-        _source(families, labels, monitor)
-    registry = CollectorRegistry()
-    registry.register(families)
-    ProcessCollector(registry=registry)
-    return generate_latest(registry)
+            _table(out, labels, table, monitor.snapshot.spec)
+        _top_class(out, monitor)
+        _verdict(out, monitor)
+        _ledger(out, labels, monitor.snapshot.ledger)
+        _source(out, labels, monitor)
+    return out.finish() + generate_latest(ProcessCollector(registry=None))
 
 
-class _Families(Collector):
-    def __init__(self) -> None:
-        self._samples: dict[names.Name, list[Sample]] = {name: [] for name in names.ALL}
-
-    def add(self, name: names.Name, labels: Labels, value: float | None, suffix: str = "") -> None:
-        """None and NaN are left out."""
-        if value is not None and value == value:
-            self._samples[name].append(Sample(name.text + suffix, labels, value))
-
-    def add_each(
-        self, name: names.Name, rows: Sequence[Labels], values: Floats, **more: str
-    ) -> None:
-        for labels, value in zip(rows, values.ravel().tolist(), strict=True):
-            self.add(name, labels | more, value)
-
-    def collect(self) -> Iterator[Metric]:
-        for name, samples in self._samples.items():
-            if samples:
-                family = Metric(name.text.removesuffix("_total"), name.help, name.kind)
-                family.samples = samples
-                yield family
+@lru_cache(maxsize=1024)
+def _decimals(thresholds: tuple[float, ...]) -> tuple[str, ...]:
+    return tuple(map(decimal, thresholds))
 
 
 def _of_class(target: str) -> Labels:
     return {"class": target} if target else {}
 
 
-def _table(out: _Families, monitor: Labels, table: Table, spec: MonitorSpec) -> None:
+def _table(out: Exposition, monitor: Labels, table: Table, spec: MonitorSpec) -> None:
     labels = monitor | {"window": table.window, "view": table.view} | _of_class(table.target)
-    rows = [labels | {"threshold": decimal(threshold)} for threshold in table.thresholds]
+    rows = labels | {"threshold": _decimals(table.thresholds)}
     total = read(table.total, table.view, spec.missing_is_negative)
     _matrix(out, rows, total, names.RATIO, names.CONFUSION, names.WITHHELD)
     for metric, name in names.INTERVAL.items():
         for side, limit in zip(SIDES, total.interval(metric), strict=True):
-            out.add_each(name, rows, limit, side=side)
+            out.add_each(name, rows | {"side": side}, limit)
     if total.counts.both(moment=BASE).any():
         out.add_each(names.FLAGGED, rows, total.counts.flagged_share)
         out.add(names.COVERAGE, labels, total.counts.label_coverage[0])
     else:
-        _withheld(out, names.WITHHELD, rows, "flagged", ["undefined"] * len(rows))
-        _withheld(out, names.WITHHELD, [labels], "label_coverage", ["undefined"])
+        _withheld(out, names.WITHHELD, rows, "flagged", np.full(len(table.thresholds), "undefined"))
+        _withheld(out, names.WITHHELD, labels, "label_coverage", np.array("undefined"))
     _single(out, names.AVERAGE_PRECISION, labels, average_precision(table, spec))
     for field, values, part in read_segments(table, spec, total):
-        split = [row | {"segment": field, "segment_value": v} for v in values for row in rows]
+        split: Labels = {"segment": field, "segment_value": tuple(values), **rows}
         _matrix(
             out, split, part, names.SEGMENT_RATIO, names.SEGMENT_CONFUSION, names.SEGMENT_WITHHELD
         )
 
 
 def _matrix(
-    out: _Families,
-    rows: Sequence[Labels],
+    out: Exposition,
+    rows: Labels,
     readings: Readings,
     ratios: dict[str, names.Name],
     confusion: names.Name,
@@ -112,32 +90,32 @@ def _matrix(
     prefix: str = "",
 ) -> None:
     for cell in CELLS:
-        out.add_each(confusion, rows, readings.cell(cell), cell=cell)
+        out.add_each(confusion, rows | {"cell": cell}, readings.cell(cell))
     for metric, name in ratios.items():
         out.add_each(name, rows, readings.ratios[metric])
-        _withheld(out, withheld, rows, prefix + metric, readings.reasons[metric].ravel().tolist())
+        _withheld(out, withheld, rows, prefix + metric, readings.reasons[metric])
 
 
 def _withheld(
-    out: _Families, name: names.Name, rows: Sequence[Labels], metric: str, reasons: Iterable[str]
+    out: Exposition, name: names.Name, rows: Labels, metric: str, reasons: Reasons
 ) -> None:
-    for labels, reason in zip(rows, reasons, strict=True):
-        if reason:
-            out.add(name, labels | {"metric": metric, "reason": reason}, 1)
+    for reason in np.unique(reasons[reasons != ""]).tolist():
+        labels = rows | {"metric": metric, "reason": reason}
+        out.add_each(name, labels, np.where(reasons == reason, 1.0, np.nan))
 
 
-def _single(out: _Families, name: names.Name, labels: Labels, reading: Reading) -> None:
+def _single(out: Exposition, name: names.Name, labels: Labels, reading: Reading) -> None:
     out.add(name, labels, reading.value)
     metric = name.text.removeprefix("prmonitor_").removesuffix("_ratio")
-    _withheld(out, names.WITHHELD, [labels], metric, [reading.reason])
+    _withheld(out, names.WITHHELD, labels, metric, np.array(reading.reason))
 
 
-def _top_class(out: _Families, monitor: MonitorStatus) -> None:
+def _top_class(out: Exposition, monitor: MonitorStatus) -> None:
     classes = monitor.snapshot.spec.classes
     for window, view in dict.fromkeys((t.window, t.view) for t in monitor.snapshot.tables if t.top):
-        labels = {"monitor": monitor.name, "window": window, "view": view}
+        labels: Labels = {"monitor": monitor.name, "window": window, "view": view}
         top = top_class(monitor.snapshot, window, view)
-        rows = [labels | _of_class(target) for target in classes]
+        rows = labels | {"class": classes}
         _matrix(
             out,
             rows,
@@ -152,12 +130,12 @@ def _top_class(out: _Families, monitor: MonitorStatus) -> None:
                 _single(out, name, labels | {"average": average}, readings[metric])
 
 
-def _verdict(out: _Families, monitor: MonitorStatus) -> None:
+def _verdict(out: Exposition, monitor: MonitorStatus) -> None:
     for alert in monitor.verdict.alerts:
         out.add(names.ALERT_FIRING, alert_labels(monitor.name, alert), alert.firing)
     for box in boxes(monitor):
         bound, advice = box.bound, box.advice
-        labels = {"monitor": monitor.name, "bound": bound.name, "window": bound.window.text}
+        labels: Labels = {"monitor": monitor.name, "bound": bound.name, "window": bound.window.text}
         labels |= {"threshold": decimal(bound.threshold)} | _of_class(box.target)
         for (metric, side), limit in box.limits.items():
             out.add(names.BOUND, labels | {"metric": metric, "side": side}, limit)
@@ -178,7 +156,7 @@ def _verdict(out: _Families, monitor: MonitorStatus) -> None:
         out.add(names.ESTIMATE_ERROR, labels | {"metric": estimate.metric}, estimate.error)
 
 
-def _ledger(out: _Families, labels: Labels, ledger: Ledger) -> None:
+def _ledger(out: Exposition, labels: Labels, ledger: Ledger) -> None:
     known = {(stream, outcome, ""): 0 for stream in STREAMS for outcome in OUTCOMES}
     for (stream, outcome, reason), count in (known | dict(ledger.events)).items():
         out.add(
@@ -203,7 +181,7 @@ def _ledger(out: _Families, labels: Labels, ledger: Ledger) -> None:
     out.add(names.SAMPLE, labels, ledger.sample_share)
 
 
-def _source(out: _Families, labels: Labels, monitor: MonitorStatus) -> None:
+def _source(out: Exposition, labels: Labels, monitor: MonitorStatus) -> None:
     for topic, lag in monitor.lag.items():
         out.add(names.LAG, labels | {"topic": topic}, lag)
     out.add(names.CAUGHT_UP, labels, monitor.caught_up)
@@ -212,7 +190,7 @@ def _source(out: _Families, labels: Labels, monitor: MonitorStatus) -> None:
         out.add(names.SOURCE_PROBLEM, labels | {"kind": kind, "topic": topic}, 1)
 
 
-def _daemon(out: _Families, status: Status) -> None:
+def _daemon(out: Exposition, status: Status) -> None:
     for kind in dict.fromkeys(problem.kind for problem in status.problems):
         out.add(names.DAEMON_PROBLEM, {"kind": kind}, 1)
     out.add(names.CHECKPOINT, {}, _seconds(status.checkpointed_at_ms))
