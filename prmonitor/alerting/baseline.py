@@ -65,9 +65,10 @@ class Baseline:
             values, outcomes.rate.tolist(), outcomes.size.tolist(), strict=True
         ):
             limit = rate - self._check.setting
-            if value in episodes and size >= FEWEST_OUTCOMES and limit > 0:
-                drift = rate * (1 - rate) / (size * limit * (1 - limit))
-                limits[value] = Limit(limit, drift, rate)
+            if value in episodes and size >= FEWEST_OUTCOMES and 0 < limit < 1:
+                # A baseline without a single error is not free of doubt.
+                variance = max(rate * (1 - rate), 1 / size) / size
+                limits[value] = Limit(limit, variance / (limit * (1 - limit)), rate)
         return limits
 
     def _healthy_buckets(self, counts: Counts, episodes: Mapping[str, Episode]) -> Mask:

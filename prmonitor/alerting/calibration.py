@@ -7,7 +7,7 @@ import numpy as np
 from prmonitor.core.confusion import ASSUMED, CASES, NEGATIVE, POSITIVE, UNLABELLED, WEIGHT, ratio
 from prmonitor.core.counts import Counts
 from prmonitor.core.curve import fine_grid
-from prmonitor.core.events import Floats
+from prmonitor.core.events import Floats, Ints
 from prmonitor.core.jit import kernel
 from prmonitor.core.spec import TallySpec
 
@@ -66,7 +66,8 @@ def calibrate(
         return None
     labelled = np.flatnonzero(overall[_LABELLED])
     fitted = np.empty(len(labelled))
-    _fit_rising(*overall[:2, labelled], np.empty(len(labelled), np.int64), fitted)
+    ends = np.empty(len(labelled), np.int64)
+    _fit_rising(overall[_POSITIVES, labelled], overall[_LABELLED, labelled], ends, fitted)
     fields = {
         tally.segment or "": _corrections(sample)
         for tally, sample in zip(tallies[1:], samples[1:], strict=True)
@@ -115,7 +116,7 @@ def _sample(counts: Counts, tally: TallySpec, weights: Floats) -> Sample:
 
 
 @kernel
-def _fit_rising(positives: Floats, totals: Floats, ends: np.ndarray, fitted: Floats) -> None:
+def _fit_rising(positives: Floats, totals: Floats, ends: Ints, fitted: Floats) -> None:
     """Isotonic regression, by pooling adjacent violators. Overwrites its inputs."""
     pools = 0
     for i in range(len(totals)):

@@ -155,7 +155,8 @@ class History:
             kept, bins = self._own_bins(tally)
             table = Confusion.from_bins(bins[first - kept : stop - kept].sum(axis=0))
             return options(box, Tradeoff(np.array(tally.thresholds), table, is_coarse=True))
-        curve = self._counts.curve(tally, *(start_of(b, tally.window_ms) for b in (first, stop)))
+        start_ms, end_ms = start_of(first, tally.window_ms), start_of(stop, tally.window_ms)
+        curve = self._counts.curve(tally, start_ms, end_ms)
         return options(box, Tradeoff(curve.thresholds, curve.confusion))
 
     def _cells(self, start_ms: int, end_ms: int) -> Cells | None:

@@ -142,8 +142,8 @@ class Estimator:
         below = np.concatenate([[0], np.cumsum(cells[..., base].sum(axis=0))])
 
         def within_bins(amounts: Floats) -> Floats:
-            cumulative = (np.concatenate([[0], np.cumsum(x)]) for x in (mass, amounts))
-            return np.diff(np.interp(below, *cumulative))
+            weights, sums = (np.concatenate([[0], np.cumsum(x)]) for x in (mass, amounts))
+            return np.diff(np.interp(below, weights, sums))
 
         chance = np.nan_to_num(ratio(within_bins(mass * calibration.chance), np.diff(below)))
         corrections = calibration.corrections.get(segment or "", {})

@@ -25,7 +25,9 @@ STALL_MS = 120_000
 LOSS_SHOWN_MS = 3_600_000
 # So many predictions must have settled before the lack of any label is more than chance.
 SETTLED_WITHOUT_LABEL = {"unknown": 100, "negative": 1000}
-COVERAGE_CHECKS_PER_WINDOW = 12
+COVERAGE_CHECKS_PER_WINDOW = 6
+_UNEVEN = "RecallUnmeasurable"
+_LABELS_EXPECTED = 10
 
 Text = tuple[str, str]
 """Summary and description."""
@@ -55,7 +57,11 @@ class Health:
         self.state = state
         self._config = config
         self._conditions = {name: state.conditions.setdefault(name, Condition()) for name in NAMES}
-        self._recall_checks = [check for check in checks_of(config) if check.needs_even_labels]
+        self._recall_checks = {
+            (check.bound.name, check.target): check
+            for check in checks_of(config)
+            if check.needs_even_labels
+        }
         shortest_ms = min(window.ms for window in config.windows)
         self._coverage_every_ms = max(shortest_ms // COVERAGE_CHECKS_PER_WINDOW, 1)
         self._coverage_turn: int | None = None
@@ -180,14 +186,14 @@ class Health:
         if turn == self._coverage_turn or not (condition.firing or ledger.fates["unlabelled"]):
             return
         self._coverage_turn = turn
-        found = {check.bound.name: _is_uneven(check, counts) for check in self._recall_checks}
-        uneven = [name for name, is_uneven in found.items() if is_uneven]
+        found = {key: _is_uneven(check, counts) for key, check in self._recall_checks.items()}
+        uneven = sorted({name for (name, _), is_uneven in found.items() if is_uneven})
         if all(is_uneven is None for is_uneven in found.values()):
             return
         state = self.state
         state.uneven_checks = state.uneven_checks + 1 if bool(uneven) != condition.firing else 0
         # The check sits at its own limit for a mild bias, so it takes a window to clear.
-        if state.uneven_checks >= (COVERAGE_CHECKS_PER_WINDOW if condition.firing else 3):
+        if state.uneven_checks >= (COVERAGE_CHECKS_PER_WINDOW if condition.firing else 2):
             state.uneven_checks = 0
             text = (
                 "Recall cannot be measured from these labels",
@@ -195,10 +201,6 @@ class Health:
                 f"biased and cannot fire or resolve these bounds: {', '.join(uneven)}.",
             )
             self._set(_UNEVEN, text if uneven else None)
-
-
-_UNEVEN = "RecallUnmeasurable"
-_LABELS_EXPECTED = 10
 
 
 def _is_uneven(check: Check, counts: Counts) -> bool | None:

@@ -167,7 +167,7 @@ def _identity(check: Check) -> str:
 def _settings(check: Check) -> str:
     """When any of these is edited, the kept counts are judged afresh."""
     bound = check.bound
-    settings = [check.setting, bound.threshold, bound.window.ms, bound.rule]
+    settings: list[object] = [check.setting, bound.threshold, bound.window.ms, bound.rule]
     settings += [check.beta] if check.metric == "f_score" else []
     if check.kind == "max_drop":
         settings.append(getattr(bound.baseline, "ms", bound.baseline))

@@ -12,6 +12,8 @@ from prmonitor.core.curve import fine_grid
 from prmonitor.core.spec import BUCKETS_PER_WINDOW, FOREVER_MS, VIEWS, TallySpec, View
 
 LONGEST_SPAN = 16 * BUCKETS_PER_WINDOW
+CATCH_UP_BUCKETS = 120
+"""The clock may jump this far, and the longest spans that ended meanwhile are still whole."""
 CALIBRATION_WINDOWS = 16
 _LADDER_STEPS = (1, 2, 4, 6, 8, 12, 16, 24, 32, 44, 56, 72, 90, 128, 192, 320)
 
@@ -49,13 +51,14 @@ def _at_threshold(check: Check, view: View, window_ms: int, buckets: int) -> Tal
 def axis(check: Check) -> list[TallySpec]:
     """The stretches of prediction time that the evidence rule scans, finest and newest first."""
     window_ms, wait = check.bound.window.ms, _wait_buckets(check)
+    reach = LONGEST_SPAN + CATCH_UP_BUCKETS
     if wait <= LONGEST_SPAN:
-        return [_at_threshold(check, "live", window_ms, LONGEST_SPAN + wait + 1)]
-    ends = [_at_threshold(check, view, window_ms, LONGEST_SPAN + 1) for view in VIEWS]
+        return [_at_threshold(check, "live", window_ms, reach + wait + 1)]
+    ends = [_at_threshold(check, view, window_ms, reach + 1) for view in VIEWS]
     if not check.needs_labels:
         return ends[:1]
     width = math.ceil(wait / LONGEST_SPAN)
-    buckets = math.ceil((wait + LONGEST_SPAN) / width) + 1
+    buckets = math.ceil((wait + reach) / width) + 1
     return [*ends, _at_threshold(check, "live", window_ms * width, buckets)]
 
 
@@ -96,7 +99,7 @@ def baseline_tally(check: Check) -> TallySpec:
     tally = _at_threshold(check, "settled", FOREVER_MS, 1)
     if isinstance(period, Duration):
         steps = baseline_buckets(check)
-        gap = math.ceil(check.bound.window.ms * steps / period.ms)
+        gap = min(math.ceil(check.bound.window.ms * steps / period.ms), 4 * steps)
         tally = _at_threshold(check, view, period.ms * BUCKETS_PER_WINDOW // steps, steps + gap + 1)
     return replace(tally, thresholds=None) if check.metric == "average_precision" else tally
 

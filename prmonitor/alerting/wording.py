@@ -17,12 +17,9 @@ _UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
 
 
 def duration(ms: float) -> str:
-    """In its two largest units.
-
-    >>> duration(5_430_000)
-    '1h30m'
-    """
-    seconds, parts = round(ms / 1000), []
+    """In its two largest units, such as 1h30m."""
+    seconds = round(ms / 1000)
+    parts: list[str] = []
     for unit, size in _UNITS:
         count, seconds = divmod(seconds, size)
         if count or parts:

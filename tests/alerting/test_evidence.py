@@ -247,3 +247,9 @@ def test_rescanning_what_changed_finds_what_a_full_scan_does(settings):
         scenes[1].monitor.use(counts)
     assert len(scenes[0].changes) >= 3
     assert scenes[0].changes == scenes[1].changes
+
+
+def test_a_flawless_baseline_sets_no_impossible_limit():
+    config = make_config({"recall": {"max_drop": 0}, "baseline": "reference"})
+    scene = Scene(config, reference=make_reference(config, World(positive=9)))
+    assert scene.run(3, positive=3).story == []

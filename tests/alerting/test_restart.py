@@ -111,3 +111,8 @@ def test_a_batch_of_labels_that_reveals_a_whole_fault_shows_it():
     assert scene.story == ["+RecallLow", "-RecallLow"]
     alert = scene.alert("RecallLow")
     assert (alert.resolved_at_ms - alert.fired_at_ms, alert.cause) == (MINUTE, "threshold")
+
+
+def test_a_short_baseline_beside_a_long_window_asks_for_few_buckets():
+    config = make_config({"recall": {"max_drop": 0.05}, "baseline": "1s"}, windows=["7d"])
+    assert max(tally.buckets for tally in monitor_spec(config).extra) < 2500
