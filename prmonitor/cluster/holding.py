@@ -1,6 +1,5 @@
 """The shards that one replica holds: restoring them, feeding them, and letting them go."""
 
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -18,8 +17,6 @@ from prmonitor.errors import Failure
 from prmonitor.ingest.kafka.cursor import Cursor
 from prmonitor.ingest.kafka.reader import Reader, Round
 from prmonitor.ingest.kafka.requests import Place
-
-log = logging.getLogger(__name__)
 
 _NEVER_COMMITTED = Seal(token="")
 
@@ -76,10 +73,10 @@ class Holding:
         self.held[record.partition].shard.receive(record)
 
     def note_damage(self, done: Round) -> None:
+        """A former owner finds the shuffle trimmed by its successor, but cannot commit that."""
         damaged = [step.cursor for read in done.reads for step in read.steps if step.damage]
         for cursor in (*damaged, *(gap.cursor for gap in done.gaps)):
             if cursor.place.topic == self._topics.shuffle:
-                log.warning("Events in %s partition %d are gone or damaged.", *cursor.place)
                 self.shards()[cursor.place.partition].lose(self._now())
 
     def problems(self) -> list[Problem]:

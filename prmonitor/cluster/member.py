@@ -14,7 +14,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from kafka import (
-    ConsumerRebalanceListener,
     KafkaAdminClient,
     KafkaConsumer,
     KafkaProducer,
@@ -22,8 +21,8 @@ from kafka import (
     TopicPartition,
     errors,
 )
-from kafka.structs import MemberState
 
+from prmonitor.cluster import internals
 from prmonitor.cluster.assignor import ShardAssignor
 from prmonitor.cluster.records import Record
 from prmonitor.cluster.topics import Topics
@@ -70,10 +69,11 @@ def open_producer(topics: Topics, shard: int) -> Any:
         linger_ms=1000,
         retry_backoff_ms=20,
     )
+    internals.survive_dead_coordinators(producer)
     try:
         producer.init_transactions()
     except BaseException:
-        producer.close(0)
+        internals.abandon(producer)
         raise
     return producer
 
@@ -85,23 +85,6 @@ def write(producer: Any, records: Sequence[Record]) -> None:
     producer.flush()
     for future in sent:
         future.get()
-
-
-class _NoFetching(ConsumerRebalanceListener):  # type: ignore[misc]
-    """The consumer is there for the group. Our own reader fetches."""
-
-    def __init__(self, consumer: Any) -> None:
-        self._consumer = consumer
-        self.is_assigned = False
-
-    def on_partitions_revoked(self, revoked: Any) -> None:
-        self.is_assigned = False
-
-    def on_partitions_assigned(self, assigned: Any) -> None:
-        self._consumer.pause(*assigned)
-        for place in assigned:
-            self._consumer.seek(place, 0)
-        self.is_assigned = True
 
 
 class Member:
@@ -141,9 +124,11 @@ class Member:
         """Leave the group, so that others need not wait for the session to end."""
 
         def run() -> None:
-            for client, arguments in ((self._producer, (0,)), (self._consumer, (False, 2000))):
-                with contextlib.suppress(Exception):
-                    client.close(*arguments)
+            if self._producer:
+                internals.abandon(self._producer)
+            if self._consumer:
+                with contextlib.suppress(errors.KafkaError):
+                    self._consumer.close(autocommit=False, timeout_ms=2000)
 
         self._is_closed = True
         if self._turn:
@@ -184,14 +169,11 @@ class Member:
                 heartbeat_interval_ms=1000,
                 max_poll_interval_ms=TRANSACTION_MS + SESSION_MS,
             )
-            self._listener = _NoFetching(self._consumer)
-            self._consumer.subscribe([self._topics.shuffle], listener=self._listener)
+            self._consumer.subscribe([self._topics.shuffle])
         while not self._is_closed:
-            self._consumer.poll(20 if self._listener.is_assigned else 200)
-            group = self._consumer.group_metadata()
-            is_stable = self._listener.is_assigned and group.state == MemberState.STABLE
-            if is_stable and group.generation_id == self._assignor.claim.generation:
-                self._group = group
+            internals.join_group(self._consumer)
+            self._group = self._consumer.group_metadata()
+            if self._group.generation_id == self._assignor.claim.generation:
                 return
         raise errors.Cancelled
 
@@ -199,12 +181,12 @@ class Member:
         topics, assignor = self._topics, self._assignor
         shards, ends = assignor.claim.shards, {}
         if self._producer:
-            self._producer.close(0)
+            internals.abandon(self._producer)
             self._producer = None
         if shards:
             # A transaction that a dead owner left open would block every reader until its timeout.
             for shard in set(shards[1:]).intersection(writers):
-                open_producer(topics, shard).close(0)
+                internals.abandon(open_producer(topics, shard))
             self._producer = open_producer(topics, shards[0])
             places = [(topics.results, 0), *((topics.state, shard) for shard in shards)]
             found = self._consumer.end_offsets([TopicPartition(*place) for place in places])

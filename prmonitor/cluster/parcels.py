@@ -18,7 +18,7 @@ Columns = dict[str, NDArray[Any]]
 
 # Another odd factor than those of the index and of sampling, so that a shard fills both evenly.
 # Shards store their ids, so it must never change.
-_MIXER = np.uint64(0xD6E8FEB86659FD93)
+_MIXER = np.uint64(0xC2B2AE3D27D4EB4F)
 _SEGMENT = "segment "
 
 

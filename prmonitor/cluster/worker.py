@@ -32,7 +32,7 @@ COMMIT_EVENTS = 500_000
 """So many are committed at once, and no more are read until they are on their way."""
 COMMIT_BYTES = 128 << 20
 """Past this, further shards wait for the next commit, so that none outlasts its timeout."""
-_STUCK_S = 2 * TRANSACTION_MS / 1000
+_STUCK_S = 1.5 * TRANSACTION_MS / 1000
 
 
 class Worker:
@@ -57,6 +57,9 @@ class Worker:
         """There once the term's shards are restored."""
         self._save_order: list[int] = []
         self._member = Member(topics, self._counting)
+        self._turn: Future[Term] | None = None
+        self._turn_began = self._term_began = 0.0
+        self._is_committing = False
         self._begin_turn(None)
 
     def does(self, config: Config) -> bool:
@@ -91,9 +94,9 @@ class Worker:
             return
         if self.term and not self._lanes:
             self._take_over(self.term)
-        lanes = self._lanes
+        term, lanes = self.term, self._lanes
         if waited_s >= COMMIT_EVERY_S or (lanes and lanes.waiting >= COMMIT_EVENTS):
-            self._begin_turn(self.term and lanes and self._commit(self.term, lanes, alerts()))
+            self._begin_turn(self._commit(term, lanes, alerts()) if term and lanes else None)
 
     def close(self) -> None:
         """What is not committed is done again by the next owner."""
@@ -103,7 +106,7 @@ class Worker:
 
     def _begin_turn(self, commit: Commit | None) -> None:
         writers = {seal.writer for seal in self._board.seals.values()}
-        self._turn: Future[Term] | None = self._member.turn(self.term, commit, writers)
+        self._turn = self._member.turn(self.term, commit, writers)
         self._turn_began, self._is_committing = time.monotonic(), commit is not None
 
     def _end_turn(self) -> None:

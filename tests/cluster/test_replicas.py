@@ -1,0 +1,99 @@
+"""What an operator does to a cluster, on real Kafka."""
+
+import subprocess
+import sys
+
+import pytest
+
+from prmonitor.cluster.engine import ClusterEngine
+from prmonitor.config.load import load_config
+from prmonitor.daemon.loop import wall_ms
+from prmonitor.errors import Failure
+from tests.support.daemon import write_config
+from tests.support.kafka import eventually
+from tests.support.replicas import Replicas, Traffic
+
+
+@pytest.fixture
+def settings(kafka):
+    monitor = {
+        "predictions": {"topic": kafka.topic(3)},
+        "labels": {"topic": kafka.topic(2), "wait": "10m", "missing": "unknown"},
+        "thresholds": [0.5],
+    }
+    cluster = {"name": kafka.name(), "shards": 2}
+    return {"kafka": {"brokers": kafka.brokers}, "cluster": cluster, "monitors": {"m": monitor}}
+
+
+def changed(settings, **changes):
+    return settings | {"monitors": {"m": settings["monitors"]["m"] | changes}}
+
+
+def refusal(folder, settings):
+    with pytest.raises(Failure) as caught:
+        ClusterEngine(load_config(write_config(folder, settings)), "c.yaml", wall_ms)
+    return str(caught.value)
+
+
+def test_wrong_topics_are_refused_with_the_commands_that_mend_them(kafka, settings, tmp_path):
+    name = settings["cluster"]["name"]
+    kafka.topic(5, name=f"{name}-shuffle")
+    kafka.topic(2, name=f"{name}-state", config={"max.message.bytes": "5000"})
+    lines = refusal(tmp_path, settings).splitlines()
+    server = f"--bootstrap-server {kafka.brokers}"
+    assert lines[0].startswith(f"Topic {name}-shuffle has 5 partitions, not 2.")
+    assert lines[1:] == [
+        f"  kafka-topics.sh {server} --delete --topic '{name}-shuffle|{name}-state|{name}-results'",
+        f"Topic {name}-state has cleanup.policy=delete, max.message.bytes=5000, "
+        "which would lose counts. Run:",
+        f"  kafka-configs.sh {server} --alter --topic {name}-state "
+        "--add-config cleanup.policy=compact,max.message.bytes=1000000",
+    ]
+
+
+def test_a_rolling_change_keeps_history_and_a_reset_reads_back(kafka, settings, tmp_path):
+    monitor = settings["monitors"]["m"]
+    traffic = Traffic(kafka, monitor["predictions"]["topic"], monitor["labels"]["topic"])
+    new = changed(settings, thresholds=[0.5, 0.7], segments=["country"])
+
+    def send_and_count(replica):
+        with traffic:
+            traffic.send(500)
+        found = replica.until(lambda metrics: metrics.value("events_total") >= traffic.sent)
+        assert found.value("events_total") == traffic.sent
+        return found
+
+    def reset(name="m"):
+        command = [sys.executable, "-m", "prmonitor", "reset", old.config, "--monitor", name]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    with Replicas(tmp_path, settings) as replicas:
+        old = replicas.start()
+        assert send_and_count(old).cells(view="live") == traffic.cells()
+        assert "{rubbish" in old.get("/api/v1/monitors").text
+
+        newcomer = replicas.start(settings=new)
+        newcomer.until(lambda metrics: 'kind="config_differs"' in metrics.text)
+        assert send_and_count(newcomer).value("confusion") == 0
+        assert send_and_count(old).cells(view="live") == traffic.cells()
+        assert "1 other replica(s) will stand by" in old.log
+        assert "2 replica(s) running" in reset().stderr
+
+        assert old.reload(new)
+        replicas.wait_until_shared()
+        for replica in replicas.running:
+            found = send_and_count(replica)
+            assert found.cells(view="live", threshold=0.5) == traffic.cells()
+            assert sum(found.cells(view="live", threshold=0.7)) == sum(traffic.cells())
+            assert "config_differs" not in found.text
+
+        with traffic:  # So that parcels are left in the shuffle.
+            eventually(lambda sent=traffic.sent: old.metrics().value("events_total") > sent)
+            replicas.stop(*replicas.running)
+        other_id = changed(new, predictions=monitor["predictions"] | {"weight": "score"})
+        message = refusal(tmp_path, other_id)
+        assert "stop all replicas and run: prmonitor reset c.yaml --monitor m" in message
+        assert "It has: m." in reset("n").stderr
+        assert reset().returncode == 0
+        found = send_and_count(replicas.start(settings=other_id))
+        assert found.cells(view="live", threshold=0.5) == traffic.cells()

@@ -1,0 +1,231 @@
+"""Shards against one monitor, with lists in place of topics."""
+
+import random
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from prmonitor.alerting.plan import monitor_spec
+from prmonitor.cluster import records
+from prmonitor.cluster.records import Record
+from prmonitor.cluster.shard import Shard
+from prmonitor.cluster.shuffle import News, Outbox
+from prmonitor.cluster.topics import Topics
+from prmonitor.cluster.total import Total
+from prmonitor.config.schema import ClusterConfig, KafkaConfig, MonitorConfig
+from prmonitor.core.reconfigure import reconfigure
+from prmonitor.core.reports import Loss
+from prmonitor.daemon.kept import Kept
+from prmonitor.ingest.kafka.progress import read_back_ms
+from prmonitor.ingest.source import Delivery
+from tests.support import oracle
+from tests.support.monitors import (
+    MINUTE,
+    SECOND,
+    T0,
+    as_labels,
+    as_predictions,
+    between,
+    cells,
+    traffic,
+)
+
+
+def make_config(missing="unknown", weight=None, **changes):
+    predictions = {"topic": "p"} | ({"weight": weight} if weight else {})
+    labels = {"topic": "l", "wait": "1m", "missing": missing}
+    rest = {"thresholds": [0.3, 0.5], "windows": ["5m"], "segments": ["region"]}
+    return MonitorConfig.model_validate(
+        {"predictions": predictions, "labels": labels} | rest | changes
+    )
+
+
+class Paper:
+    """A cluster on paper, and a single monitor that is given the same."""
+
+    def __init__(self, config, shards=3, seed=0):
+        self.rng, self.numbers = random.Random(seed), range(shards)
+        self.topics = Topics(KafkaConfig(), ClusterConfig(name="c", shards=shards))
+        self.now_ms = T0 + read_back_ms(config)
+        self.single = Kept.afresh(config, self.now_ms).monitor
+        self.stored = [defaultdict(dict) for _ in self.numbers]
+        self.shuffle = [[] for _ in self.numbers]
+        self.configure(config)
+
+    def configure(self, config):
+        self.config, self.spec = config, monitor_spec(config)
+        reconfigure(self.single, self.spec)
+        self.outboxes = [
+            Outbox(self.spec, len(self.numbers), self.single.clock_ms) for _ in self.numbers
+        ]
+        self.shards = [self.restore(number) for number in self.numbers]
+        self.total, self.changed = Total(self.spec, T0), set()
+
+    def restore(self, number, name="m"):
+        return Shard(self.topics, number, {name: self.config}, self.stored[number], self.now_ms)
+
+    def send(self, predictions, labels, clock_ms, losses=()):
+        """Each event comes through any lane; the labels of one id keep their order."""
+
+        def delivery(own_predictions, own_labels, own_losses):
+            fields = len(self.spec.segments)
+            events = [as_predictions(own_predictions, fields)], [as_labels(own_labels)]
+            return Delivery(*events, losses=list(own_losses), clock_ms=clock_ms)
+
+        delivery(predictions, labels, losses).apply(self.single)
+        lanes = [self.rng.choice(self.numbers) for _ in predictions]
+        for lane in self.rng.sample(self.numbers, len(self.numbers)):
+            own = [p for p, chosen in zip(predictions, lanes, strict=True) if chosen == lane]
+            told = [label for label in labels if label.id % len(self.numbers) == lane]
+            self.outboxes[lane].add(delivery(own, told, losses if lane == 0 else ()))
+            for shard, parcel in self.outboxes[lane].empty(News([lane], clock_ms)):
+                self.shuffle[shard].append(parcel)
+
+    def commit(self, *numbers):
+        for number in numbers or self.numbers:
+            for offset, parcel in enumerate(self.shuffle[number]):
+                self.shards[number].receive(Record("", number, "m", parcel, offset))
+            self.shuffle[number].clear()
+            for record in self.shards[number].save(generation=1):
+                _, monitor, name = records.parse_key(record.key)
+                records.put(self.stored[number][monitor], name, record.value)
+                self.changed.add(name)
+
+    def add_up(self):
+        self.total.update([stored["m"] for stored in self.stored], self.changed)
+        self.changed = set()
+
+    def run(self, predictions, labels, until_ms, step_ms=10 * SECOND):
+        """Shards fall behind, and move, at random."""
+        for start in range(self.single.clock_ms, until_ms, step_ms):
+            end = start + step_ms
+            self.send(between(predictions, start, end), between(labels, start, end), end)
+            self.commit(number := self.rng.choice(self.numbers))
+            if self.rng.random() < 0.1:
+                self.shards[number] = self.restore(number)
+            self.add_up()
+        self.commit()
+        self.add_up()
+
+    def assert_same(self):
+        assert picture(self.total.counts) == picture(self.single.counts)
+        # Which label of an id is the first to meet its prediction depends on the order of reading.
+        aside = {"delay_counts": (), "delay_sum_s": 0}
+        assert replace(self.total.ledger, **aside) == replace(self.single.ledger(), **aside)
+        assert sum(self.total.ledger.delay_counts) == self.total.ledger.matched_labels
+
+
+def picture(counts):
+    return [
+        (
+            table.total.cells.tolist(),
+            table.curve.bins.tolist(),
+            table.curve.lowest.tolist(),
+            {
+                field: (values, own.cells.tolist())
+                for field, (values, own) in table.segments.items()
+            },
+        )
+        for table in counts.tables()
+    ]
+
+
+@pytest.mark.parametrize("missing", ["unknown", "negative"])
+@pytest.mark.parametrize("shards", [1, 4])
+def test_shards_add_up_to_one_monitor(missing, shards):
+    paper = Paper(make_config(missing), shards)
+    predictions, labels = traffic(shards, T0, T0 + 8 * MINUTE, 4000, 50 * SECOND)
+    for minutes in (3, 8):
+        paper.run(predictions, labels, T0 + minutes * MINUTE)
+        paper.assert_same()
+    pairs = oracle.standing(predictions, labels, MINUTE)
+    pairs = oracle.in_window(pairs, T0 + 7 * MINUTE, 5 * MINUTE)
+    pairs = [pair for pair in pairs if pair[0].time <= T0 + 7 * MINUTE - SECOND]
+    settled = next(table for table in paper.total.counts.tables() if table.view == "settled")
+    if missing == "unknown":
+        assert cells(settled.total)[1] == oracle.confusion(pairs, 0.5)
+
+
+def test_a_label_outage_is_seen_as_by_one_monitor():
+    """Each of 16 shards gets too few labels to tell an outage from chance."""
+    paper = Paper(make_config("negative"), shards=16)
+    predictions, labels = traffic(1, T0, T0 + 8 * MINUTE, 1500, 2 * SECOND)
+    labels = [own for own in labels if not T0 + 3 * MINUTE < own.time < T0 + 4 * MINUTE]
+    paper.run(predictions, labels, T0 + 4 * MINUTE, 20 * SECOND)
+    assert paper.total.ledger.feeds["labels"].stopped
+    paper.run(predictions, labels, T0 + 7 * MINUTE, 20 * SECOND)
+    assert paper.total.ledger.fates["unlabelled"] > 100
+    paper.assert_same()
+
+
+def test_a_loss_counts_once_and_blinds_every_shard():
+    paper = Paper(make_config("negative"))
+    predictions, _ = traffic(1, T0, T0 + MINUTE, 300, SECOND)
+    paper.send(predictions, [], T0 + MINUTE, [Loss("labels", T0, T0 + MINUTE)])
+    paper.run([], [], T0 + 3 * MINUTE)
+    assert (paper.total.ledger.losses, paper.total.ledger.fates["unlabelled"]) == (1, 300)
+
+
+def test_weights_leave_nothing_behind():
+    paper = Paper(make_config(weight="w"))
+    predictions, labels = traffic(1, T0, T0 + MINUTE, 500, 30 * SECOND)
+    predictions = [p._replace(weight=0.1 * 10 ** (p.id % 9)) for p in predictions]
+    paper.run(predictions, labels, T0 + 2 * MINUTE)
+    for ours, theirs in zip(paper.total.counts.tables(), paper.single.counts.tables(), strict=True):
+        np.testing.assert_allclose(ours.total.cells, theirs.total.cells, rtol=1e-6)
+    paper.run([], [], T0 + 8 * MINUTE, MINUTE)
+    assert not any(tally.cells.any() for tally in paper.total.counts.tallies.values())
+
+
+def test_above_the_cap_a_value_is_shown_whole_or_not_at_all():
+    paper = Paper(make_config(max_segment_values=10), shards=4)
+    values = [f"v{i}" for i in range(60) for _ in range(60 // (i + 1))]
+    predictions, labels = traffic(1, T0, T0 + MINUTE, 3000, SECOND, values)
+    paper.run(predictions, labels, T0 + 2 * MINUTE)
+    pairs = oracle.standing(predictions, labels, MINUTE)
+    names, counts = paper.total.counts.tables()[0].segments["region"]
+    assert {"v0", "v1", "__other__"} <= set(names) and 6 <= len(names) <= 11
+    for name, found in zip(names, cells(counts), strict=True):
+        own = [p for p in pairs if name == (p[0].segment if p[0].segment in names else "__other__")]
+        assert found[1] == oracle.confusion(own, 0.5)
+
+
+def test_a_shard_that_is_behind_holds_the_clock_and_leaves_no_bucket_half_counted():
+    paper = Paper(make_config())
+    predictions, labels = traffic(1, T0, T0 + MINUTE, 900, SECOND)
+    paper.run(predictions, labels, T0 + 5 * MINUTE, MINUTE)
+    paper.send([], [], T0 + 5 * MINUTE + 30 * SECOND)
+    paper.commit(1)
+    paper.add_up()
+    assert paper.total.counts.clock_ms == paper.total.ledger.clock_ms == T0 + 5 * MINUTE
+    assert picture(paper.total.counts)[0] == picture(paper.single.counts)[0]
+
+
+def test_a_new_config_keeps_history_and_is_never_added_to_the_old():
+    paper = Paper(make_config())
+    predictions, labels = traffic(1, T0, T0 + 6 * MINUTE, 2000, 20 * SECOND)
+    paper.run(predictions, labels, T0 + 3 * MINUTE)
+    paper.configure(make_config(thresholds=[0.3, 0.5, 0.8], windows=["5m", "10m"]))
+    paper.commit(0)
+    paper.add_up()
+    assert not paper.total.is_whole
+    assert not any(table.total.cells.any() for table in paper.total.counts.tables())
+    paper.run(predictions, labels, T0 + 5 * MINUTE)
+    assert paper.total.counts.inherited
+    paper.assert_same()
+
+
+def test_parcels_wait_for_a_monitor_that_left_the_config():
+    paper = Paper(make_config())
+    predictions, labels = traffic(1, T0, T0 + MINUTE, 300, SECOND)
+    paper.commit()
+    paper.send(predictions, labels, T0 + MINUTE + SECOND)
+    paper.shards = [paper.restore(number, "another") for number in paper.numbers]
+    paper.commit()
+    for _ in range(2):
+        paper.configure(paper.config)
+        paper.commit()
+        paper.add_up()
+        paper.assert_same()
