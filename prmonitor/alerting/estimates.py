@@ -143,7 +143,7 @@ class Estimator:
 
         def within_bins(amounts: Floats) -> Floats:
             weights, sums = (np.concatenate([[0], np.cumsum(x)]) for x in (mass, amounts))
-            return np.diff(np.interp(below, weights, sums))
+            return np.asarray(np.diff(np.interp(below, weights, sums)))
 
         chance = np.nan_to_num(ratio(within_bins(mass * calibration.chance), np.diff(below)))
         corrections = calibration.corrections.get(segment or "", {})

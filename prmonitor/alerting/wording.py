@@ -11,7 +11,7 @@ _CAUSES = {
     "threshold": "The scores have shifted: another threshold meets every limit of this bound.",
     "base_rate": "The share of positives has changed; the model treats each kind as before.",
     "model": "No threshold meets every limit of this bound: look at the model and its inputs.",
-    "unclear": "There are not enough labels yet to tell the cause.",
+    "unclear": "The labels so far do not tell the cause.",
 }
 _UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
 
