@@ -2,7 +2,7 @@
 
 The rules are evaluated once a bucket. Most buckets change nothing, so over a long history a scout,
 a second monitor with its own judge, runs a stride ahead. The evidence rule looks at spans that end
-in any kept bucket, so the scout sees whatever happened within the stride, only too late. Such a
+in any kept bucket, so the scout sees what happened within the stride, only too late. Such a
 stride is then played again, bucket by bucket.
 """
 

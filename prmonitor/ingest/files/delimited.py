@@ -113,7 +113,8 @@ class DelimitedTable:
         cells = pl.col(pl.String)
         if " " in block or not block.isascii():
             kept = kept.with_columns(cells.str.strip_chars())
-        kept = kept.with_columns(pl.when(cells != "").then(cells))
+        if any((column == "").any() for column in kept.select(cells)):
+            kept = kept.with_columns(pl.when(cells != "").then(cells))
         if all(column.has_nulls() for column in kept):
             filled = rows.select(
                 pl.any_horizontal(pl.all().cast(pl.String).str.strip_chars() != "")
