@@ -47,7 +47,7 @@ def episodes(rows):
         predictions, labels = events(config, rows[first : first + 60], first)
         monitor.add_predictions(predictions)
         monitor.add_labels(labels)
-        monitor.advance(START + 1000 * (first + 60) - 1)
+        monitor.advance(START + 1000 * min(first + 60, len(rows)) - 1)
         verdict = judge.evaluate(
             monitor.counts, monitor.ledger(), now_ms=monitor.clock_ms, advise=False
         )
