@@ -33,7 +33,7 @@ class Board:
         self._changed = defaultdict[str, set[str]](set)
         self._awaited = set(range(topics.shards))
         self._sealed_at = [time.monotonic()] * topics.shards
-        self._reports = defaultdict[str, dict[int, Any]](dict)
+        self._statuses = defaultdict[str, dict[int, Any]](dict)
         self._examples = defaultdict[str, list[Refusal]](list)
         cursor = records.follow(reader, Place(topics.results, 0), 0)
         if cursor is None:
@@ -72,12 +72,12 @@ class Board:
 
     def lag(self, monitor: str) -> dict[str, int]:
         """Of the topics for which every replica knows its own."""
-        lags = [report["lag"] for report in self._reports[monitor].values()]
+        lags = [status["lag"] for status in self._statuses[monitor].values()]
         known = Counter(topic for lag in lags for topic in lag)
         return {t: sum(lag[t] for lag in lags) for t, times in known.items() if times == len(lags)}
 
     def problems(self, monitor: str) -> list[Problem]:
-        found = [Problem(**p) for r in self._reports[monitor].values() for p in r["problems"]]
+        found = [Problem(**p) for r in self._statuses[monitor].values() for p in r["problems"]]
         return list({(problem.kind, problem.topic): problem for problem in found}.values())
 
     def silent(self) -> list[int]:
@@ -91,11 +91,11 @@ class Board:
             if monitor in self.totals:
                 self._changed[monitor].add(name)
         for monitor in (monitor for monitor, name in staged if name == records.LANE):
-            self._reports[monitor].pop(shard, None)
+            self._statuses[monitor].pop(shard, None)
             lane = json_of(self.stored[shard][monitor], records.LANE)
-            if lane and (report := lane["report"]):
-                self._reports[monitor][shard] = report
-                self._examples[monitor] += [Refusal(**own) for own in report["examples"]]
+            if lane and (status := lane["status"]):
+                self._statuses[monitor][shard] = status
+                self._examples[monitor] += [Refusal(**own) for own in status["examples"]]
         self.seals[shard], self._sealed_at[shard] = seal, time.monotonic()
         self._awaited.discard(shard)
 

@@ -183,7 +183,7 @@ class Lanes:
         status = self._source.status()
         for name, position in self._source.positions().items():
             examples, self._examples[name] = self._examples[name], []
-            report = {
+            said = {
                 "lag": status.lag.get(name, {}),
                 "problems": [asdict(problem) for problem in status.problems.get(name, ())],
                 "examples": [asdict(example) for example in examples],
@@ -195,7 +195,7 @@ class Lanes:
                     {
                         "position": split_position(position, lane, self._total),
                         "clock_ms": self._outboxes[name].clock_ms,
-                        "report": report if lane == self._numbers[0] else None,
+                        "status": said if lane == self._numbers[0] else None,
                     },
                 )
 

@@ -2,12 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from prmonitor.alerting.plan import monitor_spec
 from prmonitor.cluster import records
-from prmonitor.cluster.ledgers import ledger_to_json
 from prmonitor.cluster.records import ItemWriter, Record, Stored, dumps, json_of, value_of
+from prmonitor.cluster.report import Report
 from prmonitor.cluster.shuffle import Inbox
 from prmonitor.cluster.topics import Topics
 from prmonitor.config.schema import MonitorConfig
@@ -70,11 +69,8 @@ class Shard:
         for name, kept in self.kept.items():
             inbox = self._inboxes[name]
             kept.position = inbox.clocks_ms
-            ledger: dict[str, Any] = {
-                "ledger": ledger_to_json(kept.monitor.ledger()),
-                "caught_up_in": generation if inbox.is_caught_up(generation) else None,
-            }
-            for item, value in (*kept.changes(), (records.LEDGER, dumps(ledger))):
+            report = Report.of(kept.monitor, generation if inbox.is_caught_up(generation) else None)
+            for item, value in (*kept.changes(), (records.REPORT, dumps(report.to_json()))):
                 yield from self.writer.records(name, item, value)
             kept.checkpointer.saved()
 

@@ -4,26 +4,22 @@ A page that changed in any shard is added up again from every shard's absolute c
 ever subtracted, so weights leave no rounding dust and a count that is gone leaves no trace.
 """
 
-import json
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
-from prmonitor.cluster.ledgers import add_ledgers, ledger_from_json
-from prmonitor.cluster.records import LEDGER, Stored, item_name, json_of, value_of
+from prmonitor.cluster.records import REPORT, Stored, item_name, json_of, value_of
+from prmonitor.cluster.report import Layout, Report, add_ledgers, spec_name
 from prmonitor.core import pages
-from prmonitor.core.checkpoint import RANGES, SUMMARY
+from prmonitor.core.checkpoint import RANGES
 from prmonitor.core.counts import Counts
 from prmonitor.core.events import Ints
 from prmonitor.core.monitor import Monitor
 from prmonitor.core.pages import Page
-from prmonitor.core.segments import OVERFLOW, Places
+from prmonitor.core.segments import OVERFLOW
 from prmonitor.core.spec import MonitorSpec, TallySpec
 from prmonitor.core.tally import Tally
-
-Summary = dict[str, Any]
 
 
 class Total:
@@ -34,8 +30,8 @@ class Total:
         """Every shard is there, and counts what we do. Otherwise `counts` is empty."""
         self.caught_up_in: int | None = None
         """The group's generation, if all lanes have been read to their ends in it."""
-        self._spec, self._spec_as_stored = spec, json.loads(json.dumps(asdict(spec)))
-        self._shape: Any = None
+        self._spec = spec
+        self._layouts: list[Layout] = []
         self._tallies: list[dict[str, Tally]] = []
         """For each shard, our tallies by its names for them."""
         self._codes: list[dict[str, Ints]] = []
@@ -43,52 +39,53 @@ class Total:
 
     def update(self, shards: Sequence[Stored], changed: Collection[str]) -> None:
         """`changed` names the records that were written or deleted since the last update."""
-        if not all(SUMMARY in stored for stored in shards):
+        if not all(REPORT in stored for stored in shards):
             return
-        reports = [json_of(stored, LEDGER) for stored in shards]
-        self.ledger = add_ledgers([ledger_from_json(report["ledger"]) for report in reports])
-        generations = {report["caught_up_in"] for report in reports}
+        reports = [Report.from_json(json_of(stored, REPORT)) for stored in shards]
+        self.ledger = add_ledgers([report.ledger for report in reports])
+        generations = {report.caught_up_in for report in reports}
         self.caught_up_in = generations.pop() if len(generations) == 1 else None
-        summaries = [json_of(stored, SUMMARY) for stored in shards]
-        was_whole = self.is_whole
-        self.is_whole = all(summary["spec"] == self._spec_as_stored for summary in summaries)
+        layouts, was_whole = [report.layout for report in reports], self.is_whole
+        self.is_whole = all(layout.spec == spec_name(self._spec) for layout in layouts)
         if not self.is_whole:
             if was_whole:
-                self.counts, self._shape = Counts(self._spec, self.ledger.clock_ms), None
+                self.counts, self._layouts = Counts(self._spec, self.ledger.clock_ms), []
             self.counts.slide(self.ledger.clock_ms)
             return
         # The shard that is furthest on has let its oldest bucket go, so we must too.
-        furthest_ms = max(summary["clock_ms"] for summary in summaries)
-        if (shape := [_shape(summary) for summary in summaries]) != self._shape:
-            self._shape = shape
-            self._lay_out(summaries, furthest_ms)
-            changed = {name for stored in shards for name in stored}
-        else:
+        furthest_ms = max(report.ledger.clock_ms for report in reports)
+        if layouts == self._layouts:
             self.counts.slide(furthest_ms)
+        else:
+            self.counts, self._layouts = Counts(self._spec, furthest_ms), layouts
+            self._match_values()
+            self._match_tallies()
+            changed = {name for stored in shards for name in stored}
         self.counts.clock_ms = self.ledger.clock_ms
         self._add_up(shards, {item_name(name) for name in changed})
 
-    def _lay_out(self, summaries: list[Summary], clock_ms: int) -> None:
-        self.counts = counts = Counts(self._spec, clock_ms)
-        self._codes = [{} for _ in summaries]
-        for field in self._spec.segments:
-            places = [Places(**summary["places"][field]) for summary in summaries]
-            ours = counts.places[field]
-            for name in _counted_everywhere(places):
+    def _match_values(self) -> None:
+        self._codes = [{} for _ in self._layouts]
+        for field, ours in self.counts.places.items():
+            for name in _counted_everywhere(self._layouts, field):
                 ours.place(name, self._spec.max_segment_values)
             code_of = {name: code for code, name in enumerate(ours.names)}
-            for codes, own in zip(self._codes, places, strict=True):
-                codes[field] = np.array([code_of.get(name, OVERFLOW) for name in own.names])
-        inherited: dict[tuple[TallySpec, tuple[float, ...]], Tally] = {}
-        self._tallies = [{} for _ in summaries]
-        for spec, tally in counts.tallies.items():
-            for named, summary in zip(self._tallies, summaries, strict=True):
-                named[name := pages.tally_name(spec)] = tally
-                for generation, (_, edges) in enumerate(summary["tallies"][name][1:], 1):
-                    if (key := (spec, tuple(edges))) not in inherited:
-                        inherited[key] = counts.new_tally(replace(spec, thresholds=key[1]))
-                        counts.inherited.setdefault(spec, []).append(inherited[key])
-                    named[pages.tally_name(spec, generation)] = inherited[key]
+            for codes, layout in zip(self._codes, self._layouts, strict=True):
+                codes[field] = np.array([code_of.get(v, OVERFLOW) for v in layout.values[field]])
+
+    def _match_tallies(self) -> None:
+        counts = self.counts
+        self._tallies = [{} for _ in self._layouts]
+        for place, (spec, tally) in enumerate(counts.tallies.items()):
+            heirs: dict[tuple[float, ...], Tally] = {}
+            for named, layout in zip(self._tallies, self._layouts, strict=True):
+                named[pages.tally_name(spec)] = tally
+                for generation, edges in enumerate(map(tuple, layout.inherited[place]), 1):
+                    if edges not in heirs:
+                        heirs[edges] = counts.new_tally(replace(spec, thresholds=edges))
+                    named[pages.tally_name(spec, generation)] = heirs[edges]
+            if heirs:
+                counts.inherited[spec] = list(heirs.values())
 
     def _add_up(self, shards: Sequence[Stored], changed: set[str]) -> None:
         if RANGES in changed:
@@ -124,20 +121,12 @@ class Total:
         return page._replace(cells=cells)
 
 
-def _shape(summary: Summary) -> Any:
-    """When this changes, the shard's pages mean something else."""
-    places = [
-        (own["names"], own["last_held_s"][OVERFLOW] > 0) for own in summary["places"].values()
-    ]
-    return places, [[edges for _, edges in family[1:]] for family in summary["tallies"].values()]
-
-
-def _counted_everywhere(shards: list[Places]) -> list[str]:
+def _counted_everywhere(layouts: list[Layout], field: str) -> list[str]:
     """A value that some shard may have put into its overflow goes there whole."""
-    names = {name for places in shards for name in places.names if name}
-    for places in shards:
-        if places.last_held_s[OVERFLOW]:
-            names &= set(places.names)
+    names = {name for layout in layouts for name in layout.values[field] if name}
+    for layout in layouts:
+        if field in layout.overflowed:
+            names &= set(layout.values[field])
     return sorted(names)
 
 

@@ -105,7 +105,7 @@ class Scene(ExitStack):
         self.replicas.kill(self.victim())
 
     def pause(self):
-        """Until the others have its shards and have counted on, then it wakes and tries to commit."""
+        """It wakes, and tries to commit, once the others have counted on with its shards."""
         self.replicas.running.remove(paused := self.victim())
         paused.process.send_signal(signal.SIGSTOP)
         self.replicas.wait_until_shared()
