@@ -7,7 +7,7 @@ import polars as pl
 from prmonitor.ingest.files.header import match_columns
 from prmonitor.ingest.files.table import Chunk, Name, Wanted
 
-CHUNK_ROWS = 1 << 18
+CHUNK_ROWS = 1 << 17
 
 
 class FrameTable:

@@ -16,7 +16,7 @@ from prmonitor.errors import InputError
 Name = tuple[str, ...]
 """The keys that lead to a field. List indexes are left out."""
 
-BLOCK_BYTES = 8 << 20
+BLOCK_BYTES = 4 << 20
 MAX_LINE_BYTES = 32 << 20
 
 
