@@ -81,7 +81,7 @@ class Checkpointer:
 def _summarise(monitor: Monitor) -> dict[str, Any]:
     counts = monitor.counts
     return {
-        "spec": asdict(monitor.spec),
+        "spec": vars(monitor.spec) | {"extra": [vars(tally) for tally in monitor.spec.extra]},
         "clock_ms": monitor.clock_ms,
         "tallies": {
             pages.tally_name(spec): [[t.first, t.spec.thresholds] for t in counts.family(spec)]

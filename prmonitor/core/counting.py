@@ -13,7 +13,6 @@ from prmonitor.core.rows import Layout
 from prmonitor.core.spec import BUCKETS_PER_WINDOW
 from prmonitor.core.tally import Tally
 
-_UNSPLIT = np.zeros(0, np.uint16)
 _FLAGS = np.array([0, 1], np.int32)
 
 
@@ -62,6 +61,4 @@ class Counting:
                 own = entries
                 if tally.spec.top:
                     own = entries._replace(place=np.asarray(top == target, np.int32))
-                tally.add(
-                    own, buckets[window_ms], _UNSPLIT if field is None else codes[field], bin_of
-                )
+                tally.add(own, buckets[window_ms], None if field is None else codes[field], bin_of)

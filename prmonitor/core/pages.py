@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +43,7 @@ class Page(NamedTuple):
         return Page(first, lowest_bin, cells)
 
 
+@cache
 def tally_name(spec: TallySpec, generation: int = 0) -> str:
     """Generation 0 is the tally itself, and the others are what it inherited."""
     return f"{hashlib.sha256(json.dumps(astuple(spec)).encode()).hexdigest()[:16]}.{generation}"

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from prmonitor.core.confusion import CASES, MOMENTS, STATES
+from prmonitor.core.confusion import MOMENTS, STATES
 from prmonitor.core.events import MAX_AHEAD_MS, Floats, Ints
-from prmonitor.core.jit import kernel, unsigned
+from prmonitor.core.jit import inlined, kernel, unsigned
 from prmonitor.core.spec import BUCKETS_PER_WINDOW, TallySpec
 
 
@@ -23,36 +23,40 @@ class Entries(NamedTuple):
     """Shape (entries, moments); negative for a removal."""
 
 
+@inlined
+def _add_weighted(cells: Floats, cell: int, amounts: Floats, entry: int) -> None:
+    cells[cell * MOMENTS] += amounts[entry * MOMENTS]
+    for moment in range(1, MOMENTS):
+        # Removing weights leaves rounding dust, which must not pass for a count.
+        total = max(cells[cell * MOMENTS + moment] + amounts[entry * MOMENTS + moment], 0.0)
+        cells[cell * MOMENTS + moment] = total if cells[cell * MOMENTS] else 0.0
+
+
 @kernel
 def _add(
     cells: Floats,
+    shape: tuple[int, int, int, int, int],
+    corner: tuple[int, int],
     stamps: Ints,
     stamp: int,
-    first: int,
-    lowest_bin: int,
     buckets: Ints,
-    groups: NDArray[np.uint16],
+    groups: NDArray[np.uint16] | None,
     bin_of: NDArray[np.int32],
-    entries: Entries,
+    entries: tuple[NDArray[np.int32], NDArray[np.int8], Floats],
 ) -> None:
-    length, values, bins, _, moments = cells.shape
-    flat, amount = cells.flat, entries.amount.flat
+    """`cells` and the amounts are flat. `corner` is the first bucket and the lowest bin."""
+    (length, values, bins, _, moments), (first, lowest_bin) = shape, corner
+    places, states, amounts = entries
     for i in range(len(buckets)):
-        bucket, group = buckets[i] - first, groups[i] if len(groups) else 0
-        if unsigned(bucket) >= unsigned(length) or group >= values:
-            continue
-        stamps[unsigned(bucket)] = stamp
-        score_bin = bin_of[unsigned(entries.place[i])] - lowest_bin
-        cell = ((bucket * values + group) * bins + score_bin) * STATES + entries.state[i]
-        if moments == 1:
-            flat[cell] += amount[i]
-            continue
-        cell *= MOMENTS
-        flat[cell] += entries.amount[i, CASES]
-        for moment in range(1, MOMENTS):
-            # Removing weights leaves rounding dust, which must not pass for a count.
-            total = max(flat[cell + moment] + entries.amount[i, moment], 0.0)
-            flat[cell + moment] = total if flat[cell] else 0.0
+        bucket, group = buckets[i] - first, 0 if groups is None else groups[i]
+        if unsigned(bucket) < unsigned(length) and (groups is None or group < values):
+            stamps[unsigned(bucket)] = stamp
+            score_bin = bin_of[unsigned(places[i])] - lowest_bin
+            cell = ((bucket * values + group) * bins + score_bin) * STATES + states[i]
+            if moments == 1:
+                cells[unsigned(cell)] += amounts[i]
+            else:
+                _add_weighted(cells, cell, amounts, i)
 
 
 class Tally:
@@ -128,12 +132,18 @@ class Tally:
         self._cells, self.lowest_bin = cells, low
 
     def add(
-        self, entries: Entries, buckets: Ints, groups: NDArray[np.uint16], bin_of: NDArray[np.int32]
+        self,
+        entries: Entries,
+        buckets: Ints,
+        groups: NDArray[np.uint16] | None,
+        bin_of: NDArray[np.int32],
     ) -> None:
         """`fit` must have made room. Entries of other buckets or groups are passed over."""
         self.version += 1
-        place = self.cells, self.stamps, self.version, self.first, self.lowest_bin
-        _add(*place, buckets, groups, bin_of, entries)
+        cells, corner = self.cells, (self.first, self.lowest_bin)
+        columns = entries.place, entries.state, entries.amount.reshape(-1)
+        table = cells.reshape(-1), cells.shape, corner, self.stamps, self.version
+        _add(*table, buckets, groups, bin_of, columns)
 
     def absorb(self, first: int, lowest_bin: int, cells: Floats) -> None:
         """Add a block of cells that begins at this bucket and bin."""

@@ -25,7 +25,8 @@ OpenSource = Callable[[Config, Mapping[str, Any], Mapping[str, int]], Source]
 """Given the config, and each monitor's position (None at first) and clock."""
 
 CHECKPOINT_EVERY_MS = 5000
-# Under load, checkpoints come sooner, so that each is a short pause.
+# Under load, checkpoints come sooner, so that each is a short pause. In catch-up a pause harms
+# nobody, and rows that change twice between checkpoints are written once.
 _BUSY_CHECKPOINT_MS, _BUSY_EVENTS = 1000, 50_000
 _STRAGGLERS_MS = 30_000
 
@@ -87,7 +88,10 @@ class LocalEngine:
         return make((self.saved_alerts(monitor) or {}).get("rules"))
 
     def is_checkpoint_due(self) -> bool:
-        is_busy = self._unsaved >= _BUSY_EVENTS
+        is_busy = self._unsaved >= _BUSY_EVENTS and all(
+            kept.monitor.clock_ms > self._now() - CHECKPOINT_EVERY_MS
+            for kept in self._kept.values()
+        )
         every_ms = _BUSY_CHECKPOINT_MS if is_busy else CHECKPOINT_EVERY_MS
         return abs(self._now() - self._attempted_ms) >= every_ms
 
