@@ -63,7 +63,7 @@ def _deletions(topics: Topics, reader: Reader, monitor: str) -> Iterator[Record]
                 rows[record.key] = record._replace(value=None)
         patience.bear([p for c in open_cursors for p in reader.problems(c.place.topic, [c])])
     known = {n for shard in board.stored for n, own in shard.items() if records.LANE in own}
-    if monitor not in known:
+    if monitor not in known and not rows:
         raise InputError(
             f"Cluster {topics.group} has no state for monitor {monitor!r}. "
             f"It has: {', '.join(sorted(known)) or 'none'}."

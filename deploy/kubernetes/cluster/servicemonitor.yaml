@@ -1,0 +1,14 @@
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  name: prmonitor
+  labels:
+    app.kubernetes.io/name: prmonitor
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: prmonitor
+  endpoints:
+    - port: web
+      path: /metrics
+      interval: 15s
