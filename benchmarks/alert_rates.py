@@ -1,6 +1,6 @@
 """False alerts and delays of the evidence rule, on simulated counts through the real judge.
 
-python -m benchmarks.alert_rates [table] [extensions]
+python -m benchmarks.alert_rates [table] [extensions] [seconds]
 """
 
 import sys
@@ -48,7 +48,17 @@ def extensions():
         )
 
 
+def seconds():
+    """Judged once a second, as the daemon does: 400 models for a day, once every span is full."""
+    trials = Trials(400, RECALL, 200, looks=60)
+    trials.looks = 1
+    known = trials.run(960, 0.8).alerts
+    trials.looks = 60
+    alerts = trials.run(1440, 0.8).alerts - known
+    print(f"once a second, 200/h: {alerts} false alerts in {400 / 30:.1f} months")
+
+
 if __name__ == "__main__":
-    for part in (table, extensions):
+    for part in (table, extensions, seconds):
         if part.__name__ in sys.argv or len(sys.argv) == 1:
             part()

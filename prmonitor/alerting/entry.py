@@ -97,7 +97,7 @@ class Entry:
 
     def _refine(self, rule: Rule, value: str, counts: Counts, at_ms: int) -> bool:
         episode = rule.episodes[value]
-        if episode.breach and rule.is_counted(value):
+        if episode.breach and rule.is_counted(value) and not episode.traffic_ended:
             history = History(rule.check, counts, value)
             episode.diagnosis = history.diagnose(episode, episode.breach, self._box(value))
         episode.refine_at_ms = at_ms + self._pause_ms(episode, at_ms) if episode.firing else None

@@ -60,6 +60,8 @@ class Episode:
     firing: bool = False
     fired_at_ms: int | None = None
     resolved_at_ms: int | None = None
+    traffic_ended: bool = False
+    """It resolved because its segment value is gone, and not because the model recovered."""
     floor_ms: int = 0
     """Predictions before this cannot fire the alert again."""
     mark_ms: int = 0

@@ -90,9 +90,16 @@ class EvidenceRule(Rule):
 
     def _shown_until(self, episode: Episode) -> int:
         """One batch of labels can reveal a fault and its end. It is shown for a bucket at least."""
-        if episode.fired_at_ms is None or self._in_history:
+        fired_at_ms, breach = episode.fired_at_ms, episode.breach
+        if fired_at_ms is None or breach is None or self._in_history:
             return 0
-        return episode.fired_at_ms + self._window_ms // BUCKETS_PER_WINDOW
+        if self._still_open(breach.end_ms, fired_at_ms) < breach.end_ms:
+            return 0
+        return fired_at_ms + self._window_ms // BUCKETS_PER_WINDOW
+
+    def _still_open(self, end_ms: int, clock_ms: int) -> int:
+        """A span's end, or the start of its last bucket if more predictions may fall into that."""
+        return min(end_ms, start_of(bucket_at(clock_ms + 1, self._window_ms), self._window_ms))
 
     def _act_on(self, span: Span, value: str, counts: Counts) -> bool:
         """Fire or resolve, or else move the floor or mark past the span and return False."""
@@ -108,11 +115,12 @@ class EvidenceRule(Rule):
         if not episode.firing:
             rate = self.check.orient(span.good / span.total)
             self._fire(episode, Breach(start_ms, end_ms, rate, span.total, limit))
+            episode.mark_ms = self._still_open(end_ms, counts.clock_ms)
         elif relapse := self._breach_since(span, limit):
             episode.mark_ms = start_of(relapse.stop, self._window_ms)
             return False
         else:
-            self._resolve(episode, end_ms)
+            self._resolve(episode, self._still_open(end_ms, counts.clock_ms))
         return True
 
     def _breach_since(self, recovery: Span, limit: Limit) -> Span | None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from prmonitor.alerting.checks import Check, checks_of
-from prmonitor.alerting.shares import Periods, rejected_share, unmatched_share
+from prmonitor.alerting.shares import Periods, none_has_matched, rejected_share, unmatched_share
 from prmonitor.alerting.tallies import window_tally
 from prmonitor.alerting.verdict import Alert
 from prmonitor.alerting.wording import duration, instant
@@ -112,10 +112,13 @@ class Health:
                 condition.fired_at_ms, condition.resolved_at_ms = self._now_ms, None
             condition.firing, condition.text, self._changed = True, text, True
 
+    def _many_went_unlabelled(self, ledger: Ledger) -> bool:
+        settled = ledger.fates["assumed_negative"] + ledger.fates["unlabelled"]
+        return settled >= SETTLED_WITHOUT_LABEL[self._config.labels.missing]
+
     def _never_labelled(self, ledger: Ledger) -> Text | None:
         labels = self._config.labels
-        settled = ledger.fates["assumed_negative"] + ledger.fates["unlabelled"]
-        if ledger.feeds["labels"].last_ms or settled < SETTLED_WITHOUT_LABEL[labels.missing]:
+        if ledger.feeds["labels"].last_ms or not self._many_went_unlabelled(ledger):
             return None
         return (
             "Predictions arrive, but no label ever has",
@@ -167,17 +170,20 @@ class Health:
         # Until a wait has passed, labels may be for predictions from before the first start.
         first_ms = state.first_prediction_ms
         warm = first_ms is not None and (periods.start_ms or 0) >= first_ms + wait.ms
-        if not unmatched_share(periods, ledger, len(self._config.labels.sources)):
+        if unmatched_share(periods, ledger, len(self._config.labels.sources)):
+            if not periods.bad_in_a_row:
+                state.labels_have_matched = True
+            elif not (warm or state.labels_have_matched):
+                periods.bad_in_a_row, periods.is_bad = 0, False
+        never = none_has_matched(ledger) and self._many_went_unlabelled(ledger)
+        if not (never or periods.is_bad):
+            self._set("LabelsUnmatched", None)
             return
-        if not periods.bad_in_a_row:
-            state.labels_have_matched = True
-        elif not (warm or state.labels_have_matched):
-            periods.bad_in_a_row, periods.is_bad = 0, False
         text = (
-            f"{periods.share:.0%} of labels find no prediction",
+            f"{1 if never else periods.share:.0%} of labels find no prediction",
             f"Check that both sides use the same id, and that labels come within {wait.text}.",
         )
-        self._set("LabelsUnmatched", text if periods.is_bad else None)
+        self._set("LabelsUnmatched", text)
 
     def _judge_coverage(self, counts: Counts, ledger: Ledger) -> None:
         turn, condition = ledger.clock_ms // self._coverage_every_ms, self._conditions[_UNEVEN]
@@ -229,9 +235,9 @@ def _lost(ledger: Ledger) -> Text | None:
     if ledger.last_loss_ms is None or ledger.clock_ms >= ledger.last_loss_ms + LOSS_SHOWN_MS:
         return None
     return (
-        "Events were deleted from Kafka before they were read",
+        "Events in Kafka were deleted or damaged before they were read",
         f"Counts up to {instant(ledger.last_loss_ms)} are incomplete. Predictions whose labels "
-        "may be among the lost are left unlabelled, never taken for negatives.",
+        "may be among the lost are left unlabelled, never taken for negatives. The log says where.",
     )
 
 

@@ -135,12 +135,10 @@ class Judge:
         return EvidenceRule(check, evaluation_ms, reference)
 
     def _has_labels(self, ledger: Ledger) -> bool:
-        feed = ledger.feeds["labels"]
-        # The feed's own record goes by the clock, and misses labels that were read ahead of it.
-        if feed.last_ms is not None or ledger.matched_labels:
-            return not feed.stopped
+        if ledger.matched_labels:
+            return not ledger.feeds["labels"].stopped
         if ledger.fates["assumed_negative"]:
-            # These negatives were assumed with no label feed, and must not fire when one begins.
+            # With no label feed, or one with the wrong ids, these must not fire once it is mended.
             for rule in self._rules:
                 if rule.check.needs_labels:
                     rule.skip_to(ledger.clock_ms)

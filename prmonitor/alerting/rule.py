@@ -8,6 +8,7 @@ from prmonitor.alerting.episode import Breach, Episode, Limit
 from prmonitor.alerting.spans import evidence_needed
 from prmonitor.alerting.tallies import axis
 from prmonitor.core.counts import Counts
+from prmonitor.core.spec import BUCKETS_PER_WINDOW
 
 
 class Rule(ABC):
@@ -25,6 +26,7 @@ class Rule(ABC):
         self._places: dict[str, int] = {}
         self._needed = 0.0
         self._in_history = False
+        self._swept_at: int | None = None
 
     def follow(self, counts: Counts) -> bool:
         """Take up new segment values and limits. True if the set of series changed."""
@@ -56,6 +58,8 @@ class Rule(ABC):
             flipped = self._step(counts, at_ms)
         else:
             flipped = self._judge_history(counts, at_ms)
+        if self.check.bound.per:
+            flipped += self._resolve_vanished(counts, flipped)
         for value in flipped:
             episode = self.episodes[value]
             if episode.firing:
@@ -93,9 +97,30 @@ class Rule(ABC):
         self.knows_history, self._in_history = True, False
         return [value for value, e in self.episodes.items() if e.firing != before[value]]
 
+    def _resolve_vanished(self, counts: Counts, flipped: list[str]) -> list[str]:
+        """A value that no kept bucket holds can never show a recovery."""
+        first, bins = counts.bins(self._tally)
+        if first == self._swept_at:
+            return []
+        self._swept_at = first
+        firing = [value for value, e in self.episodes.items() if e.firing and value not in flipped]
+        # Others must have come for a window without it, or this may be the end of an outage.
+        if not firing or not bins[:-BUCKETS_PER_WINDOW].any():
+            return []
+        for tally in axis(self.check):
+            bins = counts.bins(tally)[1]
+            firing = [
+                v for v in firing if not (self.is_counted(v) and bins[:, self._places[v]].any())
+            ]
+        for value in firing:
+            self._resolve(self.episodes[value], counts.clock_ms)
+            self.episodes[value].traffic_ended = True
+            self._reconsider()
+        return firing
+
     def _fire(self, episode: Episode, breach: Breach) -> None:
         episode.firing, episode.breach, episode.mark_ms = True, breach, breach.end_ms
-        episode.diagnosis, episode.refine_at_ms = None, 0
+        episode.diagnosis, episode.refine_at_ms, episode.traffic_ended = None, 0, False
 
     def _resolve(self, episode: Episode, floor_ms: int) -> None:
         episode.firing, episode.floor_ms, episode.refine_at_ms = False, floor_ms, 0

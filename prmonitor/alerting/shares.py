@@ -63,6 +63,14 @@ def rejected_share(periods: Periods, ledger: Ledger, stream: Stream) -> bool:
     return True
 
 
+def none_has_matched(ledger: Ledger) -> bool:
+    """Enough labels have given up on finding a prediction, and not one has found any."""
+    events = ledger.events
+    own, filtered = (events.get(("predictions", kind, ""), 0) for kind in ("accepted", "filtered"))
+    failed = ledger.orphan_labels + events.get(("labels", "late", ""), 0)
+    return not ledger.matched_labels and failed * own >= FEWEST_EVENTS * max(own + filtered, 1)
+
+
 def unmatched_share(periods: Periods, ledger: Ledger, sources: int) -> bool:
     """Judged as labels arrive, because an orphan is certain only after the whole wait."""
     if not periods.is_due(ledger.clock_ms):

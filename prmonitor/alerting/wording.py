@@ -13,6 +13,8 @@ _CAUSES = {
     "model": "No threshold meets every limit of this bound: look at the model and its inputs.",
     "unclear": "The labels so far do not tell the cause.",
 }
+_TRAFFIC_ENDED = "Resolved without a recovery: predictions no longer have this segment value."
+_MOST_DECIMALS = 8
 _UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
 
 
@@ -38,6 +40,8 @@ def model_alert(check: Check, value: str, episode: Episode) -> Alert:
         details = _details(check, breach, diagnosis)
         summary = _summary(check, value, breach)
         description = _description(check, breach, diagnosis, details)
+        if episode.traffic_ended:
+            description = f"{_TRAFFIC_ENDED} {description}"
     suggestion = diagnosis.suggestion if diagnosis else None
     return Alert(
         name=check.name,
@@ -71,14 +75,26 @@ def _summary(check: Check, value: str, breach: Breach) -> str:
     if check.metric != "average_precision":
         subject += f" at threshold {check.bound.threshold:.15g}"
     side = "above" if check.kind == "max" else "below"
-    text = f"{subject} is {breach.value:.3f}, {side} {breach.limit.value:.3g}"
+    ratio, limit = _told_apart(breach, 3)
+    text = f"{subject} is {ratio}, {side} {limit}"
     return text[0].upper() + text[1:]
 
 
+def _told_apart(breach: Breach, fewest: int) -> tuple[str, str]:
+    """The ratio and the limit, with decimals enough to differ and to show a limit as written."""
+    limit, is_derived = breach.limit.value, breach.limit.baseline is not None
+    for decimals in range(fewest, _MOST_DECIMALS + 1):
+        shown = round(limit, decimals)
+        if shown != round(breach.value, decimals) and (is_derived or shown == limit):
+            break
+    return f"{breach.value:.{decimals}f}", f"{limit:.{decimals}f}".rstrip("0").rstrip(".")
+
+
 def _details(check: Check, breach: Breach, diagnosis: Diagnosis | None) -> dict[str, str]:
+    ratio, limit = _told_apart(breach, 4)
     details = {
-        "value": f"{breach.value:.4f}",
-        "limit": f"{breach.limit.value:.4g}",
+        "value": ratio,
+        "limit": limit,
         "span": f"{instant(breach.start_ms)} to {instant(breach.end_ms)}",
     }
     if breach.limit.baseline is not None:

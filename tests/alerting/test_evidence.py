@@ -182,7 +182,7 @@ def test_a_value_that_takes_over_a_place_does_not_take_over_its_alert():
     )
     scene = Scene(config).run(5, values=("old",), shift=-1).run(60, values=("new",))
     assert scene.monitor.counts.places["version"].names == ["__other__", "new"]
-    assert scene.story == ["+RecallLow old"]
+    assert scene.story == ["+RecallLow old", "-RecallLow old"]
     assert not scene.alert("RecallLow", "new").firing
 
 

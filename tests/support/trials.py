@@ -19,17 +19,20 @@ MONTH = 30 * 24 * 60
 
 
 class Trials:
-    def __init__(self, count, limits, per_hour, seed=0, budget=None, weights=None):
-        """`weights(rng, side, size)` draws the weights of cases; `budget` is for all trials."""
+    def __init__(self, count, limits, per_hour, seed=0, budget=None, weights=None, looks=1):
+        """`weights(rng, side, size)` draws the weights of cases; `budget` is for all trials.
+
+        `looks` is how often a minute they are judged. Lower it later to pass time quickly.
+        """
         bound = limits | {"per": "trial", "false_alerts": budget or count}
         config = make_config(bound, wait="1m", max_segment_values=count)
         self.count, self.per_hour, self.weights = count, per_hour, weights
-        self.rng, self.minute = np.random.default_rng(seed), 0
+        self.rng, self.minute, self.looks = np.random.default_rng(seed), 0, looks
         self.fired = [[] for _ in range(count)]
         """For each trial, the minutes at which an alert fired."""
         self.firing = [False] * count
         monitor = Monitor(monitor_spec(config), START - 1)
-        self._counts, self._judge = monitor.counts, Judge(config, evaluation_ms=MINUTE)
+        self._counts, self._judge = monitor.counts, Judge(config, evaluation_ms=MINUTE // looks)
         self._ledger, self._verdict = _healthy_ledger(), None
         for trial in range(1, count):
             self._counts.places["trial"].place(str(trial), count)
@@ -42,9 +45,10 @@ class Trials:
         """`false_alarms` are per positive."""
         shares = {(FLAGGED, POSITIVE): recall, (BELOW, POSITIVE): 1 - recall}
         shares[FLAGGED, NEGATIVE] = false_alarms
-        for _ in range(minutes):
-            self.minute += 1
-            clock_ms = START + self.minute * MINUTE - 1
+        for step in range(minutes * self.looks):
+            look = step % self.looks
+            self.minute += not look
+            clock_ms = START + (self.minute - 1) * MINUTE + (look + 1) * MINUTE // self.looks - 1
             self._counts.slide(clock_ms)
             cells = self._draw(shares)
             for tally in self._tallies:
@@ -64,7 +68,7 @@ class Trials:
     def _draw(self, shares):
         cells = np.zeros((1, self.count, 2, STATES, 4 if self.weights else 1))
         for (side, state), share in shares.items():
-            cell, mean = cells[0, :, side, state], self.per_hour / 60 * share
+            cell, mean = cells[0, :, side, state], self.per_hour / 60 / self.looks * share
             if not self.weights:
                 cell[:, 0] = self.rng.poisson(mean, self.count)
                 continue
