@@ -16,7 +16,8 @@ from prmonitor.ingest.messages import Messages
 OPEN_TRANSACTION_MS = 60_000
 """Shorter transactions hold the clock too, but are ordinary."""
 _MAX_MARKS = 1000
-_RECENT_RECORDS = 1000
+_WITNESSES = 32
+"""Fewer records than this could all be misdated, and do not move a clock."""
 
 
 class Mark(NamedTuple):
@@ -55,6 +56,8 @@ class Partition:
         self._blocked: Mark | None = None
         self._is_turn_of_lowest = False
         self._askers: set[Cursor] = set()
+        self._recent: dict[int, Ints] = {}
+        """The times of the last records before the offset of each cursor that is catching up."""
 
     def mark(self, offset: int, time_ms: int) -> None:
         self.end = offset
@@ -81,7 +84,7 @@ class Partition:
     def advance(self, fetched_from: int, piece: Piece, messages: Messages) -> list[Step]:
         """Move every cursor that lies within what was fetched to the end of it."""
         first, last = piece.rows.start, piece.rows.stop
-        recent_ms = self._recent_time_ms(piece.next_offset, messages.timestamp[first:last])
+        recent = self._recent_times(fetched_from, piece.next_offset, messages.timestamp[first:last])
         steps = []
         for cursor in self.cursors:
             offset = cursor.offset
@@ -99,7 +102,7 @@ class Partition:
             steps.append(Step(cursor, rows, damage, offset, cursor.epoch, cursor.reached_ms))
             cursor.offset, cursor.epoch = piece.next_offset, piece.epoch
             cursor.at_end = piece.next_offset >= self._stable_end
-            cursor.reached_ms = max(cursor.reached_ms, recent_ms)
+            cursor.reached_ms = _reached_ms(cursor.reached_ms, recent)
             self.update_clock(cursor)
         return steps
 
@@ -112,8 +115,8 @@ class Partition:
             cursor.reached_ms = max(cursor.reached_ms, self._marks[passed - 1].time_ms)
 
     def is_behind(self) -> bool:
-        waiting = (not c.paused and not c.at_end and c.is_placed() for c in self.cursors)
-        return bool(self._marks) and any(waiting)
+        waiting = (c for c in self.cursors if not c.at_end and not c.paused)
+        return bool(self._marks) and any(map(Cursor.is_placed, waiting))
 
     def want(self) -> Want | None:
         """Where to fetch. Cursors further on join in when the fetches get to them.
@@ -147,16 +150,30 @@ class Partition:
     def _passed(self, offset: int) -> int:
         return bisect.bisect_right(self._marks, offset, key=lambda mark: mark.offset)
 
-    def _recent_time_ms(self, offset: int, timestamps: Ints) -> int:
-        """How far the records before an offset say that we are, while a mark lies ahead.
+    def _recent_times(self, start: int, end: int, timestamps: Ints) -> Ints:
+        """The times of the later half of the records between two offsets, in ascending order.
 
-        They were written before that mark was taken, so a later date is a date in the future.
-        A low quantile of the rest is misled neither by a few early dates nor by many late ones.
+        They matter only while a mark lies ahead. They were written before it was taken, so a
+        later date is a date in the future. A short fetch is made up with the ones before it.
         """
-        passed = self._passed(offset)
+        earlier = self._recent.pop(start, timestamps[:0])
+        passed = self._passed(end)
         if passed == len(self._marks):
-            return 0
-        recent = timestamps[-_RECENT_RECORDS:]
-        recent = recent[recent <= self._marks[passed].time_ms]
-        rank = len(recent) // 10
-        return int(np.partition(recent, rank)[rank]) if len(recent) else 0
+            return timestamps[:0]
+        times = np.concatenate([earlier, timestamps[timestamps <= self._marks[passed].time_ms]])
+        offsets = {cursor.offset for cursor in self.cursors}
+        self._recent = {offset: own for offset, own in self._recent.items() if offset in offsets}
+        self._recent[end] = times[-_WITNESSES:].copy()
+        return np.sort(times[-max(len(timestamps) // 2, _WITNESSES) :])
+
+
+def _reached_ms(before_ms: int, recent: Ints) -> int:
+    """The earliest of the recent times, because records yet to be read may be as early.
+
+    A few that are older than the time already reached are misdated, and hold nothing back. Many
+    mean that the partition is not in order of time, and then only a mark can say where we are.
+    """
+    if len(recent) < _WITNESSES:
+        return before_ms
+    older = int(recent.searchsorted(before_ms))
+    return int(recent[older]) if older <= len(recent) // 10 else before_ms
