@@ -27,8 +27,8 @@ from prmonitor.core.checkpoint import Checkpointer
 from prmonitor.core.events import Labels, Predictions, Segment
 from prmonitor.core.monitor import Monitor
 from prmonitor.daemon.kept import Kept
-from prmonitor.daemon.loop import wall_ms
 from prmonitor.state.store import Store
+from prmonitor.wall import wall_ms
 
 HELD = 50_000_000
 FEW = 1_000_000

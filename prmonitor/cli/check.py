@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from prmonitor.cli.run import ConfigPath
+from prmonitor.wall import wall_ms
 
 
 def check(
@@ -23,7 +24,6 @@ def check(
     file = read_config(path)
     notes = config_notes(file.config)
     if not offline:
-        from prmonitor.ingest.kafka.reader import wall_ms
         from prmonitor.inspection.check import kafka_notes
 
         notes = chain(notes, kafka_notes(file.config, messages, wall_ms))

@@ -1,6 +1,5 @@
 """The options with which `replay` and `suggest` name a history, and reading it."""
 
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from prmonitor.errors import InputError
+from prmonitor.wall import wall_ms
 
 if TYPE_CHECKING:
     from prmonitor.config.schema import Config, MonitorConfig
@@ -71,7 +71,7 @@ class Past:
 
             first, *rest = (Input.of(p, cleanup) for p in (self.predictions, *(self.labels or ())))
             return histories_in_files(monitors, first, rest, cleanup, progress)
-        now_ms = int(1000 * time.time())
+        now_ms = wall_ms()
         since_ms = instant("--since", self.since or "", now_ms)
         until_ms = min(instant("--until", self.until or "0s", now_ms), now_ms)
         if since_ms >= until_ms:

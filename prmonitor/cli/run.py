@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from prmonitor.errors import InputError
+from prmonitor.wall import wall_ms
 
 ConfigPath = Annotated[Path, typer.Argument(metavar="CONFIG", help="The YAML config file.")]
 
@@ -23,7 +24,7 @@ def run(
     from prmonitor.daemon import logs, memory
     from prmonitor.daemon.engine import Engine
     from prmonitor.daemon.local import LocalEngine
-    from prmonitor.daemon.loop import Daemon, wall_ms
+    from prmonitor.daemon.loop import Daemon
     from prmonitor.ingest.kafka.source import KafkaSource
     from prmonitor.replay.reference import read_reference
 

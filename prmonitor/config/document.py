@@ -44,6 +44,8 @@ class Node:
     value: "str | list[Node] | dict[str, Node]"
     plain: bool = False
     """A scalar with no quotes."""
+    start: int = 0
+    """Of a scalar, in characters."""
     depth: int = 1
     values: int = 1
     text: int = 0
@@ -67,6 +69,17 @@ def scalar(text: str) -> bool | int | float | str | None:
     if re.fullmatch(r"-?[0-9]+\.[0-9]+", text) and repr(float(text)) == text:
         return float(text)
     return text
+
+
+def decimal_comma(items: list[Node]) -> str | None:
+    """The first `0,5` in a list, which YAML reads as two numbers. `0,5,10` is plainly three."""
+    written, end = "", -1
+    for item in items:
+        text = item.value if isinstance(item.value, str) and item.plain else "?"
+        written += ("," if item.start == end + 1 else " ") + text
+        end = item.start + len(text)
+    found = re.search(r" (-?0,[0-9]+)(,-?0,[0-9]+)*(?= |$)", written)
+    return found[1] if found else None
 
 
 def parse(source: bytes) -> Node:
@@ -121,7 +134,8 @@ class _Builder:
         values, text = self._values, self._text
         self._spend(line, depth, 1, len(getattr(event, "value", "")))
         if isinstance(event, yaml.ScalarEvent):
-            node = Node(line, event.value, plain=not event.style and not event.tag)
+            start = event.start_mark.index if event.start_mark else 0
+            node = Node(line, event.value, not event.style and not event.tag, start)
         elif isinstance(event, yaml.SequenceStartEvent):
             node = Node(line, list(self._items(depth)))
         else:

@@ -23,6 +23,7 @@ from prmonitor.config.settings import Model
 
 MAX_FAULTS = 200
 """A file with more is no config at all, and the rest are only counted."""
+MAX_LISTED_KEYS = 30
 
 
 @dataclass(frozen=True)
@@ -165,6 +166,8 @@ class Drafter:
             message = (
                 "belongs beside sources" if misplaced else f"unknown key; did you mean {meant}?"
             )
+        elif len(known) > MAX_LISTED_KEYS:
+            message = "unknown key; docs/config.md lists those that are accepted"
         else:
             message = f"unknown key; expected {either(known)}"
         self.faults.append(Fault((*at, key), message, about_value=False, is_unknown_key=True))
@@ -179,6 +182,6 @@ def _faults(error: ValidationError, at: Location) -> Iterator[Fault]:
             message = "expected " + context["expected"].replace("'", "")
         else:
             # Every other type is read by a function of ours.
-            message = "expected a mapping, such as {type: response}"
+            message = "expected a mapping, as {NAME: VALUE}"
         is_key = detail["loc"][-1:] == ("[key]",)
         yield Fault((*at, *detail["loc"][: -1 if is_key else None]), message, not is_key)

@@ -122,6 +122,11 @@ class _Reader:
         if isinstance(node.value, dict):
             return {key: self._read(child, (*at, key)) for key, child in node.value.items()}
         if isinstance(node.value, list):
+            if at[2:3] == ("thresholds",) and (pair := document.decimal_comma(node.value)):
+                one, two = pair.replace(",", "."), pair.replace(",", ", ")
+                message = f"{pair} is ambiguous; write {one} for one threshold, or {two} for two"
+                self.faults.append(Fault(at, message, about_value=False))
+                return BROKEN
             return [self._read(child, (*at, i)) for i, child in enumerate(node.value)]
         if "${" not in node.value:
             return document.scalar(node.value) if node.plain else node.value

@@ -31,10 +31,12 @@ from prmonitor.config.settings import (
     Secret,
     Size,
     Text,
+    Token,
     Topic,
     Url,
     one_or_more,
     split_address,
+    text,
     whole,
 )
 
@@ -55,6 +57,11 @@ class BasicAuth(Model):
     """Best given as ${VAR} or ${file:PATH}."""
 
 
+# As in RFC 7628, where a control character would end the pair and `auth` is the token.
+_ExtensionName = Annotated[str, text("only letters, such as logicalCluster", r"(?!auth$)[A-Za-z]+")]
+_ExtensionValue = Annotated[str, text("one line of ASCII", r"[ -~]+")]
+
+
 class OAuth(Model):
     """OAUTHBEARER with the client credentials grant."""
 
@@ -66,6 +73,8 @@ class OAuth(Model):
     """Best given as ${VAR} or ${file:PATH}."""
     scope: Text | None = None
     """The scope to ask for."""
+    extensions: dict[_ExtensionName, _ExtensionValue] = pydantic.Field(default_factory=dict)
+    """SASL extensions, such as logicalCluster and identityPoolId for Confluent Cloud."""
 
 
 class Endpoint(Model):
@@ -75,7 +84,7 @@ class Endpoint(Model):
     """Its address, such as http://localhost:9093."""
     basic_auth: BasicAuth | None = None
     """A user and password to send."""
-    token: Secret | None = None
+    token: Token | None = None
     """A bearer token to send."""
     ca_file: File | None = None
     """Certificates to trust, in PEM."""

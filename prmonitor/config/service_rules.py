@@ -77,6 +77,7 @@ def all_rules(needs_kafka: bool) -> dict[type[Model], list[Rule]]:
         KafkaOptions: [
             _protocol_fits_options,
             _has_credentials,
+            exclusive("proxy_url", "socks5_proxy"),
             needs("ssl_certfile", "ssl_keyfile", ", even if one file holds both"),
             needs("ssl_keyfile", "ssl_certfile"),
             needs("ssl_password", "ssl_keyfile"),

@@ -176,6 +176,14 @@ def _secret(value: object) -> SecretStr:
     return SecretStr(found)
 
 
+def _token(value: object) -> SecretStr:
+    token = _secret(value).get_secret_value().strip()
+    # Left to httpx, the complaint about a bad header would quote it.
+    if not re.fullmatch(r"[ -~]+", token):
+        raise ValueError("expected a token on one line of ASCII")
+    return SecretStr(token)
+
+
 def _location(value: object) -> pathlib.Path:
     found = str(value) if isinstance(value, pathlib.Path) else as_text(value)
     if found and "\0" not in found:
@@ -251,6 +259,7 @@ Topic = Annotated[
 ]
 TimeFormat = Annotated[str, text("a format with % codes, such as %d/%m/%Y %H:%M", r".*%.+")]
 Secret = Annotated[SecretStr, Setting(_secret, _TEXT)]
+Token = Annotated[SecretStr, Setting(_token, _TEXT)]
 Url = Annotated[str, Setting(_url, {"type": "string"})]
 Zone = Annotated[str, Setting(_zone, {"type": "string"})]
 Listen = Annotated[str, Setting(_listen, {"type": "string"})]

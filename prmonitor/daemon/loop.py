@@ -2,7 +2,6 @@
 
 import logging
 import signal
-import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -22,16 +21,13 @@ from prmonitor.errors import Failure, InputError
 from prmonitor.export.alertmanager import Notifier
 from prmonitor.export.status import MonitorStatus, Status
 from prmonitor.export.web import WebServer
+from prmonitor.wall import wall_ms
 
 log = logging.getLogger(__name__)
 
 EVALUATE_EVERY_MS = 1000
 _STEP_S = 0.25
 _NEEDS_RESTART = ("web", "cluster")
-
-
-def wall_ms() -> int:
-    return time.time_ns() // 1_000_000
 
 
 def _judge(config: MonitorConfig, reference: Counts | None, state: Any) -> Judge:

@@ -15,13 +15,14 @@ from prmonitor.config.load import config_from
 from prmonitor.config.schema import Config
 from prmonitor.daemon import logs
 from prmonitor.daemon.local import LocalEngine, OpenSource
-from prmonitor.daemon.loop import Daemon, wall_ms
+from prmonitor.daemon.loop import Daemon
 from prmonitor.daemon.warmup import warm_up
 from prmonitor.demo.source import MONITOR, SimulatedSource, producing
 from prmonitor.demo.traffic import CYCLE_S, Traffic
 from prmonitor.export import terminal
 from prmonitor.ingest.kafka.progress import read_back_ms
 from prmonitor.ingest.kafka.source import KafkaSource
+from prmonitor.wall import wall_ms
 
 _PRINT_EVERY_MS = 10_000
 """When the output is not a terminal, and so cannot be redrawn."""

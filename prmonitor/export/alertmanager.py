@@ -1,7 +1,6 @@
 """Pushes alerts to every Alertmanager, each from a thread of its own."""
 
 import logging
-import ssl
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -11,12 +10,14 @@ from typing import Any
 import httpx
 
 from prmonitor.alerting.verdict import Alert
+from prmonitor.config.http import http_client
 from prmonitor.config.schema import Endpoint
 from prmonitor.errors import InputError
 from prmonitor.export.labels import alert_labels
 from prmonitor.export.readings import decimal
 from prmonitor.export.status import Sends
 from prmonitor.export.times import iso
+from prmonitor.wall import wall_ms
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +26,6 @@ RESEND_MS = 60_000
 VALID_MS = 4 * RESEND_MS
 REPEAT_RESOLVED_MS = 5 * RESEND_MS
 FIRST_RETRY_MS, LAST_RETRY_MS = 1_000, 16_000
-TIMEOUT_S = 10
 CLOSE_S = 0.5
 
 
@@ -100,7 +100,10 @@ class _Sender:
         self.news = threading.Event()
         self.closing = False
         self._body = body
-        self._client = _client(endpoint)
+        try:
+            self._client = http_client(endpoint)
+        except OSError as error:
+            raise InputError(f"alertmanagers: cannot use {endpoint.ca_file}: {error}") from error
         self.thread = threading.Thread(target=self._run, name="alertmanager", daemon=True)
 
     def _run(self) -> None:
@@ -134,30 +137,10 @@ class _Sender:
         return f"HTTP {response.status_code} {response.reason_phrase}{detail}"
 
 
-def _client(endpoint: Endpoint) -> httpx.Client:
-    try:
-        verify = ssl.create_default_context(cafile=endpoint.ca_file)
-    except OSError as error:
-        raise InputError(f"alertmanagers: cannot use {endpoint.ca_file}: {error}") from error
-    auth = None
-    if endpoint.basic_auth:
-        auth = (endpoint.basic_auth.username, endpoint.basic_auth.password.get_secret_value())
-    token = endpoint.token and endpoint.token.get_secret_value().strip()
-    # Left to httpx, the complaint about a bad header would quote it.
-    if token and not (token.isascii() and token.isprintable()):
-        raise InputError(f"alertmanagers: the token for {endpoint.url} must be one line of ASCII.")
-    headers = {"Authorization": f"Bearer {token}"} if token else {}
-    return httpx.Client(auth=auth, headers=headers, verify=verify, timeout=TIMEOUT_S)
-
-
-def _wall_ms() -> int:
-    return time.time_ns() // 1_000_000
-
-
 class Notifier:
     """`now` gives the wall clock in milliseconds."""
 
-    def __init__(self, endpoints: Sequence[Endpoint], now: Callable[[], int] = _wall_ms) -> None:
+    def __init__(self, endpoints: Sequence[Endpoint], now: Callable[[], int] = wall_ms) -> None:
         self._now = now
         self._outbox = Outbox()
         self._senders = [_Sender(e, lambda: self._outbox.body(now())) for e in endpoints]

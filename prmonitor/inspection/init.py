@@ -17,7 +17,7 @@ from prmonitor.inspection.columns import Table, table_of
 from prmonitor.inspection.guess import guess
 from prmonitor.inspection.template import config_text
 
-_SECRETS = ("password", "secret", "token", "proxy_url")
+_SECRETS = ("password", "secret", "token", "proxy_url", "socks5_proxy")
 
 
 def first_config(

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from prmonitor.config.document import Location
+from prmonitor.config.kafka_options import UnusedOptions
 from prmonitor.config.schema import Config
 from prmonitor.config.settings import Model
 from prmonitor.inspection.notes import Fact, Finding, Notes
@@ -17,6 +18,9 @@ def config_notes(config: Config) -> Notes:
     for at, path in _files(config, ()):
         if not os.access(path, os.R_OK):
             yield Finding("warning", at, f"{path} cannot be read from here")
+    for name in config.kafka.options:
+        if name in UnusedOptions.model_fields:
+            yield Finding("warning", ("kafka", "options", name), "has no effect on prmonitor")
 
 
 def _files(setting: object, at: Location) -> Iterator[tuple[Location, Path]]:

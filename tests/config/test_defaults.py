@@ -1,5 +1,7 @@
 """What loading fills in, and the value types."""
 
+import json
+import math
 import random
 
 import pytest
@@ -97,6 +99,36 @@ def test_options_are_those_of_kafka_python_and_get_its_types(read):
         "api_version": (2, 10),
         "client_id": "7",
     }
+
+
+def test_every_option_of_the_consumer_is_taken_or_refused_with_a_reason(read):
+    assert set(KafkaConsumer.DEFAULT_CONFIG) <= {*KafkaOptions.model_fields, *KafkaOptions.refused}
+    defaults = {
+        name: value
+        for name, value in KafkaConsumer.DEFAULT_CONFIG.items()
+        if name in KafkaOptions.model_fields and value not in (None, "", math.inf)
+    } | {"security_protocol": "SASL_SSL", "sasl_mechanism": "GSSAPI"}
+    taken = read(
+        config_text(top=f"kafka: {{options: {json.dumps(defaults)}}}")
+    ).config.kafka.options
+    assert json.dumps(taken, sort_keys=True) == json.dumps(defaults, sort_keys=True)
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        *((text, (2, 3)) for text in ("2.3", "'2.3'", "[2, 3]", "(2, 3)", "'[2,3]'")),
+        *(("3.9.1", (3, 9, 1)), ("4", (4, 0)), ("auto", None)),
+    ],
+)
+def test_api_versions(read, written, meant):
+    config = read(config_text(top=f"kafka:\n options:\n  api_version: {written}")).config
+    assert config.kafka.options.get("api_version") == meant
+
+
+def test_an_api_version_without_record_batches_is_refused(errors):
+    [error] = errors(config_text(top="kafka: {options: {api_version: [0, 10, 1]}}"))
+    assert "api_version: got [0, 10, 1], expected 0.11 or later" in error
 
 
 @pytest.mark.parametrize(("text", "ms"), [("1h30m", 5_400_000), ("1.5 s", 1500), ("250ms", 250)])

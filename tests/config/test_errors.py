@@ -56,7 +56,7 @@ BROKEN = [
     (config_text(predictions="score: a, decision: b"),
      "3: ~predictions.decision: set either score or decision, not both"),
     (config_text(predictions="where: kind"),
-     "3: ~predictions.where: got kind, expected a mapping, such as {type: response}"),
+     "3: ~predictions.where: got kind, expected a mapping, as {NAME: VALUE}"),
     (config_text(predictions="format: avro"),
      "3: ~predictions.format: avro needs kafka.schema_registry"),
     (config_text(predictions="time_zone: Berlin"),

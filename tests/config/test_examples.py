@@ -11,7 +11,7 @@ import yaml
 from prmonitor.config import schema
 from prmonitor.config.draft import keys_of
 from prmonitor.config.json_schema import json_schema
-from prmonitor.config.kafka_options import KafkaOptions
+from prmonitor.config.kafka_options import KafkaOptions, UnusedOptions
 from prmonitor.config.settings import Model
 from tests.support.configs import config_text
 
@@ -33,7 +33,7 @@ SECTIONS = {
     "Limit": [schema.Limit, schema.FScoreLimit],
     "Reference": [schema.Reference],
     "Kafka": [schema.KafkaConfig],
-    "Kafka options": [KafkaOptions],
+    "Kafka options": [KafkaOptions, UnusedOptions],
     "OAuth": [schema.OAuth],
     "Endpoint": [schema.Endpoint],
     "Basic auth": [schema.BasicAuth],

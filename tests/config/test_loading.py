@@ -1,6 +1,7 @@
 """Reading the file: YAML as people write it, variables, secrets and limits."""
 
 import codecs
+import json
 import random
 from pathlib import Path
 
@@ -170,6 +171,9 @@ def test_files_alone_need_no_topics_and_no_secrets(read):
         f"alertmanagers: ['https://me:{SECRET}/x@host']",
         f"alertmanagers: ['host?token={SECRET}']",
         "web: {listen: '${PRMONITOR_SECRET}'}",
+        f"alertmanagers: {{url: 'http://a', token: {SECRET}é}}",
+        f'kafka: {{schema_registry: {{url: "http://a", token: "{SECRET}\\nmore"}}}}',
+        f"kafka: {{options: {{proxy_url: a, socks5_proxy: 'socks5://me:{SECRET}@a'}}}}",
     ],
 )
 def test_no_message_repeats_a_secret(errors, monkeypatch, top):
@@ -244,3 +248,21 @@ def test_damaged_configs_load_or_are_refused_in_plain_words(read, monkeypatch):
             refused += 1
             assert not any(word in str(error) for word in (SECRET, "Input should", "tuple", "None"))
     assert 100 < refused < 200
+
+
+def with_thresholds(written):
+    return f"monitors:\n  m:\n    labels: {{wait: 1m, missing: unknown}}\n    thresholds: {written}"
+
+
+@pytest.mark.parametrize("written", ["[0,5]", "[0,5, 0,7]", "[0,5,0,7]", "[0.3, 0,5]"])
+def test_a_decimal_comma_is_not_read_as_two_thresholds(errors, written):
+    assert errors(with_thresholds(written), needs_kafka=False) == [
+        "c.yaml:4: monitors.m.thresholds: 0,5 is ambiguous; "
+        "write 0.5 for one threshold, or 0, 5 for two"
+    ]
+
+
+@pytest.mark.parametrize("written", ["[0, 5]", "[0,5,10]", "[0.3,0.5]", "[100,500]", "[-1,0,1]"])
+def test_thresholds_need_no_spaces_otherwise(read, written):
+    monitor = read(with_thresholds(written), needs_kafka=False).config.monitors["m"]
+    assert list(monitor.thresholds) == json.loads(written)

@@ -102,7 +102,7 @@ def test_failures_are_retried_counted_and_logged_once(monkeypatch, caplog):
         sender.update({"fraud": [LOW]})
         eventually(lambda: sender.sends() == {hook.url: Sends(3, 2)})
     assert hook.headers[-1]["Authorization"] == "Bearer s3cret"
-    assert caplog.text.count("Cannot send alerts") == 1
+    assert caplog.text.count(f"Cannot send alerts to {hook.url}") == 1
     assert "HTTP 503" in caplog.text and "s3cret" not in caplog.text
 
 
@@ -113,13 +113,6 @@ def test_a_firing_alert_is_resent_without_news(monkeypatch):
         sender.update({"fraud": [LOW]})
         eventually(lambda: len(hook.posts) >= 3)
     assert hook.headers[0]["Authorization"] == "Basic YTpi"
-
-
-@pytest.mark.parametrize("token", ["s3cret\nmore", "s3crét"])
-def test_a_token_that_is_no_header_is_refused_without_being_shown(token):
-    with pytest.raises(InputError, match="token") as error:
-        notifier({"url": "http://127.0.0.1:1", "token": token})
-    assert "s3cr" not in str(error.value)
 
 
 def test_a_bad_ca_file_is_explained(tmp_path):

@@ -7,8 +7,8 @@ import pytest
 from prmonitor.config.schema import KafkaConfig
 from prmonitor.errors import Failure
 from prmonitor.ingest.kafka.history import read_history
-from prmonitor.ingest.kafka.reader import wall_ms
 from prmonitor.ingest.kafka.sample import TopicsMissing, sample_topics
+from prmonitor.wall import wall_ms
 from tests.support.kafka_cluster import free_ports
 from tests.support.kafka_tap import MINUTE, Received, config, labels, monitor, predictions
 
@@ -57,11 +57,9 @@ def test_a_sample_has_the_newest_messages(kafka, past):
     empty = kafka.topic()
     samples = sample_topics(KafkaConfig(brokers=kafka.brokers), [topic, empty], limit=600)
     assert ids(samples[topic]) == list(range(2400, 3000))
-    assert (samples[topic].partitions, samples[topic].total) == (3, 3000)
+    assert samples[topic].total == 3000
     assert samples[topic].start_ms == start_ms + 2402_000
-    # Ten minutes of one a second, then ten of silence.
-    assert samples[topic].per_second == pytest.approx(0.5, rel=0.1)
-    assert (len(samples[empty].messages), samples[empty].per_second) == (0, 0)
+    assert (len(samples[empty].messages), samples[empty].total) == (0, 0)
 
 
 def test_a_sample_can_start_at_a_time(kafka, past):
@@ -69,7 +67,7 @@ def test_a_sample_can_start_at_a_time(kafka, past):
     settings = KafkaConfig(brokers=kafka.brokers)
     sample = sample_topics(settings, [topic], limit=300, since_ms=start_ms + MINUTE)[topic]
     assert ids(sample) == list(range(60, 360))
-    assert sample.per_second == pytest.approx(1, rel=0.02)
+    assert sample.total == 2940
 
 
 def test_a_missing_topic_is_named_with_the_nearest(kafka, past):

@@ -8,11 +8,11 @@ from contextlib import ExitStack
 import pytest
 
 from prmonitor.errors import Failure
-from prmonitor.ingest.kafka.reader import wall_ms
 from prmonitor.ingest.kafka.sample import sample_topics
+from prmonitor.wall import wall_ms
 from tests.support.daemon import SteppedDaemon
 from tests.support.kafka import Kafka
-from tests.support.kafka_cluster import KafkaCluster, free_ports
+from tests.support.kafka_cluster import KafkaCluster
 from tests.support.kafka_tap import MINUTE, Tap, Wall, config, labels, monitor, predictions
 
 LIVE = {"window": "1d", "view": "live", "threshold": 0.5}
@@ -118,16 +118,6 @@ def story(kafka, tmp_path):
         yield story
 
 
-@pytest.fixture(scope="module")
-def cluster(kafka, tmp_path_factory):
-    """A broker of our own, to break. Asking for `kafka` skips where there can be none."""
-    cluster = KafkaCluster(tmp_path_factory.mktemp("breakable"), listeners={"ASTRAY": "PLAINTEXT"})
-    advertised = f"PLAINTEXT://{cluster.brokers},ASTRAY://127.0.0.1:{free_ports(1)[0]}"
-    cluster.settings["advertised.listeners"] = advertised
-    with cluster:
-        yield cluster
-
-
 def warnings(caplog):
     assert not [record for record in caplog.records if record.name.startswith("kafka")]
     ours = [record for record in caplog.records if record.name.startswith("prmonitor.ingest")]
@@ -178,7 +168,7 @@ def test_a_broker_that_stops_answering(cluster, tmp_path):
 def test_a_leader_advertises_an_address_that_cannot_be_reached(cluster):
     topic = Kafka(cluster.brokers).topic()
     settings = config(cluster.address("ASTRAY"), {"m": monitor(topic, topic)})
-    advertised = cluster.settings["advertised.listeners"].split("ASTRAY://")[1]
+    advertised = cluster.advertised["ASTRAY"]
     with Tap(settings) as tap:
         assert advertised in tap.problem().detail
     assert tap["m"].clock_ms < wall_ms() - 60 * MINUTE

@@ -1,5 +1,4 @@
 import re
-import shutil
 
 import pytest
 from confluent_kafka.admin import (
@@ -18,10 +17,10 @@ from prmonitor.errors import Failure
 from prmonitor.ingest.kafka import connection
 from prmonitor.ingest.kafka.client import client_options
 from prmonitor.ingest.kafka.faults import explain
-from prmonitor.ingest.kafka.reader import wall_ms
 from prmonitor.ingest.kafka.sample import sample_topics
+from prmonitor.wall import wall_ms
 from tests.support.kafka import Kafka
-from tests.support.kafka_security import PASSWORD, SESSION_MS, TokenEndpoint, secured_cluster
+from tests.support.kafka_security import PASSWORD, SESSION_MS, TokenEndpoint
 from tests.support.kafka_tap import Tap, config, labels, monitor, predictions
 
 WRONG = "wrong-secret"
@@ -61,11 +60,8 @@ class Site:
 
 
 @pytest.fixture(scope="module")
-def site(kafka, tmp_path_factory):
-    if not shutil.which("openssl"):
-        pytest.skip("certificates are made with `openssl`")
-    with secured_cluster(tmp_path_factory.mktemp("secured")) as cluster:
-        yield Site(cluster)
+def site(cluster):
+    return Site(cluster)
 
 
 def oauth(endpoint, secret=PASSWORD):
@@ -101,6 +97,7 @@ def refusal(settings, caplog):
     [
         ("TLS", TLS),
         ("TLS", TLS | {"ssl_crlfile": "empty.crl"}),
+        ("TLS", TLS | {"ssl_ciphers": "ECDHE+AESGCM", "socket_options": [[6, 1, 1]]}),
         ("MTLS", TLS | CLIENT),
         ("CLEAR", CLEAR),
         *(("SASL", SASL | login(name)) for name in ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")),
@@ -116,6 +113,8 @@ def test_secured_listeners_are_read(site, listener, options):
         ("TLS", TLS | {"ssl_cafile": "stranger.pem"}, "tls: .* is not trusted: .*ssl_cafile"),
         ("TLS", TLS | {"ssl_crlfile": "revoked.crl"}, "tls: .*certificate revoked"),
         ("TLS", {"proxy_url": f"ftp://me:{WRONG}@127.0.0.1:1"}, "proxy_url is not a socks5"),
+        ("TLS", {"socks5_proxy": f"ftp://me:{WRONG}@127.0.0.1:1"}, "proxy_url is not a socks5"),
+        ("TLS", TLS | {"ssl_ciphers": "unheard-of"}, "tls: .*ssl_ciphers names no cipher"),
         ("TLS", {}, "unreachable: .*check that the listener speaks PLAINTEXT"),
         ("PLAINTEXT", TLS, "unreachable: .*check that the listener speaks SSL"),
         ("MTLS", TLS, "ssl_certfile"),
@@ -145,6 +144,17 @@ def test_oauth_asks_for_one_token(site):
     assert endpoint.forms == [{"grant_type": ["client_credentials"], "scope": ["s"]}]
 
 
+def test_oauth_extensions_go_with_the_token(site, monkeypatch):
+    sent, request = [], connection.SaslAuthenticateRequest
+    monkeypatch.setattr(
+        connection, "SaslAuthenticateRequest", lambda **kw: sent.append(kw) or request(**kw)
+    )
+    extensions = {"extensions": {"logicalCluster": "lkc-1", "identityPoolId": "pool-2"}}
+    with TokenEndpoint() as endpoint:
+        assert read(site.config("SASL", SASL, oauth=oauth(endpoint) | extensions)) == (3000, 5)
+    assert sent[0]["auth_bytes"].endswith(b"\1logicalCluster=lkc-1\1identityPoolId=pool-2\1\1")
+
+
 def test_oauth_renews_a_token(site):
     with TokenEndpoint(life_s=0) as endpoint:
         settings = site.config("SASL", SASL, oauth=oauth(endpoint))
@@ -163,9 +173,10 @@ def test_oauth_failures_are_named(site, caplog, secret, life_s, expected):
 
 
 def test_the_same_options_serve_the_librarys_own_clients(site):
+    options = SASL | {"max_poll_records": 10}  # A producer would refuse this one.
     with TokenEndpoint() as endpoint:
         producer = KafkaProducer(
-            **client_options(site.config("SASL", SASL, oauth=oauth(endpoint)).kafka)
+            **client_options(site.config("SASL", options, oauth=oauth(endpoint)).kafka)
         )
         assert producer.send(site.kafka.topic(), b"x").get(30).offset == 0
         producer.close()

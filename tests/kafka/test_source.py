@@ -6,8 +6,8 @@ from confluent_kafka import Consumer, ConsumerGroupTopicPartitions
 
 from prmonitor.core.reports import Loss
 from prmonitor.ingest.decode.decoder import Decoder, RegistryUnavailable
-from prmonitor.ingest.kafka import batches, progress
-from prmonitor.ingest.kafka.reader import wall_ms
+from prmonitor.ingest.kafka import batches, brokers, fetcher, progress
+from prmonitor.wall import wall_ms
 from tests.support.kafka import eventually
 from tests.support.kafka_tap import MINUTE, Tap, Wall, config, labels, monitor, predictions
 
@@ -111,6 +111,23 @@ def test_a_new_monitor_reads_back_while_the_old_one_stays_live(kafka, topics):
         kafka.produce(topics[0], predictions(range(4010, 4020)))
         tap.sync()
     assert tap["old"].counts() == tap["new"].counts() == (4020, 0)
+
+
+def test_a_silent_broker_is_asked_less_often_and_still_read(kafka, topics, monkeypatch):
+    fetches, fetch = [], fetcher.fetch
+    monkeypatch.setattr(fetcher, "fetch", lambda *a, **k: fetches.append(1) or fetch(*a, **k))
+    ticks, ask = set(), fetcher.Fetcher.ask
+    monkeypatch.setattr(fetcher.Fetcher, "ask", lambda *a: ticks.add(a[1]) or ask(*a))
+    monkeypatch.setattr(brokers, "SURVEY_EVERY_S", 0.5)
+    with Tap(config(kafka.brokers, {"m": monitor(*topics)})) as tap:
+        tap.until(lambda: len(fetches) > 20)
+        fetches.clear()
+        ticks.clear()
+        tap.until(lambda: len(ticks) >= 24)
+        assert len(fetches) <= len(ticks) // 2
+        kafka.produce(topics[0], predictions(range(10)))
+        tap.sync()
+    assert tap["m"].counts() == (10, 0)
 
 
 def test_aborted_transactions_are_not_delivered(kafka, topics):

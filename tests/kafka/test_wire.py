@@ -12,8 +12,9 @@ from prmonitor.config.schema import KafkaConfig
 from prmonitor.ingest.decode.headers import all_headers
 from prmonitor.ingest.kafka.cursor import Cursor
 from prmonitor.ingest.kafka.patience import find_topics
-from prmonitor.ingest.kafka.reader import Reader, wall_ms
+from prmonitor.ingest.kafka.reader import Reader
 from prmonitor.ingest.kafka.requests import Place
+from prmonitor.wall import wall_ms
 from tests.support.kafka import MockKafka, eventually
 from tests.support.kafka_tap import Tap, config, labels, monitor, predictions
 

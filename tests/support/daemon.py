@@ -12,10 +12,11 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from prmonitor.config.load import load_config
 from prmonitor.daemon.local import LocalEngine
-from prmonitor.daemon.loop import Daemon, wall_ms
+from prmonitor.daemon.loop import Daemon
 from prmonitor.export.metrics import render
 from prmonitor.ingest.kafka.source import KafkaSource
 from prmonitor.replay.reference import read_reference
+from prmonitor.wall import wall_ms
 from tests.support.kafka import eventually
 
 

@@ -75,6 +75,8 @@ class KafkaCluster:
         if port:
             self._ports[1, "PLAINTEXT"] = port
         self._processes = {}
+        self.advertised = {}
+        """Addresses that listeners give out instead of their own, by listener."""
 
     def address(self, listener="PLAINTEXT", node=1):
         return f"127.0.0.1:{self._ports[node, listener]}"
@@ -150,12 +152,14 @@ class KafkaCluster:
         copies = len(self.nodes)
         voters = (f"{n}@{self.address('CONTROLLER', n)}" for n in self.nodes)
         protocols = (f"{name}:{protocol}" for name, protocol in self._protocols.items())
+        addresses = {name: self.address(name, node) for name in self._protocols} | self.advertised
         return {
             "process.roles": "broker,controller",
             "node.id": node,
             "controller.quorum.voters": ",".join(voters),
             "controller.listener.names": "CONTROLLER",
             "listeners": ",".join(f"{n}://{self.address(n, node)}" for n in self._protocols),
+            "advertised.listeners": ",".join(f"{n}://{at}" for n, at in addresses.items()),
             "listener.security.protocol.map": ",".join(protocols),
             "log.dirs": self.folder / f"data-{node}",
             "auto.create.topics.enable": "false",

@@ -43,7 +43,7 @@ def make_certificates(folder):
     openssl(*authority, "-gencrl", "-crldays", "2", "-out", "revoked.crl")
 
 
-def secured_cluster(folder):
+def secured_cluster(folder, **more_listeners):
     """Listeners TLS, MTLS, SASL (over TLS) and CLEAR (SASL without TLS). The user is `monitor`."""
     make_certificates(folder)
     keystore = folder / "keystore.pem"
@@ -73,7 +73,7 @@ def secured_cluster(folder):
         "allow.everyone.if.no.acl.found": "true",
     }
     listeners = {"TLS": "SSL", "MTLS": "SSL", "SASL": "SASL_SSL", "CLEAR": "SASL_PLAINTEXT"}
-    return KafkaCluster(folder, listeners=listeners, settings=settings)
+    return KafkaCluster(folder, listeners=listeners | more_listeners, settings=settings)
 
 
 class TokenEndpoint(HTTPServer):

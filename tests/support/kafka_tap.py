@@ -4,8 +4,8 @@ import json
 from collections import Counter, defaultdict
 
 from prmonitor.config.schema import Config
-from prmonitor.ingest.kafka.reader import wall_ms
 from prmonitor.ingest.kafka.source import KafkaSource
+from prmonitor.wall import wall_ms
 from tests.support.kafka import eventually
 
 MINUTE = 60_000

@@ -1,6 +1,5 @@
 """Read one monitor's predictions and labels from files or data frames."""
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -20,6 +19,7 @@ from prmonitor.ingest.files.frames import FrameTable
 from prmonitor.ingest.files.layout import Layout, layout_of, settings_of
 from prmonitor.ingest.files.table import Chunk, Table
 from prmonitor.ingest.source import Delivery
+from prmonitor.wall import wall_ms
 
 Progress = Callable[[str, float], None]
 """Told what is being done, and what share of it is."""
@@ -62,7 +62,7 @@ class Reading:
         self.notes = [n for each in (layouts if self.is_dated else layouts[:1]) for n in each.notes]
 
     def deliveries(self, progress: Progress) -> Iterator[Delivery]:
-        now_ms = int(1000 * time.time())
+        now_ms = wall_ms()
         for table, layout in self._files:
             decoder = TableDecoder(layout.config, now_ms, layout.roles)
             stream: Stream = "predictions" if layout.roles[0].source is None else "labels"

@@ -8,6 +8,7 @@ from typing import Any
 import httpx
 from kafka.net.sasl.oauth import AbstractTokenProvider
 
+from prmonitor.config.kafka_options import UnusedOptions
 from prmonitor.config.schema import KafkaConfig, OAuth
 from prmonitor.errors import Failure
 
@@ -20,7 +21,10 @@ def client_options(config: KafkaConfig) -> dict[str, Any]:
     if config.oauth:
         options["sasl_mechanism"] = "OAUTHBEARER"
         options["sasl_oauth_token_provider"] = ClientCredentials(config.oauth)
-    return options | config.options
+    options |= {k: v for k, v in config.options.items() if k not in UnusedOptions.model_fields}
+    if "socks5_proxy" in options:
+        options["proxy_url"] = options.pop("socks5_proxy")
+    return options
 
 
 class ClientCredentials(AbstractTokenProvider):  # type: ignore[misc]
@@ -38,6 +42,9 @@ class ClientCredentials(AbstractTokenProvider):  # type: ignore[misc]
                 self._token, life_s = self._request()
                 self._renew_at = time.monotonic() + life_s / 2
             return self._token
+
+    def extensions(self) -> dict[str, str]:
+        return self._oauth.extensions
 
     def _request(self) -> tuple[str, float]:
         oauth = self._oauth

@@ -9,13 +9,15 @@ from typing import Any
 from prmonitor.core.reports import Problem
 from prmonitor.ingest.kafka.brokers import Brokers
 from prmonitor.ingest.kafka.connection import Address
-from prmonitor.ingest.kafka.cursor import Extent, Gap, measure, place_cursor
+from prmonitor.ingest.kafka.cursor import Cursor, Extent, Gap, measure, place_cursor
 from prmonitor.ingest.kafka.faults import Fault
 from prmonitor.ingest.kafka.partition import Partition
 from prmonitor.ingest.kafka.requests import LATEST, Found, Place, Want, fetch, list_offsets
 
 RETRY_AFTER_S = 1.0
 _MAX_FRUITLESS = 3
+_IDLE_AFTER_FETCHES, _IDLE_TICKS = 20, 4
+"""A broker that has had nothing for so many fetches is asked only once in so many ticks."""
 
 Answer = tuple[Partition, Want, Any]
 """A partition, what was asked of it, and its part of the fetch response."""
@@ -39,6 +41,10 @@ class Fetcher:
         self._marked_tick = self._sought_tick = self._fetched_tick = -1
         self._retry_at = 0.0
 
+    def assign(self, partitions: list[Partition]) -> None:
+        """Their cursors may be new, and need not wait a tick for an offset."""
+        self.partitions, self._sought_tick = partitions, -1
+
     def ask(self, tick: int) -> None:
         """Send what is due: each request at most once a tick, and fetches at once when behind."""
         if not self.partitions or self.answers or time.monotonic() < self._retry_at:
@@ -52,14 +58,19 @@ class Fetcher:
             job = partial(list_offsets, epochs=_epochs(self.partitions), time_ms=LATEST)
             done = partial(self._marked, self._brokers.surveyed_ms)
             self._submit("mark", job, done, self.partitions)
-        elif self._sought_tick < tick and (unplaced := self._unplaced()):
-            self._sought_tick = tick
+        elif self._sought_tick < tick and (unplaced := self._unplaced(tick)):
             times_ms = {c.seek_time_ms() for p in unplaced for c in p.cursors if not c.is_placed()}
             seek = partial(measure, epochs=_epochs(unplaced), times_ms=times_ms)
             self._submit("seek", seek, self._measured, unplaced)
-        elif self._fetched_tick < tick or self._is_behind():
+        elif self._is_due(tick) or self._is_behind():
             self._fetched_tick = tick
             self._fetch()
+
+    def _is_due(self, tick: int) -> bool:
+        # The next mark waits for a fetch, and the clock must not wait for it.
+        is_idle = self.fruitless_fetches >= _IDLE_AFTER_FETCHES
+        ticks = _IDLE_TICKS if is_idle and self._fetched_tick >= self._marked_tick else 1
+        return tick >= self._fetched_tick + ticks
 
     def _is_behind(self) -> bool:
         """A broker that has records but sends none, as under a quota, is not pressed."""
@@ -67,8 +78,9 @@ class Fetcher:
             return False
         return any(not p.problems and p.is_behind() for p in self.partitions)
 
-    def _unplaced(self) -> list[Partition]:
-        return [p for p in self.partitions if not all(c.is_placed() for c in p.cursors)]
+    def _unplaced(self, tick: int) -> list[Partition]:
+        self._sought_tick = tick
+        return [p for p in self.partitions if not all(map(Cursor.is_placed, p.cursors))]
 
     def _fetch(self) -> None:
         # A response is filled in order, so those that have waited longest go first.

@@ -8,8 +8,9 @@ from prmonitor.config.schema import Config
 from prmonitor.ingest.kafka.feed import Feed
 from prmonitor.ingest.kafka.patience import Patience, find_topics
 from prmonitor.ingest.kafka.progress import Progress
-from prmonitor.ingest.kafka.reader import TICK_S, Read, Reader, wall_ms
+from prmonitor.ingest.kafka.reader import TICK_S, Read, Reader
 from prmonitor.ingest.source import Delivery
+from prmonitor.wall import wall_ms
 
 
 def read_history(

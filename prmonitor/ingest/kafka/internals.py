@@ -51,6 +51,12 @@ def tls_context(options: Mapping[str, Any]) -> ssl.SSLContext:
     if options["ssl_crlfile"]:
         context.load_verify_locations(options["ssl_crlfile"])
         context.verify_flags |= ssl.VERIFY_CRL_CHECK_LEAF
+    # The library takes this option and never applies it.
+    if ciphers := options.get("ssl_ciphers"):
+        try:
+            context.set_ciphers(ciphers)
+        except ssl.SSLError:
+            raise Fault("tls", "kafka.options.ssl_ciphers names no cipher of OpenSSL's") from None
     return context
 
 

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 from prmonitor.config.schema import MonitorConfig
@@ -61,7 +62,7 @@ class Progress:
                     self._add(Cursor(name, Place(topic, index), stored["id"], **fields))
 
     def __iter__(self) -> Iterator[Cursor]:
-        return (cursor for cursors in self.cursors.values() for cursor in cursors)
+        return chain.from_iterable(self.cursors.values())
 
     def position(self) -> dict[str, Any]:
         return {
@@ -104,9 +105,11 @@ class Progress:
             self._records_ahead -= heapq.heappop(self._ahead)[1]
         is_full = self._records_ahead >= AHEAD_RECORDS
         for topic, cursors in self.cursors.items():
+            is_held = topic in self.held
             for cursor in cursors:
-                cursor.paused = topic in self.held or (is_full and cursor.reached_ms > horizon_ms)
-                cursor.at_end &= not cursor.paused
+                cursor.paused = is_held or (is_full and cursor.reached_ms > horizon_ms)
+                if cursor.paused:
+                    cursor.at_end = False
 
     def is_at_end(self) -> bool:
         return all(self.cursors.values()) and all(cursor.at_end for cursor in self)

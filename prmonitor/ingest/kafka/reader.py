@@ -21,6 +21,7 @@ from prmonitor.ingest.kafka.fetcher import Answer, Fetcher
 from prmonitor.ingest.kafka.partition import Partition, Step
 from prmonitor.ingest.kafka.requests import Leader, Place, Topic, Want
 from prmonitor.ingest.messages import Messages
+from prmonitor.wall import wall_ms
 
 TICK_S = 0.25
 """How often to fetch when up to date. Each round has a fixed cost in decoding."""
@@ -28,10 +29,6 @@ BUSY_TICK_S, BUSY_RECORDS = 0.1, 4000
 """After a round of this many records that cost is small, and freshness is worth more."""
 GATHER_S = 0.03
 """How long one broker's answer waits for those of the others."""
-
-
-def wall_ms() -> int:
-    return time.time_ns() // 1_000_000
 
 
 @dataclass(frozen=True)
@@ -157,7 +154,7 @@ class Reader:
         for address in led.keys() - self._fetchers.keys():
             self._fetchers[address] = Fetcher(address, self.brokers, self._now)
         for address, fetcher in self._fetchers.items():
-            fetcher.partitions = led[address]
+            fetcher.assign(led[address])
         self.brokers.is_doubted = any(
             problem.kind in ("no_leader", "unreachable")
             for partition in self._partitions.values()

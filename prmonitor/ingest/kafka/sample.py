@@ -12,9 +12,10 @@ from prmonitor.config.schema import KafkaConfig
 from prmonitor.core.reports import Problem
 from prmonitor.ingest.kafka.cursor import Cursor
 from prmonitor.ingest.kafka.patience import Patience, TopicsMissing, find_topics
-from prmonitor.ingest.kafka.reader import TICK_S, Read, Reader, wall_ms
+from prmonitor.ingest.kafka.reader import TICK_S, Read, Reader
 from prmonitor.ingest.kafka.requests import Place, Topic
 from prmonitor.ingest.messages import Messages
+from prmonitor.wall import wall_ms
 
 __all__ = ["TopicSample", "TopicsMissing", "sample_topics"]
 
@@ -26,28 +27,15 @@ _FETCH_BYTES = 256 << 10
 @dataclass(frozen=True)
 class TopicSample:
     messages: Messages
-    offsets: tuple[range, ...]
-    """What each partition holds, from the time asked for if there was one."""
+    total: int
+    """What the topic holds, from the time asked for if there was one.
+
+    It counts transaction markers and gaps left by compaction.
+    """
     start_ms: int
-    end_ms: int
-    """No message between these times was left out. Compare topics where their periods overlap."""
+    """Of the newest messages, none since this time was left out."""
     damaged: int
     """Records in batches that could not be read."""
-
-    @property
-    def partitions(self) -> int:
-        return len(self.offsets)
-
-    @property
-    def total(self) -> int:
-        """Messages in `offsets`, counting transaction markers and gaps left by compaction."""
-        return sum(map(len, self.offsets))
-
-    @property
-    def per_second(self) -> float:
-        times = self.messages.timestamp
-        inside = np.count_nonzero((times >= self.start_ms) & (times <= self.end_ms))
-        return 1000 * int(inside) / max(self.end_ms - self.start_ms, 1)
 
 
 def sample_topics(
@@ -113,16 +101,14 @@ class _Sampler:
     def result(self) -> TopicSample:
         messages = _concatenate(self._name, self._parts)
         first_ms = int(messages.timestamp.min(initial=self._started_ms))
-        starts, ends = [first_ms], [self._started_ms]
-        for cursor, available, wanted in zip(
-            self._cursors, self._available, self._wanted, strict=True
+        starts = [first_ms]
+        for index, (available, wanted) in enumerate(
+            zip(self._available, self._wanted, strict=True)
         ):
-            times = messages.timestamp[messages.partition == cursor.place.partition]
+            times = messages.timestamp[messages.partition == index]
             if len(times) and wanted.start > available.start:
                 starts.append(int(times[0]))
-            if len(times) and min(wanted.stop, cursor.offset or 0) < available.stop:
-                ends.append(int(times[-1]))
-        return TopicSample(messages, tuple(self._available), max(starts), min(ends), self._damaged)
+        return TopicSample(messages, sum(map(len, self._available)), max(starts), self._damaged)
 
     def _choose(self) -> bool:
         available = []

@@ -10,9 +10,10 @@ from prmonitor.core.reports import Problem, SourceStatus
 from prmonitor.ingest.kafka.feed import Feed
 from prmonitor.ingest.kafka.group import Group
 from prmonitor.ingest.kafka.progress import Progress, read_back_ms
-from prmonitor.ingest.kafka.reader import Reader, wall_ms
+from prmonitor.ingest.kafka.reader import Reader
 from prmonitor.ingest.kafka.requests import Place
 from prmonitor.ingest.source import Delivery
+from prmonitor.wall import wall_ms
 
 log = logging.getLogger(__name__)
 

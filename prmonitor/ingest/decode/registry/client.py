@@ -1,24 +1,22 @@
 """Fetching schemas, without letting a registry that is down stall the other topics."""
 
-import ssl
 import threading
 import time
 import uuid
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
 import httpx
 
+from prmonitor.config.http import http_client
 from prmonitor.config.schema import Endpoint
 from prmonitor.errors import Failure
 
 PATIENCE_S = 2.0
 """The longest that one batch waits for its schemas, and only while the registry seems well."""
-TIMEOUT_S = 10.0
 
 _SCHEMA_NOT_FOUND = 40403
 
@@ -69,7 +67,7 @@ class Registry:
 
     def _fetch(self, schema_id: bytes) -> Schema | None:
         path = f"schemas/{'ids' if len(schema_id) == 4 else 'guids'}/{shown(schema_id)}"
-        with self._client() as client:
+        with http_client(self._endpoint) as client:
             response = client.get(path)
             # Any other 404 comes from a wrong address, which must not cost events.
             if response.status_code == 404 and _error_code(response) == _SCHEMA_NOT_FOUND:
@@ -83,21 +81,6 @@ class Registry:
             if kind != "JSON":
                 _follow(client, found, query, references, set())
             return Schema(kind, found["schema"], references)
-
-    def _client(self) -> httpx.Client:
-        endpoint, login = self._endpoint, self._endpoint.basic_auth
-        token = endpoint.token and endpoint.token.get_secret_value().strip()
-        return httpx.Client(
-            base_url=endpoint.url,
-            auth=(login.username, login.password.get_secret_value()) if login else None,
-            headers={"Authorization": f"Bearer {token}"} if token else {},
-            verify=self._trusted,
-            timeout=TIMEOUT_S,
-        )
-
-    @cached_property
-    def _trusted(self) -> ssl.SSLContext:
-        return ssl.create_default_context(cafile=self._endpoint.ca_file)
 
 
 def shown(schema_id: bytes) -> str:
