@@ -8,6 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 from prmonitor.errors import Failure
+from prmonitor.ingest.kafka import brokers
 from prmonitor.ingest.kafka.sample import sample_topics
 from prmonitor.wall import wall_ms
 from tests.support.daemon import SteppedDaemon
@@ -220,6 +221,30 @@ def test_partitions_are_added(story):
     # Dated before the clock, which a search by time would skip.
     story.kafka.produce(story.labels, labels(PENDING), timestamps=[wall_ms() - MINUTE] * 20)
     story.assert_exact()
+
+
+@pytest.mark.parametrize(("minutes", "fate"), [(2, "assumed_negative"), (12, "unlabelled")])
+def test_a_label_topic_is_created_after_the_start(kafka, tmp_path, monkeypatch, minutes, fate):
+    """Only predictions whose whole wait has passed by then had no chance of a label."""
+    story = Story(kafka, tmp_path)
+    kafka.delete_topic(story.labels)
+    kafka.produce(story.predictions, predictions(PENDING))
+    surveys, describe = [], brokers.describe
+    monkeypatch.setattr(brokers, "describe", lambda *a, **k: surveys.append(1) or describe(*a, **k))
+    story.start()
+    with ExitStack() as stack:
+        stack.callback(story.stop)
+        story.until(lambda m: m.find("source_problem", kind="topic_missing"))
+        story.wall.ahead_ms += minutes * MINUTE
+        surveys.clear()
+        story.until(lambda _: len(surveys) > 3)
+        kafka.topic(name=story.labels)
+        kafka.produce(story.labels, labels([999]), timestamps=[story.wall()])
+        story.sync()
+        story.pass_the_wait()
+        metrics = story.sync()
+    assert metrics.value("accepted_predictions", fate=fate) == 20
+    assert metrics.value("data_losses_total") == 0
 
 
 def test_a_topic_is_deleted_and_created_again(story, caplog):

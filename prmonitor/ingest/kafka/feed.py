@@ -52,12 +52,12 @@ class Feed:
         for read in done.reads:
             self._decode(read, deliveries)
         incidents: defaultdict[tuple[str, str, str], list[Gap]] = defaultdict(list)
-        for gap in done.gaps:
+        absences = [gap for progress in self._monitors.values() for gap in progress.follow()]
+        for gap in (*done.gaps, *absences):
             incidents[gap.cursor.owner, gap.cursor.place.topic, gap.cause].append(gap)
         for (name, topic, cause), gaps in incidents.items():
             deliveries[name].losses += self._lose(name, topic, cause, gaps)
         for name, progress in self._monitors.items():
-            progress.follow(self._reader.brokers.topics)
             progress.advance()
             if self._registry_problems and progress.is_at_end():
                 # The messages that needed the registry may have expired instead.

@@ -9,7 +9,7 @@ from prmonitor.config.schema import MonitorConfig
 from prmonitor.core.reports import Problem
 from prmonitor.core.snapshot import Stream
 from prmonitor.core.spec import BUCKETS_PER_WINDOW
-from prmonitor.ingest.kafka.cursor import Cursor
+from prmonitor.ingest.kafka.cursor import Cursor, Gap
 from prmonitor.ingest.kafka.reader import Reader
 from prmonitor.ingest.kafka.requests import Place, Topic
 
@@ -52,6 +52,8 @@ class Progress:
         self._wait_ms = config.labels.wait.ms
         self._ahead: list[tuple[int, int]] = []
         self._records_ahead = 0
+        self._missing_ms: dict[str, tuple[int, int]] = {}
+        """When each topic that has never been read was first and last seen not to exist."""
         self._since_ms = dict.fromkeys(
             self.streams, clock_ms - self._wait_ms if position else clock_ms
         )
@@ -74,19 +76,25 @@ class Progress:
             for topic, cursors in self.cursors.items()
         }
 
-    def follow(self, topics: Mapping[str, Topic | Problem]) -> None:
+    def follow(self) -> list[Gap]:
         """Keep a cursor in every partition that the topics have now."""
+        brokers, gaps = self._reader.brokers, []
         for name, cursors in self.cursors.items():
-            topic = topics.get(name)
+            topic = brokers.topics.get(name)
             if not isinstance(topic, Topic):
+                if topic and topic.kind == "topic_missing" and not cursors:
+                    first_ms, _ = self._missing_ms.get(name, (brokers.surveyed_ms, 0))
+                    self._missing_ms[name] = first_ms, brokers.surveyed_ms
                 continue
             if not cursors:
                 self._start(name, topic, self._since_ms[name], self._since_ms[name])
+                gaps += self._absence(name)
             elif cursors[0].topic_id != topic.id:
                 self._replace(name, topic)
             # A partition that was added is read from its first offset, whatever its dates.
             for index in range(len(self.cursors[name]), len(topic.leaders)):
                 self._add(Cursor(self.name, Place(name, index), topic.id, 0, self.clock_ms))
+        return gaps
 
     def note_read(self, cursor: Cursor, records: int) -> None:
         if records and cursor.reached_ms > self.clock_ms + AHEAD_MS:
@@ -134,6 +142,14 @@ class Progress:
         for index in range(len(topic.leaders)):
             place = Place(name, index)
             self._add(Cursor(self.name, place, topic.id, None, reached_ms, since_ms, -1, recreated))
+
+    def _absence(self, name: str) -> list[Gap]:
+        """A prediction whose whole wait passed with no topic for its label is no negative."""
+        first_ms, last_ms = self._missing_ms.pop(name, (0, 0))
+        if last_ms - first_ms <= self._wait_ms:
+            return []
+        period = self._since_ms[name], last_ms - self._wait_ms
+        return [Gap(cursor, "before_start", *period) for cursor in self.cursors[name]]
 
     def _replace(self, name: str, topic: Topic) -> None:
         old, self.cursors[name] = self.cursors[name], []
