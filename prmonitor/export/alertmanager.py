@@ -27,6 +27,7 @@ VALID_MS = 4 * RESEND_MS
 REPEAT_RESOLVED_MS = 5 * RESEND_MS
 FIRST_RETRY_MS, LAST_RETRY_MS = 1_000, 16_000
 CLOSE_S = 0.5
+_PAUSED_S, _AFTER_PAUSE_S = 5, 10
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,19 @@ def _annotations(alert: Alert) -> dict[str, str]:
     return annotations
 
 
+def wait_awake(
+    news: threading.Event, timeout_s: float, clock: Callable[[], float] = time.monotonic
+) -> None:
+    """A replica that was paused must learn what the others resolved before it repeats itself."""
+    while timeout_s > 0:
+        began = clock()
+        if news.wait(min(timeout_s, 1)):
+            return
+        timeout_s -= 1
+        if clock() - began > _PAUSED_S:
+            timeout_s = max(timeout_s, _AFTER_PAUSE_S)
+
+
 class _Sender:
     def __init__(self, endpoint: Endpoint, body: Callable[[], list[dict[str, Any]]]) -> None:
         self.name = endpoint.url.rstrip("/")
@@ -110,7 +124,7 @@ class _Sender:
         retry_ms = 0
         with self._client:
             while True:
-                self.news.wait((retry_ms or RESEND_MS) / 1000)
+                wait_awake(self.news, (retry_ms or RESEND_MS) / 1000)
                 self.news.clear()
                 if self.closing:
                     return

@@ -115,6 +115,19 @@ def test_a_firing_alert_is_resent_without_news(monkeypatch):
     assert hook.headers[0]["Authorization"] == "Basic YTpi"
 
 
+@pytest.mark.parametrize(("pause_s", "resent_at"), [(0, 60), (300, 370)])
+def test_a_resend_that_falls_due_during_a_pause_waits_for_fresh_news(pause_s, resent_at):
+    class NoNews:
+        now = 0
+
+        def wait(self, timeout_s):
+            self.now += timeout_s + pause_s * (self.now == 59)
+
+    news = NoNews()
+    alertmanager.wait_awake(news, 60, lambda: news.now)
+    assert news.now == resent_at
+
+
 def test_a_bad_ca_file_is_explained(tmp_path):
     with pytest.raises(InputError, match=r"cannot use .*ca\.pem"):
         notifier({"url": "https://127.0.0.1:1", "ca_file": str(tmp_path / "ca.pem")})
