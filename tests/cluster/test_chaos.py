@@ -138,8 +138,8 @@ def test_replicas_count_and_notify_as_one_daemon(tmp_path):
     with Scene(tmp_path) as scene:
         scene.open()
         scene.round()
-        scene.round(scene.grow)
         scene.round(scene.grow, turn=True)
+        scene.round(scene.grow)
         scene.round(scene.pause)
         scene.round(scene.kill, scene.lose_broker)
         scene.round(scene.restart_all)

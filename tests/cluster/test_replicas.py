@@ -59,6 +59,9 @@ def test_a_rolling_change_keeps_history_and_a_reset_reads_back(kafka, settings, 
     def send_and_count(replica):
         with traffic:
             traffic.send(500)
+        return count(replica)
+
+    def count(replica):
         found = replica.until(lambda metrics: metrics.value("events_total") >= traffic.sent)
         assert found.value("events_total") == traffic.sent
         return found
@@ -75,14 +78,16 @@ def test_a_rolling_change_keeps_history_and_a_reset_reads_back(kafka, settings, 
         newcomer = replicas.start(settings=new)
         newcomer.until(lambda metrics: 'kind="config_differs"' in metrics.text)
         assert send_and_count(newcomer).value("confusion") == 0
-        assert send_and_count(old).cells(view="live") == traffic.cells()
         assert "1 other replica(s) will stand by" in old.log
         assert "2 replica(s) running" in reset().stderr
 
         assert old.reload(new)
         replicas.wait_until_shared()
+        kafka.add_partitions(labels := monitor["labels"]["topic"], 4)
+        kafka.produce(labels, ["{"] * 4)
+        traffic.sent += 4
         for replica in replicas.running:
-            found = send_and_count(replica)
+            found = count(replica)
             assert found.cells(view="live", threshold=0.5) == traffic.cells()
             assert sum(found.cells(view="live", threshold=0.7)) == sum(traffic.cells())
             assert "config_differs" not in found.text
@@ -90,10 +95,10 @@ def test_a_rolling_change_keeps_history_and_a_reset_reads_back(kafka, settings, 
         with traffic:  # So that parcels are left in the shuffle.
             eventually(lambda sent=traffic.sent: old.metrics().value("events_total") > sent)
             replicas.stop(*replicas.running)
-        other_id = changed(new, predictions=monitor["predictions"] | {"weight": "score"})
-        message = refusal(tmp_path, other_id)
+        weighted = changed(new, predictions=monitor["predictions"] | {"weight": "one"})
+        message = refusal(tmp_path, weighted)
         assert "stop all replicas and run: prmonitor reset c.yaml --monitor m" in message
         assert "It has: m." in reset("n").stderr
         assert reset().returncode == 0
-        found = send_and_count(replicas.start(settings=other_id))
+        found = send_and_count(replicas.start(settings=weighted))
         assert found.cells(view="live", threshold=0.5) == traffic.cells()

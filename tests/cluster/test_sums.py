@@ -152,10 +152,10 @@ def test_a_label_outage_is_seen_as_by_one_monitor():
     """Each of 16 shards gets too few labels to tell an outage from chance."""
     paper = Paper(make_config("negative"), shards=16)
     predictions, labels = traffic(1, T0, T0 + 8 * MINUTE, 1500, 2 * SECOND)
-    labels = [own for own in labels if not T0 + 3 * MINUTE < own.time < T0 + 4 * MINUTE]
-    paper.run(predictions, labels, T0 + 4 * MINUTE, 20 * SECOND)
+    labels = [own for own in labels if not T0 + 3 * MINUTE < own.time < T0 + 5 * MINUTE]
+    paper.run(predictions, labels, T0 + 5 * MINUTE, 30 * SECOND)
     assert paper.total.ledger.feeds["labels"].stopped
-    paper.run(predictions, labels, T0 + 7 * MINUTE, 20 * SECOND)
+    paper.run(predictions, labels, T0 + 8 * MINUTE, 30 * SECOND)
     assert paper.total.ledger.fates["unlabelled"] > 100
     paper.assert_same()
 

@@ -102,7 +102,7 @@ class Traffic:
             score = round((found + rng.random() * 0.99) / 2, 3)
             prediction = {"id": key, "score": score, "country": rng.choice(["DE", "US", "FR"])}
             for _ in range(1 + (rng.random() < 0.05)):
-                self._produce(0, json.dumps(prediction | {"timestamp": now_ms}))
+                self._produce(0, json.dumps(prediction | {"timestamp": now_ms, "one": 1}))
             if rng.random() < 0.01:
                 self._produce(0, "{rubbish")
             if rng.random() < 0.9:
