@@ -7,11 +7,10 @@ from dataclasses import astuple, dataclass, field, replace
 import numpy as np
 
 from prmonitor.cluster import parcels
-from prmonitor.core.events import Ints, Labels, Predictions, Segment
-from prmonitor.core.feeds import distinct
+from prmonitor.core.arrivals import summarise
+from prmonitor.core.events import Labels, Predictions, Segment
 from prmonitor.core.monitor import Monitor
 from prmonitor.core.reports import Loss
-from prmonitor.core.snapshot import STREAMS
 from prmonitor.core.spec import MonitorSpec
 from prmonitor.ingest.source import Delivery
 
@@ -76,21 +75,15 @@ class Outbox:
 
     def _arrivals(self, predictions: Predictions | None, labels: Labels | None) -> Iterator[bytes]:
         """Each shard follows the whole feeds: its own share of them would seem to have gaps."""
-        columns: dict[str, Ints] = {}
-        head: parcels.Head = {"kind": "arrivals"}
-        for stream, events in zip(STREAMS, (predictions, labels), strict=True):
-            if events:
-                seconds, counts = distinct((events.arrival + 999) // 1000)
-                columns[stream], columns[f"{stream} counts"] = seconds, counts
-        if labels and self._spec.missing_is_negative:
-            columns["label times"] = distinct(labels.time // 1000)[0]
         if predictions:
             for name, segment in zip(self._spec.segments, predictions.segments, strict=True):
                 common = _most_frequent(segment, self._spec.max_segment_values)
                 yield parcels.pack({"kind": "common", "field": name, "values": common})
-        for start in range(0, max(map(len, columns.values()), default=0), _SECONDS_PER_PARCEL):
-            rows = slice(start, start + _SECONDS_PER_PARCEL)
-            yield parcels.pack(head, {k: v[rows] for k, v in columns.items() if start < len(v)})
+        for events in filter(None, (predictions, labels)):
+            summary = summarise(events, self._spec.missing_is_negative)
+            for start in range(0, len(summary), _SECONDS_PER_PARCEL):
+                rows = summary[start : start + _SECONDS_PER_PARCEL]
+                yield parcels.pack({"kind": "arrivals"}, {"summary": rows})
 
 
 def _listed(delivery: Delivery) -> list[tuple[str, str, str, int]]:
@@ -128,7 +121,7 @@ class Inbox:
             case "labels":
                 monitor.add_labels(Labels(**columns))
             case "arrivals":
-                self._note_arrivals(columns)
+                monitor.note_arrivals(columns["summary"])
             case "common":
                 self._give_places(head["field"], head["values"])
             case "refused":
@@ -138,14 +131,6 @@ class Inbox:
                     monitor.lose(Loss(*loss))
             case "news":
                 self._hear(News(**head["news"]))
-
-    def _note_arrivals(self, columns: parcels.Columns) -> None:
-        outages, now_s = self.monitor.outages, -(-self.monitor.clock_ms // 1000)
-        if "label times" in columns:
-            outages.note_label_times(self.monitor.spec, columns["label times"], now_s)
-        for stream in columns.keys() & STREAMS:
-            seconds, counts = columns[stream].clip(now_s), columns[f"{stream} counts"]
-            getattr(outages, stream).note_counts(seconds, counts)
 
     def _give_places(self, name: str, values: list[str]) -> None:
         """So that above the cap, all shards name the same values."""

@@ -30,7 +30,7 @@ class Counts:
         return self.clock_ms - (self.spec.wait_ms if view == "settled" else 0)
 
     def new_tally(self, spec: TallySpec) -> Tally:
-        return Tally(spec, self.end_ms(spec.view))
+        return Tally(spec, self.end_ms(spec.view), self.spec.ahead_ms)
 
     def slide(self, clock_ms: int) -> None:
         self.clock_ms = clock_ms

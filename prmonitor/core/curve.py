@@ -62,6 +62,7 @@ class Curve:
         )
         # A positive at place k of a bin counts itself and a share of the k - 1 cases before it.
         # Precision is then share + excess / (flagged so far), whose mean over k is a log.
+        size, cases = np.maximum(size, gain), np.maximum(cases, 1)  # Against rounding.
         unit = size / cases
         share = np.clip(np.nan_to_num(ratio(gain - unit, size - unit)), 0, 1)
         before = np.maximum(flagged - size, 0)

@@ -15,6 +15,8 @@ MAX_AHEAD_MS = 300_000
 """An event dated further ahead of the wall clock is rejected."""
 MAX_TIME_MS = 4_102_444_800_000
 """Times lie between the epoch and the year 2100."""
+MAX_WEIGHT = 1e12
+"""Taking a larger weight out of a sum again could take the small ones with it."""
 RETRACTED = -1
 """The label value that withdraws what its source said before."""
 MISSING_SEGMENT = "__missing__"
@@ -49,7 +51,7 @@ class Events:
     arrival: Ints
     """The Kafka record's time. In files it is the event's own."""
     weight: Floats | None = None
-    """Finite and not negative. Present exactly when the stream has a weight configured."""
+    """From 0 to MAX_WEIGHT. Present exactly when the stream has a weight configured."""
 
     def __len__(self) -> int:
         return len(self.id)

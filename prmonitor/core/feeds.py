@@ -1,54 +1,37 @@
 """The rhythm of a feed: how long a silence its own history makes plausible. Times in seconds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import InitVar, dataclass, field, fields
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from prmonitor.core.events import Ints
 
 DAY_S = 86_400
-MEMORY_S = 8 * DAY_S
+_MEMORY_DAYS = 8
 """Long enough to remember a weekly batch."""
-SHORTEST_STOP_S = 10
-_ENOUGH_GAPS = 20
 _SLOW_GAP_S = 600
-"""A feed with gaps this long shows its rhythm in a few of them."""
-
-
-def distinct(seconds: Ints) -> tuple[Ints, Ints]:
-    """Like `np.unique` with counts, but without sorting when the values lie close together."""
-    low = int(seconds.min())
-    if seconds.max() - low > 4 * len(seconds) + 64:
-        return np.unique(seconds, return_counts=True)
-    counts = np.bincount(seconds - low)
-    present = np.flatnonzero(counts)
-    return present + low, counts[present]
+_REMEMBERED_STOPS = 8
 
 
 @dataclass
 class Feed:
-    first_s: int | None = None
-    last_s: int | None = None
+    first_s: int = 0
+    last_s: int = 0
     events: int = 0
-    """Up to `last_s`."""
+    """Up to `last_s`. Without any, the times mean nothing."""
     gaps_seen: int = 0
     ordinary: list[list[int]] = field(default_factory=list)
     """The day and length of each recent day's longest gap."""
     stops: list[list[int]] = field(default_factory=list)
-    """The same for each recent gap that was taken for an outage."""
+    """The same for the longest recent gaps that were taken for outages."""
     upcoming: InitVar[Sequence[list[int]]] = ()
     """Second and number of events, for those that were read ahead of the clock."""
 
     def __post_init__(self, upcoming: Sequence[list[int]]) -> None:
         self._read = [np.array(upcoming, np.int64).reshape(-1, 2)]
-
-    def note(self, seconds: Ints) -> None:
-        self.note_counts(*distinct(seconds))
-
-    def note_counts(self, seconds: Ints, counts: Ints) -> None:
-        self._read.append(np.stack([seconds, counts], axis=1))
 
     def to_json(self) -> dict[str, Any]:
         read = np.concatenate(self._read)
@@ -57,68 +40,84 @@ class Feed:
         saved = {own.name: getattr(self, own.name) for own in fields(self)}
         return saved | {"upcoming": self._read[0].tolist()}
 
+    def note(self, arrivals: Ints) -> None:
+        """Rows of a second and a number of events."""
+        self._read.append(arrivals)
+
     def take(self, now_s: int) -> tuple[Ints, Ints]:
-        """The seconds with events up to now, in order, and the number of events up to each."""
+        """The seconds with events up to now, in order, and the number of events up to each.
+
+        Both begin with the latest that was passed before, if there is one.
+        """
         read = self._read[0] if len(self._read) == 1 else np.concatenate(self._read)
         due = read[:, 0] <= now_s
         past, self._read = read[due], [read[~due]]
         past = past[np.argsort(past[:, 0], kind="stable")]
-        return past[:, 0], self.events + np.cumsum(past[:, 1])
+        if self.events:
+            past = np.concatenate([[[self.last_s, self.events]], past])
+        elif len(past):
+            self.first_s = int(past[0, 0])
+        return past[:, 0], np.cumsum(past[:, 1])
+
+    def walk(self, seconds: Ints, totals: Ints, suspect: NDArray[np.bool_]) -> Iterator[int]:
+        """Pass what `take` gave. Stop at the start of each suspect gap that is the day's longest.
+
+        Gap i runs from `seconds[i]` to `seconds[i + 1]`.
+        """
+        gaps_before = self.gaps_seen
+
+        def stand_at(i: int) -> None:
+            self.last_s, self.events = int(seconds[i]), int(totals[i])
+            self.gaps_seen = gaps_before + int(steps.searchsorted(i))
+
+        steps, places = np.flatnonzero(seconds[1:] > seconds[:-1]), np.flatnonzero(suspect)
+        starts, ends = seconds[places].tolist(), seconds[places + 1].tolist()
+        for i, start, end in zip(places.tolist(), starts, ends, strict=True):
+            day, longest = self.ordinary[-1] if self.ordinary else (0, 0)
+            if end - start > longest or end // DAY_S > day:
+                stand_at(i)
+                yield i
+        if len(seconds):
+            stand_at(len(seconds) - 1)
 
     @property
     def usual_gap_s(self) -> int:
         # One outage teaches nothing; a second of the same length is the feed's habit.
-        repeated = sorted(length for _, length in self.stops)[-2:-1]
+        repeated = (length for _, length in self.stops[-2:-1])
         return max([1, *repeated, *(length for _, length in self.ordinary)])
 
     @property
     def has_rhythm(self) -> bool:
-        return self.gaps_seen >= (_ENOUGH_GAPS if self.usual_gap_s < _SLOW_GAP_S else 2)
+        if self.gaps_seen >= 20 or (self.gaps_seen >= 5 and self.events >= 50):
+            return True
+        return self.gaps_seen >= 2 and self.usual_gap_s >= _SLOW_GAP_S
 
-    def is_late(self, now_s: int) -> bool:
-        """A little later than ever."""
-        return self.last_s is not None and now_s - self.last_s > 1.25 * self.usual_gap_s + 1
+    @property
+    def late_after_s(self) -> float:
+        """A little longer than ever."""
+        return 1.25 * self.usual_gap_s + 1
 
-    def limit_s(self, patience_s: int) -> float:
-        """The silence after which the feed has stopped.
-
-        Until it has run for `patience_s` it may be inside its first batch, and gets that long.
-        """
+    @property
+    def broken_after_s(self) -> float:
+        """Far longer than ever."""
         usual = self.usual_gap_s
-        if self.first_s is None or self.last_s is None or not self.has_rhythm:
-            return np.inf
-        limit = max(min(3 * usual, usual + DAY_S // 2), SHORTEST_STOP_S)
-        patience_s = min(patience_s, DAY_S + 3600)
-        return limit if self.last_s - self.first_s >= patience_s else max(limit, patience_s)
+        return min(3 * usual, usual + DAY_S // 2) if self.has_rhythm else np.inf
 
-    def learn(self, end_s: int, length_s: int, was_stop: bool) -> None:
-        day = end_s // DAY_S
+    def allowance_s(self, patience_s: int) -> int:
+        """Until it has run this long, a feed may be in its first batch, and may pause as long."""
+        patience_s = min(patience_s, DAY_S + 3600)
+        return patience_s if self.last_s - self.first_s < patience_s else 0
+
+    def learn(self, end_s: int, length_s: int, patience_s: int) -> None:
+        """Call while standing at the start of the gap."""
+        is_first_pause = self.last_s - self.first_s < length_s <= self.allowance_s(patience_s)
+        is_outage, day = length_s > self.broken_after_s and not is_first_pause, end_s // DAY_S
         for history in (self.ordinary, self.stops):
-            history[:] = [gap for gap in history if day - gap[0] <= MEMORY_S // DAY_S]
-        if was_stop:
-            self.stops = sorted([*self.stops, [day, length_s]], key=lambda gap: gap[1])[-8:]
+            history[:] = [gap for gap in history if day - gap[0] <= _MEMORY_DAYS]
+        if is_outage:
+            stops = sorted([*self.stops, [day, length_s]], key=lambda gap: gap[1])
+            self.stops = stops[-_REMEMBERED_STOPS:]
         elif self.ordinary and self.ordinary[-1][0] == day:
             self.ordinary[-1][1] = max(self.ordinary[-1][1], length_s)
         else:
             self.ordinary.append([day, length_s])
-
-    def pass_over(self, seconds: Ints, totals: Ints) -> int:
-        """Take in arrivals up to the first that ends a gap worth learning; return its index."""
-        if self.last_s is None:
-            return 0
-        gaps = np.diff(seconds, prepend=self.last_s)
-        day, longest = self.ordinary[-1] if self.ordinary else (0, 0)
-        notable = np.flatnonzero((gaps > longest) | (seconds >= (day + 1) * DAY_S))
-        size = int(notable[0]) if len(notable) else len(seconds)
-        if size:
-            self.gaps_seen += int(np.count_nonzero(gaps[:size]))
-            self.last_s, self.events = int(seconds[size - 1]), int(totals[size - 1])
-        return size
-
-    def arrive(self, second: int, total: int, was_stop: bool) -> None:
-        if self.last_s is None:
-            self.first_s = second
-        elif second > self.last_s:
-            self.gaps_seen += 1
-            self.learn(second, second - self.last_s, was_stop)
-        self.last_s, self.events = second, total

@@ -45,7 +45,9 @@ class Rules(NamedTuple):
     wait_ms: int
     wait_s: int
     patience_s: int
-    """How long after a prediction's hold began a label meets it: the wait, except in an outage."""
+    """How long after a prediction's hold began an eligible label meets it, if it is still held.
+
+    Longer than the wait where the label may be the backlog of an outage."""
     oldest_ms: int
     first_score: int
     end_of_scores: int
@@ -61,15 +63,22 @@ class Work(NamedTuple):
 
 
 @inlined
-def _meets(rows: Ints, prediction: int, hold: int, before_s: int, after_s: int) -> bool:
-    if rows[prediction, TIME] & DATED_AHEAD:
-        before_s += MAX_AHEAD_MS // 1000
-    return -before_s <= hold - hold_of(rows, prediction) <= after_s
+def _is_eligible(rows: Ints, prediction: int, label: int, rules: Rules) -> bool:
+    return label >> TIME_SHIFT <= time_of(rows, prediction) + rules.wait_ms
 
 
 @inlined
-def _is_eligible(rows: Ints, prediction: int, label: int, rules: Rules) -> bool:
-    return label >> TIME_SHIFT <= time_of(rows, prediction) + rules.wait_ms
+def _meets(rows: Ints, prediction: int, others: Ints, other: int, rules: Rules) -> bool:
+    """Does a label, or another prediction, come while this one is held?"""
+    before_s = after_s = rules.wait_s
+    if rows[prediction, TIME] & DATED_AHEAD:
+        before_s += MAX_AHEAD_MS // 1000
+    if others[other, TIME] & DATED_AHEAD:
+        after_s += MAX_AHEAD_MS // 1000
+    elif not others[other, TIME] & PREDICTION:
+        is_eligible = _is_eligible(rows, prediction, others[other, LABEL], rules)
+        after_s = rules.patience_s if is_eligible else after_s
+    return -before_s <= hold_of(others, other) - hold_of(rows, prediction) <= after_s
 
 
 @inlined
@@ -118,12 +127,17 @@ def _enter(t: Table, row: int, work: Work) -> None:
 
 
 @kernel
-def _gather_labels(rows: Ints, found: Ints, size: int, owner: int, hold: int, wait_s: int) -> int:
-    """Keep in `found` the owner's label and the spares that meet `hold`; return how many."""
+def _gather_labels(rows: Ints, found: Ints, size: int, owner: int, hold: int, rules: Rules) -> int:
+    """Keep in `found` the labels that meet the owner, or else `hold`; return how many."""
     kept = 0
     for row in found[:size]:
-        is_spare = not rows[row, TIME] & PREDICTION and abs(hold_of(rows, row) - hold) <= wait_s
-        if is_spare or (row == owner and rows[row, LABEL] != 0):
+        if rows[row, TIME] & PREDICTION:
+            belongs = row == owner and rows[row, LABEL] != 0
+        elif owner >= 0:
+            belongs = _meets(rows, owner, rows, row, rules)
+        else:
+            belongs = abs(hold_of(rows, row) - hold) <= rules.wait_s
+        if belongs:
             found[kept] = row
             kept += 1
     return kept
@@ -176,7 +190,8 @@ def _place_prediction(
     """The general case, with `size` rows of the id in `work.found`."""
     rows, hold, owner, outcome = t.rows, hold_of(new, i), -1, ACCEPTED
     for row in work.found[:size]:
-        if rows[row, TIME] & PREDICTION and _meets(rows, row, hold, rules.wait_s, rules.wait_s):
+        is_copy = rows[row, TIME] & PREDICTION != 0 and _meets(rows, row, new, i, rules)
+        if is_copy and (owner < 0 or hold_of(rows, row) < hold_of(rows, owner)):
             owner = row
     if owner < 0:
         owner = create(t, new, i)
@@ -194,7 +209,7 @@ def _place_prediction(
         _copy_prediction(rows, owner, new, i, rules)
         _set_hold(rows, owner, hold)
         rows[owner, TIME] = time_of(new, i) << TIME_SHIFT | flags
-    size = _gather_labels(rows, work.found, size, owner, hold, rules.wait_s)
+    size = _gather_labels(rows, work.found, size, owner, hold, rules)
     _restate(t, owner, work.found[:size], rules)
     _enter(t, owner, work)
     return outcome
@@ -237,14 +252,14 @@ def _place_label(t: Table, new: Ints, i: int, size: int, rules: Rules, work: Wor
             # If the id was used again, the latest prediction before the label, else the next.
             age = hold - hold_of(rows, row)
             candidate = age if age >= 0 else SECOND_MASK - age
-            if not _meets(rows, row, hold, rules.wait_s, rules.patience_s):
+            if not _meets(rows, row, new, i, rules):
                 passed |= age > 0
             elif owner < 0 or candidate < distance:
                 owner, distance = row, candidate
     if owner < 0:
         if label >> TIME_SHIFT < rules.oldest_ms:
             return TOO_OLD
-        size = _gather_labels(rows, work.found, size, owner, hold, rules.wait_s)
+        size = _gather_labels(rows, work.found, size, owner, hold, rules)
         outcome, size = _store_label(t, new, i, size, rules, work)
         if outcome == ACCEPTED and label & VALUE_MASK != _RETRACTION and not passed:
             rows[work.found[0], TIME] |= UNMATCHED
@@ -252,7 +267,7 @@ def _place_label(t: Table, new: Ints, i: int, size: int, rules: Rules, work: Wor
     if not _is_eligible(rows, owner, label, rules):
         return LATE
     count(t, owner, -1)
-    size = _gather_labels(rows, work.found, size, owner, hold_of(rows, owner), rules.wait_s)
+    size = _gather_labels(rows, work.found, size, owner, hold, rules)
     outcome, size = _store_label(t, new, i, size, rules, work)
     _restate(t, owner, work.found[:size], rules)
     _enter(t, owner, work)
@@ -273,7 +288,7 @@ def _look_up(t: Table, new: Ints, i: int, work: Work) -> int:
 def _pair_up(predictions: Ints, prediction: int, labels: Ints, row: int, rules: Rules) -> bool:
     label = labels[row, LABEL]
     return (
-        abs(hold_of(predictions, prediction) - hold_of(labels, row)) <= rules.wait_s
+        _meets(predictions, prediction, labels, row, rules)
         and _is_eligible(predictions, prediction, label, rules)
         and label & VALUE_MASK != _RETRACTION
     )

@@ -9,10 +9,11 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from prmonitor.core.arrivals import summarise
 from prmonitor.core.confusion import ASSUMED, UNLABELLED
 from prmonitor.core.counting import Counting
 from prmonitor.core.counts import Counts
-from prmonitor.core.events import MAX_AHEAD_MS, MAX_TIME_MS, Events, Ints, Labels, Predictions
+from prmonitor.core.events import MAX_TIME_MS, Ints, Labels, Predictions
 from prmonitor.core.held import BATCH, NEVER, WITH_LABEL, WITHOUT_LABEL, Held
 from prmonitor.core.join import Rules, Work, join_labels, join_predictions
 from prmonitor.core.outages import LONGEST_HOLD_S, Outages
@@ -34,7 +35,7 @@ from prmonitor.core.sampling import Sampling, in_sample
 from prmonitor.core.snapshot import DELAY_BOUNDS_S, OUTCOMES, STREAMS, Ledger, Snapshot, Stream
 from prmonitor.core.spec import BUCKETS_PER_WINDOW, MonitorSpec
 
-E = TypeVar("E", bound=Events)
+E = TypeVar("E", Predictions, Labels)
 _MAX_ROWS_PER_ID = 1 << 16
 _IDLE_CHECK_MS = 10_000
 
@@ -62,10 +63,10 @@ class Monitor:
     outages: Outages = field(default_factory=Outages)
     sampling: Sampling = field(default_factory=Sampling)
     is_shard: bool = False
-    """It gets only some of the ids, and its owner tells `outages` what the whole feeds did."""
+    """It gets only some of the ids, and is told of the whole feeds by `note_arrivals`."""
 
     def __post_init__(self) -> None:
-        self.held = Held(Layout(self.spec).width, self.start_ms + MAX_AHEAD_MS)
+        self.held = Held(Layout(self.spec).width, self.start_ms + self.spec.ahead_ms)
         self.outcomes = {stream: np.zeros(len(OUTCOMES), np.int64) for stream in STREAMS}
         self.delays = np.zeros(len(DELAY_BOUNDS_S) + 2, np.int64)
         self._found = np.zeros(_MAX_ROWS_PER_ID, np.int64)
@@ -107,8 +108,6 @@ class Monitor:
             self._count_live(self.held.take_log())
 
     def add_labels(self, events: Labels) -> None:
-        if len(events) and self.spec.missing_is_negative and not self.is_shard:
-            self.outages.note_label_times(self.spec, events.time // 1000, self._now_s)
         events, held = self._admit("labels", events, self.sampling.label_level)
         rules, work = self._rules(), Work(self._found, self.outcomes["labels"], self.delays)
         for start in range(0, len(events), BATCH):
@@ -118,6 +117,9 @@ class Monitor:
             # A retraction takes a row, and so does the label that it displaces.
             join_labels(self.held.reserve(2 * len(new)), new, rules, work)
             self._count_live(self.held.take_log())
+
+    def note_arrivals(self, summary: Ints) -> None:
+        self.outages.note(self.spec, summary, self._now_s)
 
     def refuse(self, counts: Mapping[tuple[Stream, str, str], int]) -> None:
         self.refused.update({key: int(count) for key, count in counts.items()})
@@ -138,7 +140,7 @@ class Monitor:
             return
         before_s = self._now_s
         self.counts.slide(clock_ms)
-        for rows in self.held.reveal(clock_ms + MAX_AHEAD_MS):
+        for rows in self.held.reveal(clock_ms + self.spec.ahead_ms):
             self._count_live(rows)
         if self._now_s == before_s:
             return
@@ -147,19 +149,19 @@ class Monitor:
         if due_s > self.totals.settled_before_s:
             self.totals.settled_before_s = due_s
             for rows in self.held.expire(due_s):
-                self._settle(rows, self._now_s)
+                self._settle(rows)
         self.sampling.advance(clock_ms, self.spec.wait_ms)
         if self.outages.blind:
             forgotten = self._oldest_ms() - self.spec.wait_ms - 1000 * LONGEST_HOLD_S
             self.outages.blind = [p for p in self.outages.blind if p[1] >= forgotten]
 
     def settle_all(self) -> None:
-        """The input has ended. Its end is no outage, and nothing may be added afterwards."""
-        self.outages.close_gaps(self.spec)
+        """The input has ended. Nothing may be added afterwards."""
+        self.outages.finish(self.spec)
         for rows in self.held.reveal(MAX_TIME_MS):
             self._count_live(rows)
         for rows in self.held.expire(NEVER):
-            self._settle(rows, 0)
+            self._settle(rows)
 
     def shed(self) -> None:
         """Halve the sample: drop half of the held ids, and double the weight of the others."""
@@ -225,10 +227,11 @@ class Monitor:
         """Return the events in the sample, and the second from which each is held."""
         if not len(events):
             return events, events.time
-        arrived = (np.maximum(events.arrival, self.clock_ms) + 999) // 1000
         if not self.is_shard:
-            getattr(self.outages, stream).note(arrived)
-        held = np.maximum(arrived, (events.time + 999) // 1000)
+            self.note_arrivals(summarise(events, self.spec.missing_is_negative))
+        held = np.maximum(events.arrival, events.time).clip(self.clock_ms)
+        held += 999
+        held //= 1000
         if not level:
             return events, held
         kept = in_sample(events.id, level)
@@ -243,7 +246,7 @@ class Monitor:
 
     def _rules(self) -> Rules:
         spec, layout = self.spec, self.layout
-        extra_s = LONGEST_HOLD_S * self.outages.is_holding(spec, self._now_s)
+        extra_s = LONGEST_HOLD_S * spec.missing_is_negative
         return Rules(
             spec.wait_ms, spec.wait_s, spec.wait_s + extra_s, self._oldest_ms(),
             layout.first_score, layout.end_of_scores, layout.end_of_prediction,
@@ -252,7 +255,7 @@ class Monitor:
     def _count_live(self, rows: Ints) -> None:
         self._live.add(rows, self.is_weighted_by_sampling)
 
-    def _settle(self, rows: Ints, now_s: int) -> None:
+    def _settle(self, rows: Ints) -> None:
         is_prediction = rows[:, TIME] & PREDICTION != 0
         if not is_prediction.all():
             ids = rows[~is_prediction, ID].view(np.uint64)
@@ -268,7 +271,7 @@ class Monitor:
         fates = np.full(len(rows), UNLABELLED, np.int8)
         if self.spec.missing_is_negative:
             held_ms, time = 1000 * (rows[:, HOLD] & SECOND_MASK), rows[:, TIME] >> TIME_SHIFT
-            fates[~self.outages.is_blind(self.spec, now_s, held_ms, time)] = ASSUMED
+            fates[~self.outages.is_blind(self.spec, held_ms, time)] = ASSUMED
         self._settled.add(rows, self.is_weighted_by_sampling, fates)
         rows, fates = rows.compress(bare, axis=0), fates[bare]
         self._live.add(rows, self.is_weighted_by_sampling, fates)

@@ -1,4 +1,8 @@
-"""Noticing that a feed has stopped, and what that means for labels that never came."""
+"""Noticing that a feed has stopped, and what that means for labels that never came.
+
+A label source is judged, and learns its usual gap, only by silences through which predictions kept
+coming, enough of them to expect labels. So rare positives and quiet nights need no learning.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -6,9 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from prmonitor.core.arrivals import PREDICTED, channels
 from prmonitor.core.events import Ints
-from prmonitor.core.feeds import DAY_S, Feed, distinct
-from prmonitor.core.snapshot import STREAMS, FeedState, Stream
+from prmonitor.core.feeds import DAY_S, Feed
+from prmonitor.core.snapshot import FeedState, Stream
 from prmonitor.core.spec import MonitorSpec
 
 LONGEST_HOLD_S = DAY_S
@@ -17,175 +22,206 @@ _MISSED_LABELS = 20
 """Fewer labels than this can fail to appear by chance."""
 _DRAIN_S = 300
 """A feed that is back has this long between labels of its backlog, or the wait if that is less."""
-_BUSY_GAP_S = 60
+_ECHO_S = 900
+"""A pause in the predictions may show in the labels this much later, or the wait if less."""
+_NOTICE_S = 30
+"""A source with a label a second is found overdue within this time."""
+_HICCUP_S = 10
+"""A gap this short is a delay and not a loss, unless it is a tenth of the wait."""
+_RESTART_S = 120
+"""A producer's restart is not reported as a stop, unless the wait is even shorter."""
 _REACH = 100
 """A gap matters to predictions while it is more than a hundredth of their age."""
+
+
+@dataclass
+class _Source:
+    feed: Feed = field(default_factory=Feed)
+    answered: int = 0
+    """How many predictions had arrived when its latest label did."""
+    gaps: list[list[int]] = field(default_factory=list)
+    """Start and end of each outage whose backlog may still come, and the hole that is a loss."""
+    times: list[int] = field(default_factory=list)
+    """Its labels' own times that could fall into an outage, and so fill it."""
+
+    @property
+    def fillable_from_s(self) -> int:
+        return self.gaps[0][0] if self.gaps else self.feed.last_s
+
+
+def _is_surprising(unanswered: Any, answered: Any, labels: Any) -> Any:
+    """Should so many further predictions have brought labels? For numbers or arrays."""
+    return (unanswered > _MISSED_LABELS) & (1.0 * unanswered * labels > _MISSED_LABELS * answered)
 
 
 @dataclass
 class Outages:
     """Seconds throughout, except in `blind`."""
 
+    watches_labels: bool = True
+    """False where labels have no arrival times, and so cannot show that their feed was down."""
     predictions: Feed = field(default_factory=Feed)
-    labels: Feed = field(default_factory=Feed)
-    predicted_at_label: int = 0
-    """How many predictions had arrived when the latest label did."""
-    resumed_s: int = 0
-    """When predictions last came back from a stop. Labels cannot be expected at once."""
-    gaps: list[list[int]] = field(default_factory=list)
-    """Start, end and limit of each label outage whose backlog may still come."""
+    sources: list[_Source] = field(default_factory=list)
+    pauses: list[list[int]] = field(default_factory=list)
+    """End and length of each gap in the predictions that is longer than all after it."""
     hold_until_s: int = 0
-    label_times: list[int] = field(default_factory=list)
-    """The labels' own times that could fall into an outage, and so fill it."""
     blind: list[list[int]] = field(default_factory=list)
     """Labels may be missing for predictions held from the first ms and dated up to the second."""
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {stream: getattr(self, stream).to_json() for stream in STREAMS}
+        sources = [vars(source) | {"feed": source.feed.to_json()} for source in self.sources]
+        return vars(self) | {"predictions": self.predictions.to_json(), "sources": sources}
 
     @staticmethod
     def from_json(saved: dict[str, Any]) -> "Outages":
-        feeds: dict[str, Any] = {name: Feed(**saved[name]) for name in STREAMS}
-        return Outages(**(saved | feeds))
+        sources = [_Source(**own | {"feed": Feed(**own["feed"])}) for own in saved["sources"]]
+        return Outages(**saved | {"predictions": Feed(**saved["predictions"]), "sources": sources})
 
-    def note_label_times(self, spec: MonitorSpec, seconds: Ints, now_s: int) -> None:
-        times = distinct(seconds)[0]
-        self.label_times += times[times > self._fillable_from()].tolist()
-        if any(((start < times) & (times < end)).any() for start, end, _ in self.gaps):
-            self.hold_until_s = max(self.hold_until_s, now_s + min(spec.wait_s, _DRAIN_S))
+    def note(self, spec: MonitorSpec, summary: Ints, now_s: int) -> None:
+        """Take in what `arrivals.summarise` gave."""
+        for channel, rows in channels(summary):
+            if channel == PREDICTED:
+                self.predictions.note(np.maximum(rows, [now_s, 0]))
+                continue
+            index, is_times = divmod(channel - 1, 2)
+            self.sources += [_Source() for _ in range(len(self.sources), index + 1)]
+            source, times = self.sources[index], rows[:, 0]
+            if not is_times:
+                source.feed.note(np.maximum(rows, [now_s, 0]))
+                continue
+            source.times += times[times > source.fillable_from_s].tolist()
+            if any(((start < times) & (times < end)).any() for start, end, _ in source.gaps):
+                self.hold_until_s = max(self.hold_until_s, now_s + min(spec.wait_s, _DRAIN_S))
 
     def advance(self, spec: MonitorSpec, now_s: int) -> None:
-        before = self.predictions.events
-        predicted_s, predicted = self.predictions.take(now_s)
-        resumptions = [self.resumed_s, *self._pass_predictions(spec, predicted_s, predicted)]
-        seconds, totals = self.labels.take(now_s)
-        if len(seconds):
-            places = np.searchsorted(predicted_s, seconds, side="right")
-            self._pass_labels(
-                spec, seconds, totals, np.append(before, predicted)[places], resumptions
-            )
-        self.resumed_s = resumptions[-1]
-        if self.gaps and now_s >= self.hold_until_s:
-            self.close_gaps(spec)
-        if self.label_times:
-            start = self._fillable_from()
-            self.label_times = [second for second in set(self.label_times) if second > start]
+        seconds, totals = self.predictions.take(now_s)
+        lengths = seconds[1:] - seconds[:-1]
+        for i in self.predictions.walk(seconds, totals, lengths > 1):
+            self.predictions.learn(int(seconds[i + 1]), int(lengths[i]), _patience_s(spec))
+        pauses = np.array(self.pauses, np.int64).reshape(-1, 2)
+        if lengths.max(initial=0) > 1:
+            pauses = np.concatenate([pauses, np.stack([seconds[1:], lengths], axis=1)[lengths > 1]])
+            longest_after = np.append(np.maximum.accumulate(pauses[:0:-1, 1])[::-1], 0)
+            self.pauses = pauses[pauses[:, 1] > longest_after].tolist()
+        for source in self.sources:
+            self._pass_labels(spec, source, now_s, seconds, totals, pauses)
+            if source.gaps and now_s >= self.hold_until_s:
+                self._close_gaps(spec, source)
+            if source.times:
+                start_s = source.fillable_from_s
+                source.times = [second for second in set(source.times) if second > start_s]
 
-    def is_holding(self, spec: MonitorSpec, now_s: int) -> bool:
-        """Must unlabelled predictions wait longer before they are taken for negatives?"""
-        if not spec.missing_is_negative:
-            return False
-        return now_s < self.hold_until_s or self._is_overdue(now_s, self.predictions.events)
+    def finish(self, spec: MonitorSpec) -> None:
+        """The input has ended: no backlog will come, and its end is no outage."""
+        for source in self.sources:
+            self._close_gaps(spec, source)
+        self.watches_labels = False
 
     def settles_before(self, spec: MonitorSpec, now_s: int) -> int:
         """Rows held since before this second are due."""
-        if self.is_holding(spec, now_s):
+        if not spec.missing_is_negative:
+            return now_s - spec.wait_s
+        if now_s < self.hold_until_s or any(self._silence_s(spec, own) for own in self.sources):
             return now_s - spec.wait_s - LONGEST_HOLD_S
-        feed = self.labels
-        # It takes a moment to tell that a busy feed has stopped, and nothing settles in it.
-        is_busy = spec.missing_is_negative and feed.usual_gap_s <= _BUSY_GAP_S and feed.has_rhythm
-        is_quiet = feed.is_late(now_s) and self.predictions.is_late(now_s)
-        if is_busy and feed.last_s is not None and not is_quiet:
-            return max(feed.last_s, now_s - _DRAIN_S) - spec.wait_s
+        # It takes a moment to tell that a busy source has stopped, and nothing settles in it.
+        is_quiet = now_s - self.predictions.last_s > self.predictions.late_after_s
+        for feed in (source.feed for source in self.sources if not is_quiet):
+            if feed.has_rhythm and feed.events > feed.last_s - feed.first_s:
+                now_s = feed.last_s if now_s - _NOTICE_S <= feed.last_s < now_s else now_s
         return now_s - spec.wait_s
 
-    def is_blind(
-        self, spec: MonitorSpec, now_s: int, held_ms: Ints, time: Ints
-    ) -> NDArray[np.bool_]:
-        periods = [*self.blind, *(self._period(spec, start, end) for start, end, _ in self.gaps)]
-        if self.labels.last_s is not None and self._labels_stopped(spec, now_s):
-            periods.append(self._period(spec, self.labels.last_s, now_s))
+    def is_blind(self, spec: MonitorSpec, held_ms: Ints, time: Ints) -> NDArray[np.bool_]:
+        periods = list(self.blind)
+        for source in self.sources:
+            periods += [_period(spec, start, end) for start, end, _ in source.gaps]
+            if self._silence_s(spec, source) > _loss_after_s(spec, source.feed):
+                periods.append(_period(spec, source.feed.last_s, self.predictions.last_s))
         blind = np.zeros(len(time), np.bool_)
         for start, end in periods:
             blind |= (held_ms >= start) & (time <= end)
         return blind
 
     def states(self, spec: MonitorSpec, now_s: int) -> dict[Stream, FeedState]:
-        def state(feed: Feed, stopped: bool) -> FeedState:
-            last_ms = None if feed.last_s is None else 1000 * feed.last_s
+        def state(feed: Feed, silence_s: int, patience_s: int) -> FeedState:
+            least_s = max(min(spec.wait_s, _RESTART_S), _HICCUP_S, feed.allowance_s(patience_s))
+            stopped = silence_s > least_s and silence_s > feed.broken_after_s
+            last_ms = 1000 * feed.last_s if feed.events else None
             return FeedState(last_ms, 1000 * feed.usual_gap_s, stopped)
 
+        labels = [state(own.feed, self._silence_s(spec, own), spec.wait_s) for own in self.sources]
+        silence_s = now_s - self.predictions.last_s
         return {
-            "predictions": state(self.predictions, self._predictions_stopped(spec, now_s)),
-            "labels": state(self.labels, self._labels_stopped(spec, now_s)),
+            "predictions": state(self.predictions, silence_s, _patience_s(spec)),
+            "labels": max(
+                labels or [FeedState(None, 1000, False)], key=lambda s: (s.stopped, s.last_ms or 0)
+            ),
         }
 
-    def _fillable_from(self) -> int:
-        return self.gaps[0][0] if self.gaps else self.labels.last_s or 0
-
-    def _predictions_stopped(self, spec: MonitorSpec, now_s: int) -> bool:
-        feed = self.predictions
-        patience_s = max(spec.wait_s, spec.longest_window_ms // 1000)
-        return feed.last_s is not None and now_s - feed.last_s > feed.limit_s(patience_s)
-
-    def _is_overdue(self, now_s: int, predicted: int) -> bool:
-        """Labels are late, and enough predictions have gone without."""
-        feed, answered = self.labels, self.predicted_at_label
-        if feed.last_s is None or (predicted - answered) * feed.events <= _MISSED_LABELS * answered:
-            return False
-        return feed.has_rhythm and feed.is_late(now_s) and predicted - answered > _MISSED_LABELS
-
-    def _labels_stopped(self, spec: MonitorSpec, now_s: int, predicted: int | None = None) -> bool:
-        if not self._is_overdue(now_s, self.predictions.events if predicted is None else predicted):
-            return False
-        last_s = self.labels.last_s or 0
-        restarting = last_s < self.resumed_s and now_s <= self.resumed_s + min(spec.wait_s, DAY_S)
-        return not restarting and now_s - last_s > self.labels.limit_s(spec.wait_s)
-
-    def _pass_predictions(self, spec: MonitorSpec, seconds: Ints, totals: Ints) -> list[int]:
-        """Return the seconds at which they came back from a stop."""
-        feed, resumptions, i = self.predictions, [], 0
-        while i < len(seconds) and (i := i + feed.pass_over(seconds[i:], totals[i:])) < len(
-            seconds
-        ):
-            second = int(seconds[i])
-            if stopped := self._predictions_stopped(spec, second):
-                resumptions.append(second)
-            feed.arrive(second, int(totals[i]), stopped)
-            i += 1
-        return resumptions
+    def _silence_s(self, spec: MonitorSpec, source: _Source) -> int:
+        """How long the source has left predictions without labels, if it is overdue. Else 0."""
+        feed, unanswered = source.feed, self.predictions.events - source.answered
+        if not self.watches_labels or not _is_surprising(unanswered, source.answered, feed.events):
+            return 0
+        pauses = np.array(self.pauses, np.int64).reshape(-1, 2)
+        silence_s = _unexplained_s(spec, feed.last_s, self.predictions.last_s, pauses)
+        return silence_s if feed.has_rhythm and silence_s > feed.late_after_s else 0
 
     def _pass_labels(
         self,
         spec: MonitorSpec,
-        seconds: Ints,
-        totals: Ints,
+        source: _Source,
+        now_s: int,
+        predicted_s: Ints,
         predicted: Ints,
-        resumptions: list[int],
+        pauses: Ints,
     ) -> None:
-        feed, i = self.labels, 0
-        while i < len(seconds) and (i := i + feed.pass_over(seconds[i:], totals[i:])) < len(
-            seconds
-        ):
-            second = int(seconds[i])
-            if i:
-                self.predicted_at_label = int(predicted[i - 1])
-            self.resumed_s = max(resumed for resumed in [0, *resumptions] if resumed <= second)
-            stopped = self._labels_stopped(spec, second, int(predicted[i]))
-            if feed.last_s is None:
-                # The time until the first label is the only hint of a nightly batch.
-                lead_s = second - (self.predictions.first_s or second)
-                feed.learn(second, min(max(lead_s, 0), spec.wait_s, DAY_S), was_stop=False)
-            elif spec.missing_is_negative and self._is_overdue(second, int(predicted[i])):
-                drain_s = min(second - feed.last_s, spec.wait_s, _DRAIN_S)
-                self.hold_until_s = max(self.hold_until_s, second + drain_s)
-                if stopped:
-                    self.gaps.append([feed.last_s, second, int(feed.limit_s(0))])
-            # A silence that the predictions shared says nothing of the labels' own rhythm.
-            shared = (feed.last_s or second) < self.resumed_s
-            feed.arrive(second, int(totals[i]), stopped or shared)
-            i += 1
-        self.predicted_at_label = int(predicted[-1])
+        feed, is_new = source.feed, not source.feed.events
+        seconds, totals = feed.take(now_s)
+        if len(seconds) < 2 - is_new:
+            return
+        answered = np.append(0, predicted)[predicted_s.searchsorted(seconds, side="right")]
+        answered[0] = answered[0] if is_new else source.answered
+        suspect = _is_surprising(answered[1:] - answered[:-1], answered[:-1], totals[:-1])
+        suspect &= self.watches_labels & (seconds[1:] - seconds[:-1] > 1)
+        for i in feed.walk(seconds, totals, suspect):
+            start, end = seconds[i : i + 2].tolist()
+            until_s = int(predicted_s[predicted_s.searchsorted(end, side="right") - 1])
+            silence_s = _unexplained_s(spec, start, until_s, pauses)
+            if spec.missing_is_negative and feed.has_rhythm and silence_s > feed.late_after_s:
+                drain_s = min(silence_s, spec.wait_s, _DRAIN_S)
+                self.hold_until_s = max(self.hold_until_s, end + drain_s)
+                if silence_s > (loss_s := _loss_after_s(spec, feed)):
+                    source.gaps.append([start, end, int(loss_s)])
+            feed.learn(end, silence_s, spec.wait_s)
+        source.answered = int(answered[-1])
 
-    def close_gaps(self, spec: MonitorSpec) -> None:
+    def _close_gaps(self, spec: MonitorSpec, source: _Source) -> None:
         """What the backlog has not filled is lost."""
-        times = np.unique(np.array(self.label_times, np.int64))
-        for start, end, limit in self.gaps:
+        times = np.unique(np.array(source.times, np.int64))
+        for start, end, loss_s in source.gaps:
             points = np.concatenate([[start], times[(start < times) & (times < end)], [end]])
-            for i in np.flatnonzero(np.diff(points) > limit):
-                self.blind.append(self._period(spec, int(points[i]), int(points[i + 1])))
-        self.gaps.clear()
+            for i in np.flatnonzero(np.diff(points) > loss_s):
+                self.blind.append(_period(spec, int(points[i]), int(points[i + 1])))
+        source.gaps.clear()
 
-    @staticmethod
-    def _period(spec: MonitorSpec, start_s: int, end_s: int) -> list[int]:
-        return [1000 * (start_s - min(spec.wait_s, _REACH * (end_s - start_s))), 1000 * end_s]
+
+def _patience_s(spec: MonitorSpec) -> int:
+    """Predictions that come in batches are watched over a window at least as long."""
+    return max(spec.wait_s, spec.longest_window_ms // 1000)
+
+
+def _loss_after_s(spec: MonitorSpec, feed: Feed) -> float:
+    return max(feed.broken_after_s, min(_HICCUP_S, spec.wait_s / 10))
+
+
+def _unexplained_s(spec: MonitorSpec, start_s: int, end_s: int, pauses: Ints) -> int:
+    """A silence of labels, less the longest pause in the predictions that could have caused it."""
+    first, last = pauses[:, 0].searchsorted([start_s - min(spec.wait_s, _ECHO_S), end_s + 1])
+    ends, lengths = pauses[first:last].T
+    # A pause within the silence also leaves labels some time to come after it.
+    excused = lengths - 1 + (ends > start_s) * np.minimum(lengths - 1, min(spec.wait_s, _ECHO_S))
+    return max(end_s - start_s - int(excused.max(initial=0)), 0)
+
+
+def _period(spec: MonitorSpec, start_s: int, end_s: int) -> list[int]:
+    return [1000 * (start_s - min(spec.wait_s, _REACH * (end_s - start_s))), 1000 * end_s]

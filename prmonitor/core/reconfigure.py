@@ -10,6 +10,7 @@ import numpy as np
 
 from prmonitor.core.counting import Counting
 from prmonitor.core.counts import Counts
+from prmonitor.core.held import HORIZON
 from prmonitor.core.monitor import Monitor
 from prmonitor.core.rows import Layout, removals
 from prmonitor.core.spec import MonitorSpec, TallySpec
@@ -24,11 +25,15 @@ def reconfigure(monitor: Monitor, spec: MonitorSpec) -> None:
     new = Counts(spec, old.clock_ms)
     new.ranges = old.ranges
     new.places |= {name: old.places[name] for name in spec.segments if name in old.places}
-    added = [tally for tally in new.tallies if tally not in old.tallies]
-    for kept in new.tallies.keys() & old.tallies.keys():
-        new.tallies[kept] = old.tallies[kept]
-        if kept in old.inherited:
-            new.inherited[kept] = old.inherited[kept]
+    added = []
+    for tally in new.tallies:
+        if tally in old.tallies and (tally.view == "settled" or spec.ahead_ms == old.spec.ahead_ms):
+            new.tallies[tally] = old.tallies[tally]
+            new.inherited[tally] = old.inherited.get(tally, [])
+        else:
+            # Under a longer wait, what has already settled lies past the settled view's end.
+            new.tallies[tally].slide(1000 * (monitor.totals.settled_before_s - 1))
+            added.append(tally)
 
     donors = {tally: donor for tally in added if (donor := _best_donor(tally, old))}
     settled = _without_held(monitor, set(donors.values()))
@@ -39,6 +44,9 @@ def reconfigure(monitor: Monitor, spec: MonitorSpec) -> None:
     if spec.segments != old.spec.segments:
         rows = Layout(spec).convert(monitor.held.table.rows, monitor.layout)
         monitor.held.replace_rows(rows)
+    if spec.ahead_ms != old.spec.ahead_ms:
+        monitor.held.table.registers[HORIZON] = new.clock_ms + spec.ahead_ms
+        monitor.held.rebuild()
     monitor.use(new)
     _count_held(monitor, [new.tallies[tally] for tally in added], remove=False)
     new.slide(new.clock_ms)
@@ -56,8 +64,8 @@ def _best_donor(spec: TallySpec, old: Counts) -> TallySpec | None:
         )
         return same_kind and spec.window_ms % donor.window_ms == 0
 
-    def worth(donor: TallySpec) -> tuple[int, int]:
-        return len(_shared(spec, donor)), donor.window_ms * donor.buckets
+    def worth(donor: TallySpec) -> tuple[bool, int, int]:
+        return donor == spec, len(_shared(spec, donor)), donor.window_ms * donor.buckets
 
     return max(filter(fits, old.tallies), key=worth, default=None)
 
@@ -79,6 +87,7 @@ def _hand_down(part: Tally, spec: TallySpec, counts: Counts) -> None:
         counts.tallies[spec].inherit(part)
     elif shared and np.any(part.cells):
         heir = counts.new_tally(replace(spec, thresholds=shared))
+        heir.first = counts.tallies[spec].first
         heir.inherit(part)
         counts.inherited.setdefault(spec, []).append(heir)
 

@@ -71,7 +71,7 @@ class Ledger:
     sample_share: float
     """The share of ids that is kept: 1 until memory runs out."""
     losses: int
-    """How often events were deleted from Kafka before they were read."""
+    """How often events were deleted or damaged in Kafka before they were read."""
     last_loss_ms: int | None
     """The clock at the latest loss."""
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from prmonitor.core.events import MAX_AHEAD_MS
+
 View = Literal["live", "settled"]
 VIEWS: tuple[View, ...] = ("live", "settled")
 BUCKETS_PER_WINDOW = 60
@@ -54,6 +56,11 @@ class MonitorSpec:
     @property
     def longest_window_ms(self) -> int:
         return max((ms for _, ms in self.windows if ms != FOREVER_MS), default=0)
+
+    @property
+    def ahead_ms(self) -> int:
+        """How far past the clock live tallies reach. Later predictions enter as it comes near."""
+        return min(MAX_AHEAD_MS, *(ms for _, ms in self.windows))
 
     def window_tallies(self, window_ms: int, view: View, target: int) -> list[TallySpec]:
         """The curve, the totals, each segment field, and with classes the top-class counts."""

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prmonitor.core.confusion import MOMENTS, STATES
-from prmonitor.core.events import MAX_AHEAD_MS, Floats, Ints
+from prmonitor.core.events import Floats, Ints
 from prmonitor.core.jit import inlined, kernel, unsigned
 from prmonitor.core.spec import BUCKETS_PER_WINDOW, TallySpec
 
@@ -65,13 +65,13 @@ class Tally:
     Only the time axis has a fixed length. The others grow to fit what has been counted.
     """
 
-    def __init__(self, spec: TallySpec, end_ms: int) -> None:
+    def __init__(self, spec: TallySpec, end_ms: int, ahead_ms: int) -> None:
         self.spec = spec
         self.first = self.bucket(end_ms) - spec.buckets + 1
         self.lowest_bin = 0
         """Of the fine grid, only the stretch that scores have reached is kept."""
         self.version = 0
-        ahead = self.bucket(MAX_AHEAD_MS) + 1 if spec.view == "live" else 0
+        ahead = self.bucket(ahead_ms) + 1 if spec.view == "live" else 0
         self._length = spec.buckets + ahead
         # Spare buckets at the end make sliding a matter of moving `_start`, most of the time.
         room = self._length + self._length // 8 + 1
@@ -92,13 +92,6 @@ class Tally:
     def stamps(self) -> Ints:
         """The version at which each bucket last changed."""
         return self._stamps[self._start : self._start + self._length]
-
-    def changed_since(self, version: int) -> int | None:
-        """The earliest bucket that changed after that version."""
-        if version >= self.version:
-            return None
-        changed = np.flatnonzero(self.stamps > version)
-        return self.first + int(changed[0]) if len(changed) else None
 
     def slide(self, end_ms: int) -> None:
         steps = self.bucket(end_ms) - self.spec.buckets + 1 - self.first

@@ -13,6 +13,7 @@ from prmonitor.core.confusion import (
     POSITIVE,
     SQUARE,
     UNLABELLED,
+    WEIGHT,
     Confusion,
     ratio,
 )
@@ -33,25 +34,37 @@ TOLERATED_BIAS = 0.01
 COVERAGE_Z = 4
 
 
-def recall_is_biased(table: Confusion) -> NDArray[np.bool_]:
-    """The coverage check: does correcting for each side's labelled share move recall?"""
-    above, below = table.of(FLAGGED, moment=BASE), table.of(BELOW, moment=BASE)
-    covered_above = ratio(table.tp + table.fp, above)
-    covered_below = ratio(table.fn + table.tn, below)
-    pooled = ratio(table.both(POSITIVE, NEGATIVE), above + below)
+def _coverage(table: Confusion, side: int, moment: int) -> Floats:
+    labelled = table.of(side, POSITIVE, NEGATIVE, ASSUMED, moment=moment)
+    return ratio(labelled, table.of(side, moment=BASE))
+
+
+def _coverages_differ(table: Confusion, moment: int) -> NDArray[np.bool_]:
+    """A two-proportion test, with each side as uncertain as its weights make it."""
+    pooled = ratio(table.both(POSITIVE, NEGATIVE, moment=moment), table.both(moment=BASE))
 
     def variance(side: int) -> Floats:
-        labelled = table.of(side, POSITIVE, NEGATIVE)
-        unit = ratio(table.of(side, POSITIVE, NEGATIVE, moment=SQUARE), labelled)
         total = table.of(side, moment=BASE)
-        mean = ratio(total, table.of(side, moment=CASES))
-        return ratio(pooled * np.maximum(np.fmax(unit, mean) - pooled * mean, 0), total)
+        unit = mean = ratio(total, table.of(side, moment=CASES))
+        if moment == WEIGHT:
+            squares = table.of(side, POSITIVE, NEGATIVE, moment=SQUARE)
+            unit = np.fmax(ratio(squares, table.of(side, POSITIVE, NEGATIVE)), mean)
+        return ratio(pooled * np.maximum(unit - pooled * mean, 0), total)
 
-    differ = (covered_above - covered_below) ** 2 > COVERAGE_Z**2 * (
-        variance(FLAGGED) + variance(BELOW)
-    )
-    found, missed = ratio(table.tp, covered_above), ratio(table.fn, covered_below)
-    harmless = np.abs(ratio(found, found + missed) - table.recall) <= TOLERATED_BIAS
+    gap = _coverage(table, FLAGGED, moment) - _coverage(table, BELOW, moment)
+    return gap**2 > COVERAGE_Z**2 * (variance(FLAGGED) + variance(BELOW))
+
+
+def recall_is_biased(table: Confusion) -> NDArray[np.bool_]:
+    """The coverage check: does correcting for each side's labelled share move recall?"""
+    differ = _coverages_differ(table, WEIGHT)
+    if table.cells.shape[-1] > 1:
+        # Where labels reach both sides alike, their weights are amounts and correct for nothing.
+        differ &= _coverages_differ(table, BASE)
+    covered_below = _coverage(table, BELOW, WEIGHT)
+    found = ratio(table.tp, _coverage(table, FLAGGED, WEIGHT))
+    corrected = ratio(found, found + ratio(table.fn, covered_below))
+    harmless = np.abs(corrected - table.recall) <= TOLERATED_BIAS
     return np.asarray(~np.isnan(table.recall) & ((covered_below == 0) | (differ & ~harmless)))
 
 

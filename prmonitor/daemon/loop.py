@@ -196,8 +196,10 @@ class Daemon:
         for name, watch in self._watches.items():
             problems = (*self._source_status.problems.get(name, ()), *engine.problems())
             with engine.lock:
+                ledger = engine.ledger(name)
+                watch.refusals.note_unused(ledger, self._now())
                 verdict = watch.judge.evaluate(
-                    engine.counts(name), engine.ledger(name), now_ms=self._now(), problems=problems
+                    engine.counts(name), ledger, now_ms=self._now(), problems=problems
                 )
                 if watch.announcer.update(verdict, name in self._source_status.caught_up):
                     # Before anyone hears of it, so that a crash cannot announce it twice.

@@ -5,12 +5,19 @@ from collections import defaultdict, deque
 from collections.abc import Iterable
 
 from prmonitor.core.reports import Refusal
+from prmonitor.core.snapshot import Ledger, Stream
 
 log = logging.getLogger(__name__)
 
 LOG_EVERY_MS = 60_000
 """For each monitor, stream and reason."""
 _KEPT_PER_REASON = 3
+_UNUSED: dict[tuple[Stream, str], str] = {
+    ("predictions", "too_old"): "dated before every window",
+    ("predictions", "conflict"): "an id came again with another score",
+    ("labels", "too_old"): "dated before every window",
+    ("labels", "late"): "more than `wait` after their prediction",
+}
 
 
 class Refusals:
@@ -20,18 +27,35 @@ class Refusals:
             lambda: deque(maxlen=_KEPT_PER_REASON)
         )
         self._logged_ms: dict[tuple[str, str], int] = {}
+        self._events: dict[tuple[Stream, str, str], int] = {}
 
     def add(self, examples: Iterable[Refusal], now_ms: int) -> None:
         for example in examples:
             key = example.stream, example.reason
             self._recent[key].append(example)
-            if key not in self._logged_ms or abs(now_ms - self._logged_ms[key]) >= LOG_EVERY_MS:
-                self._logged_ms[key] = now_ms
+            if self._is_due(key, now_ms):
                 log.warning(
                     "Monitor %s, %s, %s at %s: %s",
                     self._monitor, example.stream, example.reason, example.where, example.detail,
                     extra={"fields": {"monitor": self._monitor} | vars(example)},
                 )  # fmt: skip
+
+    def note_unused(self, ledger: Ledger, now_ms: int) -> None:
+        """Log well-formed events that the join had no use for. It does not know their offsets."""
+        before, self._events = self._events or ledger.events, dict(ledger.events)
+        for stream, outcome in _UNUSED:
+            key = stream, outcome, ""
+            if ledger.events[key] > before[key] and self._is_due((stream, outcome), now_ms):
+                log.warning(
+                    "Monitor %s, %s, %s: %s. So far: %d.",
+                    self._monitor, stream, outcome, _UNUSED[stream, outcome], ledger.events[key],
+                )  # fmt: skip
+
+    def _is_due(self, key: tuple[str, str], now_ms: int) -> bool:
+        if key in self._logged_ms and abs(now_ms - self._logged_ms[key]) < LOG_EVERY_MS:
+            return False
+        self._logged_ms[key] = now_ms
+        return True
 
     def recent(self) -> tuple[Refusal, ...]:
         return tuple(example for kept in self._recent.values() for example in kept)

@@ -17,7 +17,7 @@ class Traffic:
     """History before `start_ms` is healthy. From then on, scores sag for part of each cycle."""
 
     def __init__(self, start_ms: int, history_ms: int) -> None:
-        self._start_s = start_ms // 1000
+        self._start_s, self._history_ms = start_ms // 1000, history_ms
         self._next_s = (start_ms - history_ms) // 1000
         self._waiting: dict[str, list[Event]] = {"predictions": [], "labels": []}
 
@@ -32,6 +32,8 @@ class Traffic:
 
     def until(self, now_ms: int) -> Iterator[tuple[str, list[Event]]]:
         """Each stream's events since the last call, in order of time."""
+        # After the machine has slept, nobody needs more than the history.
+        self._next_s = max(self._next_s, (now_ms - self._history_ms) // 1000)
         while self._next_s <= now_ms // 1000:
             self._generate(self._next_s)
             self._next_s += 1

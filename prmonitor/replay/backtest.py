@@ -30,6 +30,8 @@ SCOUT_BEYOND_BUCKETS = 2000
 CURVE_STRIDE_BUCKETS = 15
 """For rules on the curve of one whole window, which remember nothing that has left it."""
 _SKIPPED_STEPS = 32
+_CHANCE_GAPS = 20
+"""Median gaps. Poisson arrivals pause that long once in a million."""
 _HOUR_MS = 3_600_000
 
 Series = tuple[str, str, str, str]
@@ -183,7 +185,10 @@ def _feeds_falter(stride: Step, before: Ledger) -> bool:
             continue
         if feed.last_ms is None:
             return True
-        longest_ms = np.diff(np.concatenate([[feed.last_ms], *times])).max()
-        if longest_ms > feed.usual_gap_ms + min(feed.usual_gap_ms, 6 * _HOUR_MS):
+        gaps = np.diff(np.concatenate([[feed.last_ms], *times]))
+        usual_ms = feed.usual_gap_ms + min(feed.usual_gap_ms, 6 * _HOUR_MS)
+        # A label feed's usual gap leaves out those that chance explains.
+        chance_ms = _CHANCE_GAPS * np.median(gaps) if stream == "labels" and len(gaps) > 2 else 0
+        if gaps.max() > max(usual_ms, chance_ms):
             return True
     return False

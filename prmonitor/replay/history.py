@@ -29,13 +29,6 @@ _IN_MEMORY_BYTES = 16 << 20
 _DAY_NUMBERS = {"a spreadsheet's day numbers": (36_526, 73_051), "YYYYMMDD": (2e7, 2.1e7)}
 
 
-class _NoLabelOutages(Outages):
-    """Labels that do not say when they came cannot show that their feed was down."""
-
-    def _is_overdue(self, now_s: int, predicted: int) -> bool:
-        return False
-
-
 @dataclass
 class History:
     ordering: Ordering
@@ -83,8 +76,7 @@ class History:
             yield batch if self.is_dated else Batch(batch.predictions, _undated(batch.labels))
 
     def new_monitor(self, spec: MonitorSpec) -> Monitor:
-        outages = Outages() if self.labels_are_dated else _NoLabelOutages()
-        monitor = Monitor(spec, self.first_ms, outages=outages)
+        monitor = Monitor(spec, self.first_ms, outages=Outages(self.labels_are_dated))
         for loss in self.losses:
             monitor.lose(loss)
         return monitor

@@ -84,7 +84,7 @@ def test_predictions_settle_when_both_feeds_go_quiet_and_labels_get_time_afterwa
     again = [Prediction(t, t, 0.9) for t in range(monitor.clock_ms, END + 3 * HOUR, 50)]
     feed(monitor, again, [], monitor.clock_ms + MINUTE, SECOND)
     assert stopped(monitor) == set()
-    feed(monitor, again, [], monitor.clock_ms + WAIT, SECOND)
+    feed(monitor, again, [], monitor.clock_ms + 2 * WAIT, SECOND)
     assert stopped(monitor) == {"labels"}
 
 
@@ -134,3 +134,64 @@ def test_producers_get_time_to_retry_after_kafka_was_away():
     monitor.advance(BACK + MINUTE)
     fates = monitor.ledger().fates
     assert (fates["labelled"], fates["assumed_negative"]) == (1, 1)
+
+
+def test_catching_up_over_an_outage_counts_its_backlog():
+    predictions, labels = clicks()
+    monitor = start()
+    arrivals = [BACK if STOP <= e.time < BACK else e.time for e in labels]
+    label(monitor, labels[::2], arrivals[::2])
+    predict(monitor, predictions)
+    label(monitor, labels[1::2], arrivals[1::2])
+    monitor.advance(END + 2 * WAIT)
+    fates = monitor.ledger().fates
+    assert (fates["labelled"], fates["unlabelled"]) == (len(labels), 0)
+
+
+def half_clicked(seconds, lost, source=0):
+    """Twenty predictions in each of these seconds, and at once a click for every other one."""
+    predictions = [
+        Prediction(t, t, 0.9) for s in seconds for t in range(s * 1000, s * 1000 + 1000, 50)
+    ]
+    predictions = [p._replace(time=T0 + p.time) for p in predictions]
+    clicked = [p for p in predictions[::2] if (p.time - T0) // 1000 not in lost]
+    return predictions, [Label(p.id, p.time, 1, source) for p in clicked]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "lost", "wait_ms"),
+    [
+        pytest.param(range(90), range(10, 50), 3 * SECOND, id="soon after the start"),
+        pytest.param(range(90), range(30, 36), 3 * SECOND, id="for a few seconds"),
+        pytest.param(
+            [*range(200), *range(900, 1100), *range(1800, 2900)],
+            range(2200, 2500),
+            MINUTE,
+            id="after longer pauses in all traffic",
+        ),
+    ],
+)
+def test_lost_clicks_are_noticed(seconds, lost, wait_ms):
+    predictions, labels = half_clicked(seconds, lost)
+    monitor = start(wait_ms)
+    feed(monitor, predictions, labels, predictions[-1].time + 5 * wait_ms, SECOND)
+    fates = monitor.ledger().fates
+    assert fates["pending"] == 0
+    assert len(labels) / 2 < fates["assumed_negative"] <= len(labels)
+
+
+def test_one_source_cannot_hide_that_another_has_stopped():
+    predictions, labels = half_clicked(range(900), lost=range(300, 900))
+    others = half_clicked(range(900), lost=(), source=1)[1][::10]
+    monitor = start()
+    feed(monitor, predictions, sorted(labels + others, key=BY_TIME), T0 + 900 * SECOND, SECOND)
+    assert stopped(monitor) == {"labels"}
+    assert monitor.ledger().fates["assumed_negative"] <= len(labels)
+
+
+def test_predictions_that_end_just_after_their_labels_are_no_outage():
+    predictions, labels = half_clicked(range(60), lost=())
+    predictions += [Prediction(-i % 2**40, T0 + 61 * SECOND, 0.9) for i in range(1, 200)]
+    monitor = start(5 * SECOND)
+    feed(monitor, predictions, labels, T0 + 5 * MINUTE, SECOND)
+    assert (stopped(monitor), monitor.ledger().fates["pending"]) == (set(), 0)

@@ -9,9 +9,11 @@ from tests.support.monitors import (
     MINUTE,
     T0,
     assert_counts,
+    between,
     cells,
     feed,
     make_spec,
+    predict,
     table,
     traffic,
 )
@@ -72,3 +74,23 @@ def test_a_longer_wait_applies_to_held_predictions():
         found is None and p.time <= CHANGE - WAIT - 1000 for p, found in pairs(monitor, "live")
     )
     assert_counts(monitor, "live", pairs(monitor, "live"))
+
+
+def test_a_longer_wait_with_a_new_threshold_keeps_what_had_settled():
+    plain, extended = changed(wait_ms=HOUR), changed(wait_ms=HOUR, thresholds=((0.5, 0.6),))
+    assert cells(table(extended, "settled").total)[0] == cells(table(plain, "settled").total)[1]
+    assert table(plain, "settled").total.tp.min() > 100
+
+
+@pytest.mark.parametrize("windows", [[(HOUR,), (HOUR, 6000)], [(HOUR, 6000), (HOUR,)]])
+def test_predictions_read_ahead_of_the_clock_survive_a_change_of_the_shortest_window(windows):
+    before, after = (
+        make_spec(windows=tuple(zip(("1h", "6s"), own, strict=False))) for own in windows
+    )
+    monitor = Monitor(before, T0)
+    feed(monitor, *EVENTS, CHANGE, MINUTE)
+    predict(monitor, between(EVENTS[0], CHANGE, CHANGE + 6 * MINUTE))
+    reconfigure(monitor, after)
+    feed(monitor, [], EVENTS[1], CHANGE + 6 * MINUTE, 3000)
+    assert_counts(monitor, "live", pairs(monitor, "live"))
+    assert all(tally.cells.min() >= 0 for tally in monitor.counts.tallies.values())

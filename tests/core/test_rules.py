@@ -66,10 +66,13 @@ def test_a_settled_prediction_never_changes():
     assert at_half(monitor, "settled") == at_half(monitor) == [1, 1, 0, 0]
 
 
-def test_a_prediction_dated_ahead_joins_its_label_and_delays_no_other():
+@pytest.mark.parametrize("labels_first", [False, True])
+def test_a_prediction_dated_ahead_joins_its_label_and_delays_no_other(labels_first):
     monitor = Monitor(make_spec(wait_ms=5 * SECOND), T0)
+    labels = [Label(1, T0, 1), Label(2, T0, 1)]
+    label(monitor, labels if labels_first else [])
     predict(monitor, [Prediction(1, T0 + 4 * MINUTE, 0.9), Prediction(2, T0, 0.1)], T0)
-    label(monitor, [Label(1, T0, 1), Label(2, T0, 1)])
+    label(monitor, [] if labels_first else labels)
     monitor.advance(T0 + 6 * SECOND)
     assert at_half(monitor) == at_half(monitor, "settled") == [0, 0, 1, 0]
     monitor.advance(T0 + 5 * MINUTE)
@@ -171,3 +174,14 @@ def test_the_interval_is_wilsons():
 def test_undefined_and_biased_ratios_are_withheld(counts, view, negative, precision, recall):
     reasons = withheld(counts, view, negative)
     assert (reasons["precision"], reasons["recall"]) == (precision, recall)
+
+
+@pytest.mark.parametrize(
+    ("audited", "weight", "reason"), [(1, 30.0, ""), (10, 10.0, ""), (10, 1.0, "uneven_labels")]
+)
+def test_label_weights_are_amounts_or_make_up_for_an_audit_sample(audited, weight, reason):
+    monitor = Monitor(make_spec(label_weights=True), T0)
+    predict(monitor, [Prediction(i, T0, 0.9 if i < 1000 else 0.1) for i in range(5000)])
+    label(monitor, [Label(i, T0, 1) for i in range(1000)])
+    label(monitor, [Label(i, T0, i < 2000, 0, weight) for i in range(1000, 5000, audited)])
+    assert withheld(table(monitor, "live").total[1], "live", False)["recall"] == reason

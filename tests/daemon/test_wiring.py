@@ -172,3 +172,10 @@ def test_a_stopped_click_feed_pages_as_such_and_not_as_low_precision(tmp_path, c
         assert script.play(daemon, back - MINUTE).firing() == {"LabelsStopped"}
         assert script.play(daemon, T0 + HOUR).firing() == set()
     assert "PrecisionLow" not in caplog.text
+
+
+def test_events_that_the_join_cannot_use_are_logged_once_a_minute(tmp_path, caplog):
+    script = Script(EVENTS[0], [label._replace(time=label.time + WAIT) for label in EVENTS[1]])
+    with script.daemon(tmp_path, settings()) as daemon:
+        script.play(daemon, T0 + 5 * MINUTE)
+    assert 2 <= caplog.text.count("labels, late: more than `wait` after their prediction") <= 3

@@ -10,6 +10,7 @@ from prmonitor.errors import InputError
 from prmonitor.export import alertmanager
 from prmonitor.export.alertmanager import Notifier, Outbox
 from prmonitor.export.status import Sends
+from prmonitor.wall import wall_ms
 from tests.export import programs
 from tests.export.programs import Webhook, client
 from tests.support.kafka import eventually
@@ -146,7 +147,9 @@ def test_the_shipped_routing_sends_each_fault_one_way(tmp_path):
         programs.alertmanager(programs.routing(tmp_path, pager, slack), *free_ports(1)) as url,
         notifier(url) as sender,
     ):
-        sender.update(alerts)
+        # Alertmanager skips `group_wait` for an old alert, and with it the time to inhibit.
+        fresh = {"fired_at_ms": wall_ms()}
+        sender.update({name: [replace(a, **fresh) for a in own] for name, own in alerts.items()})
         eventually(lambda: len(pager.posts) == 2 and slack.posts)
         held_back = client.get(f"{url}/api/v2/alerts", params={"active": "false"}).json()
     assert {(a["labels"]["monitor"], a["labels"]["alert"]) for a in held_back} == {

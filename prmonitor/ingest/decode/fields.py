@@ -7,7 +7,15 @@ import numpy as np
 
 from prmonitor.config.schema import Scalar, StreamConfig
 from prmonitor.config.values import Field, Path, spelling
-from prmonitor.core.events import MAX_AHEAD_MS, MAX_TIME_MS, MISSING_SEGMENT, Floats, Ints, Segment
+from prmonitor.core.events import (
+    MAX_AHEAD_MS,
+    MAX_TIME_MS,
+    MAX_WEIGHT,
+    MISSING_SEGMENT,
+    Floats,
+    Ints,
+    Segment,
+)
 from prmonitor.ingest.decode.categories import categories
 from prmonitor.ingest.decode.cells import ABSENT, NULL, Cells, Mask
 from prmonitor.ingest.decode.ids import Hashes, composite_hashes, id_texts
@@ -95,7 +103,12 @@ def read_weights(screen: Screen, field: Field, exempt: Mask | None) -> Floats:
     weight = screen.records.read(numbers, field)
     if exempt is not None:
         weight = np.where(exempt, 1.0, weight)
-    screen.reject_field(~(weight >= 0), field, "weight", "not a finite number of at least 0")
+    screen.reject_field(
+        ~((weight >= 0) & (weight <= MAX_WEIGHT)),
+        field,
+        "weight",
+        f"not a number from 0 to {MAX_WEIGHT:g}",
+    )
     return weight
 
 
