@@ -162,7 +162,7 @@ def state_rows(kafka: Kafka, workload: Workload) -> Iterator[report.Row]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pairs", type=int, default=10_000_000)
+    parser.add_argument("--pairs", type=int, default=5_000_000)
     parser.add_argument("--runs", type=int, default=3)
     arguments = parser.parse_args()
     workload = Workload(arguments.pairs)

@@ -25,7 +25,7 @@ from prmonitor.ingest.kafka.reader import Reader
 
 log = logging.getLogger(__name__)
 
-_TURN_S = 0.05
+_TURN_S = 0.08
 """The sources, the internal topics and the group share one thread, and none waits longer."""
 _DIFFERS = (
     "This replica's counting config differs from that of most others, so it takes no shards. "

@@ -17,7 +17,7 @@ from prmonitor.ingest.kafka.reader import Reader, Round
 from prmonitor.ingest.kafka.requests import Place
 from prmonitor.ingest.kafka.source import KafkaSource
 
-AHEAD_EVENTS = 4_000_000
+AHEAD_EVENTS = 6_000_000
 """How much a replica may read beyond the cluster's clock, which reaches it some seconds late."""
 _EXAMPLES = 30
 

@@ -79,7 +79,7 @@ class Outbox:
             for name, segment in zip(self._spec.segments, predictions.segments, strict=True):
                 common = _most_frequent(segment, self._spec.max_segment_values)
                 yield parcels.pack({"kind": "common", "field": name, "values": common})
-        for events in filter(None, (predictions, labels)):
+        for events in (own for own in (predictions, labels) if own):
             summary = summarise(events, self._spec.missing_is_negative)
             for start in range(0, len(summary), _SECONDS_PER_PARCEL):
                 rows = summary[start : start + _SECONDS_PER_PARCEL]

@@ -32,6 +32,8 @@ COMMIT_EVENTS = 500_000
 """So many are committed at once, and no more are read until they are on their way."""
 COMMIT_BYTES = 128 << 20
 """Past this, further shards wait for the next commit, so that none outlasts its timeout."""
+_BUSY_EVENTS, _BUSY_SAVE_S = 100_000, 2.5
+"""Under load, shards are saved less often: more rows are then written once, label and all."""
 _STUCK_S = 1.5 * TRANSACTION_MS / 1000
 
 
@@ -58,7 +60,7 @@ class Worker:
         self._save_order: list[int] = []
         self._member = Member(topics, self._counting)
         self._turn: Future[Term] | None = None
-        self._turn_began = self._term_began = 0.0
+        self._turn_began = self._term_began = self._saved_at = 0.0
         self._is_committing = False
         self._begin_turn(None)
 
@@ -170,6 +172,8 @@ class Worker:
 
     def _commit(self, term: Term, lanes: Lanes, alerts: Mapping[str, Any]) -> Commit:
         topics, shards, held = self._topics, self.holding.shards(), self.holding.held
+        is_busy = lanes.waiting >= _BUSY_EVENTS
+        room = 0 if is_busy and time.monotonic() < self._saved_at + _BUSY_SAVE_S else COMMIT_BYTES
         out = [
             Record(topics.shuffle, shard, name, parcel)
             for name, shard, parcel in lanes.parcels(term.generation)
@@ -178,12 +182,12 @@ class Worker:
             out += shards[number].writer.records(name, records.LANE, dumps(lane))
         for name, decided in alerts.items():
             out += shards[DECIDER].writer.records(name, records.ALERTS, dumps(decided))
-        size = 0
         for number in list(self._save_order):
             offset = held[number].seal.offset
-            if size < COMMIT_BYTES:
+            if room > 0:
+                self._saved_at = time.monotonic()
                 out += (saved := list(shards[number].save(term.generation)))
-                size += sum(len(record.value or b"") for record in saved)
+                room -= sum(len(record.value or b"") for record in saved)
                 offset = held[number].cursor.offset or 0
                 self._save_order.append(self._save_order.pop(0))
             held[number].seal = Seal(offset, writer=term.shards[0])
