@@ -40,16 +40,28 @@ def open_kafka() -> Iterator[Kafka]:
 
 
 @contextmanager
-def filled(kafka: Kafka, workload: Workload) -> Iterator[Backlog]:
-    """Two new topics, which are deleted afterwards."""
-    pairs, topics = generate(workload), {}
+def empty_topics(kafka: Kafka) -> Iterator[dict[str, str]]:
+    """One for each stream. They are deleted afterwards."""
     with ExitStack() as stack:
+        topics = {}
         for stream in STREAMS:
             topics[stream] = kafka.topic(PARTITIONS, config={"file.delete.delay.ms": "0"})
             stack.callback(kafka.delete_topic, topics[stream])
-            with Producer(kafka, topics[stream]) as producer:
-                for part in pairs.sort(f"{stream}_ms").iter_slices(_SLICE):
-                    for batches in rounds(part, stream, workload):
-                        producer.send(batches)
-        os.sync()  # Or the first run's checkpoints would wait behind the broker's writes.
-        yield Backlog(workload, pairs, kafka.brokers, topics)
+        yield topics
+
+
+def send(kafka: Kafka, backlog: Backlog, stream: str) -> None:
+    with Producer(kafka, backlog.topics[stream]) as producer:
+        for part in backlog.pairs.sort(f"{stream}_ms").iter_slices(_SLICE):
+            for batches in rounds(part, stream, backlog.workload):
+                producer.send(batches)
+    os.sync()  # Or the first run's checkpoints would wait behind the broker's writes.
+
+
+@contextmanager
+def filled(kafka: Kafka, workload: Workload) -> Iterator[Backlog]:
+    with empty_topics(kafka) as topics:
+        backlog = Backlog(workload, generate(workload), kafka.brokers, topics)
+        for stream in STREAMS:
+            send(kafka, backlog, stream)
+        yield backlog

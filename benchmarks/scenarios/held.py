@@ -1,25 +1,26 @@
 """A long wait, with very many predictions held: memory, checkpoints and restarts.
 
-The state is built in this process, which is quicker than through Kafka. The real daemon then
-starts from it.
+The daemon reads them from Kafka and restarts. Checkpoints are timed on state built in this
+process, so that the same amount changes between them at either size.
 """
 
-import statistics
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks.bench import FULL, Bench
-from benchmarks.daemon import Daemon, Settings, one_monitor
-from benchmarks.harness import WrongTotals, interleave, run_daemon
+from benchmarks.daemon import Daemon, Scrape, Settings, one_monitor
+from benchmarks.harness import WrongTotals, drain
 from benchmarks.peers.job import peak_rss
 from benchmarks.report import Row
-from benchmarks.workload import COUNTRIES, Workload
+from benchmarks.topics import Backlog, empty_topics, send
+from benchmarks.workload import COUNTRIES, Workload, generate
 from prmonitor.alerting.plan import monitor_spec
 from prmonitor.config.identity import counting_identity
 from prmonitor.config.load import config_from
@@ -96,51 +97,71 @@ class _State:
         self._kept.checkpointer.saved()
 
 
-def _restart(brokers: str, settings: Settings, count: int) -> tuple[float, float]:
-    """The time until it serves, and its peak memory."""
-    with Daemon(brokers, settings) as daemon:
-        if (found := daemon.scrape().total("prmonitor_held_events")) != count:
-            raise WrongTotals(f"After a restart {found:,.0f} events are held, not {count:,}.")
-        return daemon.start_s, peak_rss(daemon.process.pid)
+def _pauses(bench: Bench, settings: Settings, many: int) -> Row:
+    few = min(FEW, many // 10)
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        states = [
+            stack.enter_context(closing(_State(Path(folder, str(count)), settings, count)))
+            for count in (few, many)
+        ]
+        pauses = [[s.pause_s() for s in states] for _ in range(_CHECKPOINTS * bench.runs)]
+    short_s, long_s = np.median(pauses, axis=0)
+    return Row(
+        f"Checkpoint after {2 * CHANGE:,} events, {many:,} predictions held",
+        f"{1000 * long_s:.0f} ms",
+        f"{few:,} held: {1000 * short_s:.0f} ms",
+        f"{long_s / short_s:.2f}x the pause",
+    )
+
+
+def _require_held(scrape: Scrape, count: int) -> None:
+    if (found := scrape.total("prmonitor_held_events")) != count:
+        raise WrongTotals(f"{found:,.0f} events are held, not {count:,}.")
+
+
+def _read_and_restart(brokers: str, settings: Settings, count: int) -> list[float]:
+    """Seconds to start empty, to read and to restart; peak memory when empty and when full."""
+    with tempfile.TemporaryDirectory() as folder:
+        settings = settings | {"state": {"path": folder}}
+        with Daemon(brokers, settings) as first:
+            empty = peak_rss(first.process.pid)
+            first.gate.open()
+            read_s, scrape = drain(first, count)
+            full = peak_rss(first.process.pid)
+            _require_held(scrape, count)
+            first.stop()
+        with Daemon(brokers, settings) as second:
+            _require_held(second.scrape(), count)
+            full = max(full, peak_rss(second.process.pid))
+            return [first.start_s, read_s, second.start_s, empty, full]
 
 
 def held(bench: Bench) -> Iterator[Row]:
-    backlog, many = bench.backlog(Workload(FULL)), bench.size(HELD)
-    settings, few = one_monitor(backlog, labels={"wait": "60d"}), min(FEW, many // 10)
-    with tempfile.TemporaryDirectory() as folder:
-        with ExitStack() as stack:
-            states = [
-                stack.enter_context(closing(_State(Path(folder, name), settings, count)))
-                for name, count in (("few", few), ("many", many))
-            ]
-            pauses = [[s.pause_s() for s in states] for _ in range(_CHECKPOINTS * bench.runs)]
-        count = states.pop().count
-        short_s, long_s = np.median(pauses, axis=0)
-        yield Row(
-            f"Checkpoint after {2 * CHANGE:,} events, {many:,} predictions held",
-            f"{1000 * long_s:.0f} ms",
-            f"{few:,} held: {1000 * short_s:.0f} ms",
-            f"{long_s / short_s:.2f}x the pause",
-        )
-        stored = settings | {"state": {"path": str(Path(folder, "many"))}}
-        restarts = [_restart(backlog.brokers, stored, count) for _ in range(bench.runs)]
-    restart_s, memory = map(statistics.median, zip(*restarts, strict=True))
-    _, empty = _restart(backlog.brokers, settings, 0)
+    parts = -(-bench.size(HELD) // FULL)
+    part = Workload(bench.size(HELD) // parts)
+    count, began_ms = parts * part.pairs, wall_ms() - parts * part.span_ms
+    with empty_topics(bench.kafka) as topics:
+        for seed in range(parts):
+            pairs = generate(replace(part, seed=seed), began_ms + seed * part.span_ms)
+            backlog = Backlog(part, pairs, bench.kafka.brokers, topics)
+            send(bench.kafka, backlog, "predictions")
+        settings = one_monitor(backlog, labels={"wait": "60d"})
+        runs = [_read_and_restart(backlog.brokers, settings, count) for _ in range(bench.runs)]
+    start_s, read_s, restart_s, empty, full = np.median(runs, axis=0)
     yield Row(
         f"Peak resident memory, {count:,} predictions held",
-        f"{memory / 2**20:,.0f} MiB",
+        f"{full / 2**20:,.0f} MiB",
         f"None held: {empty / 2**20:,.0f} MiB",
-        f"{(memory - empty) / count:.1f} bytes a prediction",
+        f"{(full - empty) / count:.1f} bytes a prediction",
     )
-    [read] = interleave({"reading": lambda: run_daemon(backlog, settings)}, bench.runs).values()
-    rate = backlog.events / read.wall_s
-    reread_s = read.start_s + count / rate
     yield Row(
         f"Restart until it serves, {count:,} predictions held",
-        f"{restart_s:.1f} s, of which {read.start_s:.1f} s is any start",
-        f"Reading them again, at the {rate:,.0f} events a second of a backlog: {reread_s:.1f} s",
-        f"{reread_s / restart_s:.1f}x as fast",
+        f"{restart_s:.1f} s, of which {start_s:.1f} s is any start",
+        f"Reading them from Kafka: {start_s + read_s:.1f} s",
+        f"{(start_s + read_s) / restart_s:.1f}x as fast; "
+        f"{read_s / (restart_s - start_s):.1f}x without start-up",
     )
+    yield _pauses(bench, settings, count)
 
 
 SCENARIOS = {"held": held}

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from prmonitor.core import journal, pages
+from prmonitor.core import journal, pages, paging
 from prmonitor.core.counts import Counts
 from prmonitor.core.events import Floats
 from prmonitor.core.held import WITH_LABEL, WITHOUT_LABEL
@@ -63,6 +63,7 @@ class Checkpointer:
         summary = json.loads(value)
         monitor, tallies = from_summary(summary)
         monitor.held.grow_to(summary["rows"])
+        paging.fault_in_background(monitor.held.table.rows)
         restored, missing = Checkpointer(monitor), summary["items"] - 1
         for key, value in items:
             missing -= 1

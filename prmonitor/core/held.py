@@ -4,16 +4,13 @@ Rows are filled a block at a time, so the rows of a block are of about one age, 
 only blocks whose oldest row is due. Changes to what is counted are copied to a log.
 """
 
-import ctypes
-import mmap
-import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from prmonitor.core import index
+from prmonitor.core import index, paging
 from prmonitor.core.events import Ints
 from prmonitor.core.jit import inlined, kernel, prefetch, trailing_zeros
 from prmonitor.core.rows import (
@@ -173,17 +170,6 @@ def _set_bits(words: Ints, positions: NDArray[np.uint32]) -> None:
             word &= word - 1
 
 
-def _ask_for_huge_pages(rows: Ints) -> None:
-    """Labels land anywhere in the table. numpy asks for new arrays, but not for resized ones."""
-    if sys.platform == "linux" and rows.nbytes > 4 << 20:
-        before = rows.ctypes.data % mmap.PAGESIZE
-        start, size = (
-            ctypes.c_void_p(rows.ctypes.data - before),
-            ctypes.c_size_t(rows.nbytes + before),
-        )
-        ctypes.CDLL(None).madvise(start, size, mmap.MADV_HUGEPAGE)
-
-
 class Held:
     def __init__(self, width: int, horizon_ms: int) -> None:
         registers = np.zeros(7, np.int64)
@@ -269,9 +255,13 @@ class Held:
         t = self.table
         added = -(-rows // BLOCK) - t.blocks.shape[1]
         if added > 0:
-            # In place, so that the allocator can extend the mapping instead of copying it.
-            t.rows.resize((len(t.rows) + added * BLOCK, t.rows.shape[1]), refcheck=False)
-            _ask_for_huge_pages(t.rows)
+            shape = len(t.rows) + added * BLOCK, t.rows.shape[1]
+            if len(t.rows):
+                # In place, so that the allocator can extend the mapping instead of copying it.
+                t.rows.resize(shape, refcheck=False)
+            else:  # Unlike resizing, this does not write to every page.
+                t = t._replace(rows=np.zeros(shape, np.int64))
+            paging.use_huge_pages(t.rows)  # Labels land anywhere in the table.
             t.dirty.resize(len(t.rows) // 64, refcheck=False)
             fresh = np.repeat([[NEVER], [NEVER], [BLOCK]], added, axis=1)
             self.table = t._replace(blocks=np.hstack([t.blocks, fresh]))

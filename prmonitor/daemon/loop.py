@@ -3,6 +3,7 @@
 import logging
 import signal
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
@@ -66,10 +67,12 @@ class Daemon:
             # First, so that probes are answered while a large state is being restored.
             self.web.start()
             stack.callback(self.web.close)
-            warm_up()
-            references = self._references(self.config)
-            self._engine = self._open_engine(self.config)
-            stack.callback(self._engine.close)
+            with ThreadPoolExecutor(1) as beside:
+                warming = beside.submit(warm_up)
+                references = self._references(self.config)
+                self._engine = self._open_engine(self.config)
+                stack.callback(self._engine.close)
+                warming.result()
             self._notifier = Notifier(self.config.alertmanagers, now=self._now)
             stack.callback(lambda: self._notifier.close())
             self._watch(references)
