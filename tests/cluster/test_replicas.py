@@ -7,8 +7,8 @@ import pytest
 
 from prmonitor.cluster.engine import ClusterEngine
 from prmonitor.config.load import load_config
-from prmonitor.daemon.loop import wall_ms
 from prmonitor.errors import Failure
+from prmonitor.wall import wall_ms
 from tests.support.daemon import write_config
 from tests.support.kafka import eventually
 from tests.support.replicas import Replicas, Traffic
