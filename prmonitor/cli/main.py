@@ -1,5 +1,7 @@
 """The `prmonitor` command."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -28,6 +30,10 @@ app.command("compile")(run.compile_kernels)
 
 
 def main() -> None:
+    # numba and polars make a great many objects that live to the end. Searching them for garbage,
+    # as they load and again at exit, took a quarter of a short command's time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="prmonitor")
     except Failure as failure:

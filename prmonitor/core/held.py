@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 
 from prmonitor.core import index, paging
 from prmonitor.core.events import Ints
-from prmonitor.core.jit import inlined, kernel, prefetch, trailing_zeros
+from prmonitor.core.jit import inlined, kernel, natural, prefetch, trailing_zeros
 from prmonitor.core.rows import (
     ALIVE,
     HOLD,
     ID,
     LABEL,
+    LEAST_WIDTH,
     PREDICTION,
     REMOVED,
     SECOND_MASK,
@@ -65,6 +66,15 @@ def time_of(rows: Ints, row: int) -> int:
 
 
 @inlined
+def copy_row(rows: Ints, row: int, source: Ints, original: int) -> None:
+    # A loop of known length is unrolled, and the usual row ends there.
+    for word in range(LEAST_WIDTH):
+        rows[row, word] = source[original, word]
+    for word in range(LEAST_WIDTH, rows.shape[1]):
+        rows[row, word] = source[original, word]
+
+
+@inlined
 def _schedule(t: Table, row: int) -> None:
     block = row // BLOCK
     t.blocks[OLDEST, block] = min(t.blocks[OLDEST, block], hold_of(t.rows, row))
@@ -81,9 +91,8 @@ def touch(t: Table, row: int) -> None:
 
 @inlined
 def _append(t: Table, row: int, flags: int) -> None:
-    entry = t.registers[LOGGED]
-    for word in range(t.rows.shape[1]):
-        t.log[entry, word] = t.rows[row, word]
+    entry = natural(t.registers[LOGGED])
+    copy_row(t.log, entry, t.rows, row)
     t.log[entry, TIME] |= flags
     t.registers[LOGGED] = entry + 1
 
@@ -99,11 +108,10 @@ def count(t: Table, row: int, sign: int) -> None:
 @inlined
 def create(t: Table, source: Ints, original: int) -> int:
     """Hold a copy of a row."""
-    row = int(t.vacant[t.registers[NEXT_VACANT]])
+    row = natural(t.vacant[natural(t.registers[NEXT_VACANT])])
     t.registers[NEXT_VACANT] += 1
     t.registers[USED] += 1
-    for word in range(t.rows.shape[1]):
-        t.rows[row, word] = source[original, word]
+    copy_row(t.rows, row, source, original)
     index.insert(t.slots, t.registers[BITS], t.rows[row, ID], row)
     touch(t, row)
     return row
@@ -125,10 +133,10 @@ def _sweep(t: Table, block: int, before_s: int, counted_to: int) -> int:
     while block < t.blocks.shape[1] and t.registers[LOGGED] + BLOCK <= len(t.log):
         if t.blocks[OLDEST, block] < before_s or t.blocks[SOONEST, block] <= horizon:
             t.blocks[OLDEST, block] = t.blocks[SOONEST, block] = NEVER
-            for row in range(block * BLOCK, (block + 1) * BLOCK):
+            for row in range(natural(block) * BLOCK, (natural(block) + 1) * BLOCK):
                 if t.rows[row, TIME] & ALIVE and hold_of(t.rows, row) < before_s:
                     prefetch(t.slots, index.home(t.slots, t.rows[row, ID]))
-            for row in range(block * BLOCK, (block + 1) * BLOCK):
+            for row in range(natural(block) * BLOCK, (natural(block) + 1) * BLOCK):
                 if not t.rows[row, TIME] & ALIVE:
                     continue
                 if hold_of(t.rows, row) < before_s:
@@ -150,7 +158,7 @@ def _survey(t: Table, before_s: int) -> None:
     for block in range(t.blocks.shape[1]):
         t.blocks[OLDEST, block] = t.blocks[SOONEST, block] = NEVER
         t.blocks[HOLES, block] = BLOCK
-        for row in range(block * BLOCK, (block + 1) * BLOCK):
+        for row in range(natural(block) * BLOCK, (natural(block) + 1) * BLOCK):
             if t.rows[row, TIME] & ALIVE and hold_of(t.rows, row) >= before_s:
                 t.registers[USED] += 1
                 t.blocks[HOLES, block] -= 1

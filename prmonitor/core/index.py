@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prmonitor.core.events import Ints
-from prmonitor.core.jit import inlined, kernel, match16, prefetch, trailing_zeros
+from prmonitor.core.jit import inlined, kernel, match16, natural, prefetch, trailing_zeros
 from prmonitor.core.rows import ALIVE, ID, TIME
 
 Slots = NDArray[np.uint32]
@@ -30,12 +30,12 @@ def allocate(lines: int) -> Slots:
 @inlined
 def home(slots: Slots, key: int) -> int:
     spread = (key * 0x2545F4914F6CDD1D >> 32) & _WORD
-    return (spread * (len(slots) // LINE) >> 32) * LINE
+    return natural(spread * (len(slots) // LINE) >> 32) * LINE
 
 
 @inlined
 def _after(slots: Slots, line: int) -> int:
-    return line + LINE if line + LINE < len(slots) else 0
+    return natural(line + LINE) if line + LINE < len(slots) else 0
 
 
 @inlined

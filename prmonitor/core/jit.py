@@ -1,6 +1,9 @@
 """Compilation of the loops that cannot be vectorised."""
 
+import zlib
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -20,13 +23,28 @@ def kernel(function: Function) -> Function:
     A kernel cannot allocate arrays: without numba's runtime there is no reference counting,
     which would otherwise cost more than the work when kernels pass arrays to each other.
     """
-    return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+    compiled = numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
+    # numba checks only the kernel's own file, and would miss a change in one that it draws on.
+    folders = {Path(__file__).parent, Path(function.__code__.co_filename).parent}
+    compiled._cache._cache_file._source_stamp = sorted(map(_fingerprint, folders))
+    return cast(Function, compiled)
+
+
+@cache
+def _fingerprint(folder: Path) -> int:
+    return zlib.crc32(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py"))))
 
 
 def inlined(function: Function) -> Function:
     """A step of a kernel's inner loop. Only kernels can call it."""
     options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(Function, numba.njit(**options, **_OPTIONS)(function))
+
+
+@inlined
+def natural(number: int) -> int:
+    """The same number, which the compiler now knows is not negative. Indexing by it is cheaper."""
+    return number & 0xFFFF_FFFF_FFFF
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any, pointer: Any) -> Any:

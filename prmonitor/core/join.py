@@ -12,7 +12,7 @@ from typing import NamedTuple
 from prmonitor.core import index
 from prmonitor.core.events import MAX_AHEAD_MS, RETRACTED, Floats, Ints
 from prmonitor.core.held import BITS, Table, count, create, hold_of, release, time_of, touch
-from prmonitor.core.jit import inlined, kernel, prefetch
+from prmonitor.core.jit import inlined, kernel, natural, prefetch
 from prmonitor.core.rows import (
     ALIVE,
     DATED_AHEAD,
@@ -301,7 +301,7 @@ def join_predictions(
     """`scores` and `held_scores` are `new` and the table's rows, viewed as floats."""
     for i in range(len(new)):
         size, outcome = _look_up(t, new, i, work), ACCEPTED
-        row = work.found[0]
+        row = natural(work.found[0])
         if time_of(new, i) < rules.oldest_ms:
             outcome = TOO_OLD
         elif size == 0:
@@ -318,7 +318,7 @@ def join_predictions(
 def join_labels(t: Table, new: Ints, rules: Rules, work: Work) -> None:
     for i in range(len(new)):
         size, outcome = _look_up(t, new, i, work), ACCEPTED
-        row = work.found[0]
+        row = natural(work.found[0])
         if size == 1 and not t.rows[row, LABEL] and _pair_up(t.rows, row, new, i, rules):
             count(t, row, -1)
             _copy_label(t.rows, row, new, i, rules)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prmonitor.core.events import Ints
-from prmonitor.core.held import Held
+from prmonitor.core.held import Held, copy_row
 from prmonitor.core.jit import kernel, prefetch
 from prmonitor.core.rows import HOLD, SECOND_MASK
 
@@ -30,8 +30,7 @@ def _gather(rows: Ints, numbers: Numbers, out: Ints) -> int:
     latest = 0
     for i in range(len(numbers)):
         prefetch(rows, numbers[min(i + 16, len(numbers) - 1)] * rows.shape[1])
-        for word in range(rows.shape[1]):
-            out[i, word] = rows[numbers[i], word]
+        copy_row(out, i, rows, numbers[i])
         latest = max(latest, out[i, HOLD] & SECOND_MASK)
     return latest
 
@@ -39,8 +38,7 @@ def _gather(rows: Ints, numbers: Numbers, out: Ints) -> int:
 @kernel
 def _scatter(rows: Ints, numbers: Numbers, images: Ints) -> None:
     for i in range(len(numbers)):
-        for word in range(rows.shape[1]):
-            rows[numbers[i], word] = images[i, word]
+        copy_row(rows, numbers[i], images, i)
 
 
 def _key(number: int, latest_hold_s: int) -> str:

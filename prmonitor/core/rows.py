@@ -19,6 +19,7 @@ from prmonitor.core.events import Floats, Ints, Labels, Predictions
 from prmonitor.core.spec import MonitorSpec
 
 ID, TIME, LABEL, HOLD = range(4)
+LEAST_WIDTH = 5
 TIME_SHIFT, LEVEL_SHIFT, SOURCE_SHIFT = 16, 8, 12
 LEVEL_MASK, SOURCE_MASK, VALUE_MASK, SECOND_MASK = 0xFF, 0xF, 0xFFF, 0xFFFF_FFFF
 VALUE_OFFSET = 2
