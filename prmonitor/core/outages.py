@@ -75,7 +75,8 @@ class Outages:
     @staticmethod
     def from_json(saved: dict[str, Any]) -> "Outages":
         sources = [_Source(**own | {"feed": Feed(**own["feed"])}) for own in saved["sources"]]
-        return Outages(**saved | {"predictions": Feed(**saved["predictions"]), "sources": sources})
+        feeds: dict[str, Any] = {"predictions": Feed(**saved["predictions"]), "sources": sources}
+        return Outages(**saved | feeds)
 
     def note(self, spec: MonitorSpec, summary: Ints, now_s: int) -> None:
         """Take in what `arrivals.summarise` gave."""
