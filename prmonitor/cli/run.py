@@ -1,5 +1,6 @@
 """`prmonitor run`, `reset`, `demo` and `compile`."""
 
+import signal
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -16,6 +17,9 @@ def run(
     log_format: Annotated[Literal["text", "json"], typer.Option(help="Of stderr.")] = "text",
 ) -> None:
     """Read Kafka, serve /metrics and send alerts, until stopped."""
+    # A reload asked for this early must not kill us, and the config is read again below anyway.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+
     from prmonitor.config.load import load_config
 
     load_config(path)  # Mistakes are reported at once, before the slow imports.

@@ -1,12 +1,14 @@
 """The main loop: count, judge, checkpoint, notify, in that order."""
 
 import logging
+import os
 import signal
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
 from typing import Any
 
 from prmonitor.alerting.judge import Judge
@@ -28,6 +30,7 @@ log = logging.getLogger(__name__)
 
 EVALUATE_EVERY_MS = 1000
 _STEP_S = 0.25
+_SLOW_START_STEPS = 12
 _NEEDS_RESTART = ("web", "cluster")
 
 
@@ -72,7 +75,7 @@ class Daemon:
                 references = self._references(self.config)
                 self._engine = self._open_engine(self.config)
                 stack.callback(self._engine.close)
-                warming.result()
+                self._wait_for(warming, stack.close)
             self._notifier = Notifier(self.config.alertmanagers, now=self._now)
             stack.callback(lambda: self._notifier.close())
             self._watch(references)
@@ -153,6 +156,18 @@ class Daemon:
                 checkpointed_at_ms=self._engine.checkpointed_at_ms,
                 sends=self._notifier.sends(),
             )
+
+    def _wait_for(self, warming: Future[None], close: Callable[[], None]) -> None:
+        for steps in count(1):
+            if wait([warming], _STEP_S).done:
+                return warming.result()
+            if self._wants_stop:
+                close()
+                log.info("Stopped.")
+                # The compiler cannot be interrupted, and an ordinary exit would wait for it.
+                os._exit(0)
+            if steps == _SLOW_START_STEPS:
+                log.info("Starting. The first start compiles for up to a minute.")
 
     def _switch_to(self, config: Config) -> None:
         references, notifier = self._references(config), self._notifier

@@ -1,6 +1,8 @@
 import json
+import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -73,6 +75,42 @@ def test_the_demo_sends_its_traffic_through_kafka(kafka, tmp_path):
     finally:
         demo.terminate()
     assert demo.wait(30) == 0, shown.read_text()
+
+
+def test_ctrl_c_does_not_wait_for_the_first_starts_compiling(kafka, tmp_path):
+    settings = yaml.safe_load((ROOT / "config" / "minimal.yaml").read_text())
+    daemon = DaemonProcess(tmp_path, settings | {"kafka": {"brokers": kafka.brokers}})
+    daemon.start(wait=False, env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")})
+    try:
+        eventually(lambda: "compiles" in daemon.log or daemon.process.poll() is not None)
+        daemon.process.send_signal(signal.SIGINT)
+        assert daemon.process.wait(300) == 0, daemon.log
+    finally:
+        daemon.kill()
+    assert daemon.log.endswith("Stopped.\n") and "Serving" not in daemon.log
+
+
+def test_ctrl_c_during_the_imports_is_quiet():
+    script = """
+import sys
+class Interrupter:
+    def find_spec(name, *_):
+        if name == "typer":
+            raise KeyboardInterrupt
+sys.meta_path.insert(0, Interrupter)
+import prmonitor.__main__
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
+    assert (done.returncode, done.stderr) == (130, b"")
+
+
+def test_an_early_sighup_does_not_kill_the_daemon(tmp_path):
+    os.mkfifo(config := tmp_path / "prmonitor.yaml")
+    daemon = subprocess.Popen([sys.executable, "-m", "prmonitor", "run", config])
+    with config.open("w") as pipe:  # Opens once the daemon has begun to read it.
+        daemon.send_signal(signal.SIGHUP)
+        pipe.write("monitors: 1")
+    assert daemon.wait(60) == 2
 
 
 def test_help_and_offline_check_import_nothing_heavy():

@@ -7,7 +7,7 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from prmonitor.cli.main import app
+from prmonitor.cli.app import app
 from prmonitor.errors import Failure
 from tests.support import unfamiliar
 from tests.support.configs import config_text

@@ -1,0 +1,24 @@
+"""The subcommands of `prmonitor`."""
+
+import typer
+
+from prmonitor.cli import check, init, replay, run, schema, suggest
+
+# Tracebacks stay plain: rich ones can show local variables, and so secrets.
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def _about() -> None:
+    """Live precision and recall from Kafka, with alerts on the tradeoff."""
+
+
+app.command()(run.run)
+app.command()(run.demo)
+app.command()(replay.replay)
+app.command()(suggest.suggest)
+app.command()(init.init)
+app.command()(check.check)
+app.command()(run.reset)
+app.command()(schema.schema)
+app.command("compile")(run.compile_kernels)
