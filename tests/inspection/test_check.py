@@ -68,8 +68,8 @@ def test_a_healthy_monitor_gets_facts_and_no_findings(notes):
         f"longest {longest:.1f}m",
         "100% within the wait of 10m",
         "zone: b (400), a (199)",
-        # 599 predictions in 1,400 seconds, held for 600, at 46 bytes each.
-        "about 11.8 KB, to hold 0.4 predictions a second for 10m",
+        # 599 predictions in 1,400 seconds, held for 600, at 47 bytes each.
+        "about 12.1 KB, to hold 0.4 predictions a second for 10m",
     ]:
         assert expected in facts
 
