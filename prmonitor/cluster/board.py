@@ -12,6 +12,7 @@ from prmonitor.cluster.topics import Topics
 from prmonitor.cluster.total import Total
 from prmonitor.core.reports import Problem, Refusal
 from prmonitor.errors import Failure
+from prmonitor.ingest.kafka.cursor import Cursor
 from prmonitor.ingest.kafka.patience import Patience
 from prmonitor.ingest.kafka.reader import TICK_S, Reader
 from prmonitor.ingest.kafka.requests import Place
@@ -23,8 +24,9 @@ SILENT_S = 5.0
 
 
 class Board:
-    def __init__(self, topics: Topics, reader: Reader) -> None:
-        """Reads the topic to its end. Raises `Failure`."""
+    def __init__(self, topics: Topics) -> None:
+        self.cursor = Cursor("cluster", Place(topics.results, 0), None, 0, reached_ms=0)
+        """It stands still until `load`."""
         self.stored = [defaultdict[str, Stored](dict) for _ in range(topics.shards)]
         """By shard and monitor."""
         self.seals: dict[int, Seal] = {}
@@ -35,14 +37,18 @@ class Board:
         self._sealed_at = [time.monotonic()] * topics.shards
         self._statuses = defaultdict[str, dict[int, Any]](dict)
         self._examples = defaultdict[str, list[Refusal]](list)
-        cursor = records.follow(reader, Place(topics.results, 0), 0)
+
+    def load(self, reader: Reader) -> None:
+        """Read the topic to its end. Raises `Failure`."""
+        topic = self.cursor.place.topic
+        cursor = records.follow(reader, self.cursor.place, 0)
         if cursor is None:
-            raise Failure(f"Topic {topics.results} cannot be read.")
+            raise Failure(f"Topic {topic} cannot be read.")
         self.cursor, patience = cursor, Patience()
         while not cursor.at_end:
             for record in records.records_of(reader.read(TICK_S)):
                 self.receive(record)
-            patience.bear(reader.problems(topics.results, [cursor]))
+            patience.bear(reader.problems(topic, [cursor]))
         self._examples.clear()
 
     def receive(self, record: Record) -> None:

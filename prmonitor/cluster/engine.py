@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -21,12 +22,14 @@ from prmonitor.core.reports import Problem, Refusal, SourceStatus
 from prmonitor.core.snapshot import Ledger
 from prmonitor.errors import InputError
 from prmonitor.ingest.kafka.progress import read_back_ms
-from prmonitor.ingest.kafka.reader import Reader
+from prmonitor.ingest.kafka.reader import TICK_S, Reader
 
 log = logging.getLogger(__name__)
 
 _TURN_S = 0.08
 """The sources, the internal topics and the group share one thread, and none waits longer."""
+_FIRST_ANSWER_S = 3.0
+"""If Kafka has not answered by then, the replica serves empty counts until it does."""
 _DIFFERS = (
     "This replica's counting config differs from that of most others, so it takes no shards. "
     "It shows their counts only if it has the same thresholds, windows, segments and bounds."
@@ -35,7 +38,7 @@ _DIFFERS = (
 
 class ClusterEngine:
     def __init__(self, config: Config, config_name: str, now: Callable[[], int]) -> None:
-        """Raises `Failure` unless the cluster's results can be read: there is nothing to serve."""
+        """Raises `Failure` if the topics or the state do not fit, as does `step` after a wait."""
         assert config.cluster
         self.lock = threading.RLock()
         self.checkpointed_at_ms: int | None = None
@@ -45,16 +48,22 @@ class ClusterEngine:
         self._caught_up: set[str] = set()
         self._silent: list[int] = []
         self._reader = Reader(config.kafka, now)
+        self._reader.watch(self._topics.names)
+        self._board, self._is_loaded = Board(self._topics), False
+        self._unreachable: Problem | None = None
+        self._start(config)
         try:
-            self._topics.prepare(self._reader)
-            self._board = Board(self._topics, self._reader)
-            check_identity(config, config_name, self._board)
+            deadline = time.monotonic() + _FIRST_ANSWER_S
+            while not (self._is_loaded or self._unreachable) and time.monotonic() < deadline:
+                self._load(TICK_S)
         except BaseException:
             self._reader.close()
             raise
-        self._start(config)
 
     def step(self, timeout_s: float) -> Mapping[str, Sequence[Refusal]]:
+        if not self._is_loaded:
+            self._load(timeout_s)
+            return {}
         board, worker = self._board, self._worker
         has_waited = worker.read(min(timeout_s, _TURN_S))
         done = self._reader.read(0 if has_waited else min(timeout_s, _TURN_S))
@@ -76,8 +85,9 @@ class ClusterEngine:
     def status(self) -> SourceStatus:
         board = self._board
         self._caught_up |= {n for n, total in board.totals.items() if total.caught_up_in}
-        shared = self._missing_shards()
-        if shared:
+        if not self._is_loaded:
+            shared = [self._unreachable] if self._unreachable else []
+        elif shared := self._missing_shards():
             own = self._reader.problems(self._topics.results, [board.cursor])
             shared += own + self._worker.holding.problems()
         return SourceStatus(
@@ -128,6 +138,22 @@ class ClusterEngine:
     def close(self) -> None:
         self._worker.close()
         self._reader.close()
+
+    def _load(self, timeout_s: float) -> None:
+        """Read what the cluster has committed, if Kafka answers within this time."""
+        reader, board = self._reader, self._board
+        reader.read(timeout_s)
+        if problem := reader.brokers.problem:
+            if not self._unreachable or self._unreachable.kind != problem.kind:
+                log.warning("Waiting for Kafka, which has the counts: %s", problem.detail)
+            self._unreachable = problem
+        elif reader.brokers.surveys:
+            self._topics.prepare(reader)
+            board.load(reader)
+            check_identity(self._config, self._config_name, board)
+            with self.lock:
+                board.show(board.totals)
+            self._is_loaded = True
 
     def _start(self, config: Config) -> None:
         self._config, now_ms = config, self._now()

@@ -22,7 +22,7 @@ def reset_monitor(config: Config, monitor: str) -> None:
     topics = Topics(config.kafka, config.cluster)
     try:
         with closing(Reader(config.kafka)) as reader:
-            reader.watch(plan.name for plan in topics.plans())
+            reader.watch(topics.names)
             find_topics(reader)
             topics.prepare(reader)
             _require_stopped(topics)
@@ -46,7 +46,8 @@ def _require_stopped(topics: Topics) -> None:
 
 
 def _deletions(topics: Topics, reader: Reader, monitor: str) -> Iterator[Record]:
-    board, shards = Board(topics, reader), range(topics.shards)
+    board, shards = Board(topics), range(topics.shards)
+    board.load(reader)
     cursors = [records.follow(reader, Place(topics.state, shard), 0) for shard in shards]
     cursors += [
         records.follow(reader, Place(topics.shuffle, shard), board.seals.get(shard, Seal()).offset)

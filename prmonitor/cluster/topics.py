@@ -42,9 +42,8 @@ class Plan:
 class Topics:
     def __init__(self, kafka: KafkaConfig, cluster: ClusterConfig) -> None:
         self.kafka, self.group, self.shards = kafka, cluster.name, cluster.shards
-        self.shuffle, self.state, self.results = (
-            f"{cluster.name}-{role}" for role in ("shuffle", "state", "results")
-        )
+        self.names = [f"{cluster.name}-{role}" for role in ("shuffle", "state", "results")]
+        self.shuffle, self.state, self.results = self.names
 
     def plans(self) -> list[Plan]:
         def plan(name: str, partitions: int, settings: dict[str, str], segment_mb: int) -> Plan:
@@ -72,8 +71,7 @@ class Topics:
         return kind(**{k: v for k, v in options.items() if k in kind.DEFAULT_CONFIG} | own)
 
     def prepare(self, reader: Reader) -> None:
-        """Create the topics that are missing, check all, and have the reader watch them."""
-        reader.watch(plan.name for plan in self.plans())
+        """Create the topics that are missing, and check all. The reader must be watching them."""
         try:
             found = self._find_or_create(reader)
             with closing(self.client(KafkaAdminClient)) as admin:
@@ -121,7 +119,7 @@ class Topics:
 
     def _faults(self, admin: Any, plan: Plan, topic: Topic) -> list[str]:
         if len(topic.leaders) != plan.partitions:
-            names = "|".join(plan.name for plan in self.plans())
+            names = "|".join(self.names)
             return [
                 f"Topic {plan.name} has {len(topic.leaders)} partitions, not {plan.partitions}. "
                 "The number of shards of a cluster is fixed. Set it back, choose a new "

@@ -21,6 +21,9 @@ from prmonitor.core.segments import OVERFLOW
 from prmonitor.core.spec import MonitorSpec, TallySpec
 from prmonitor.core.tally import Tally
 
+_USUAL_SKEW_MS = 5000
+"""Shards are saved at different moments, so their clocks always differ by a few seconds."""
+
 
 class Total:
     def __init__(self, spec: MonitorSpec, start_ms: int) -> None:
@@ -29,8 +32,12 @@ class Total:
         self.is_whole = False
         """Every shard is there, and counts what we do. Otherwise `counts` is empty."""
         self.caught_up_in: int | None = None
-        """The group's generation, if all lanes have been read to their ends in it."""
+        """The group's generation, if all lanes have been read to their ends in it.
+
+        None while a shard is so far behind the others that the windows lack much of its share.
+        """
         self._spec = spec
+        self._skew_ms = max(_USUAL_SKEW_MS, min(ms for _, ms in spec.windows) // 10)
         self._layouts: list[Layout] = []
         self._tallies: list[dict[str, Tally]] = []
         """For each shard, our tallies by its names for them."""
@@ -43,8 +50,10 @@ class Total:
             return
         reports = [Report.from_json(json_of(stored, REPORT)) for stored in shards]
         self.ledger = add_ledgers([report.ledger for report in reports])
+        furthest_ms = max(report.ledger.clock_ms for report in reports)
         generations = {report.caught_up_in for report in reports}
-        self.caught_up_in = generations.pop() if len(generations) == 1 else None
+        is_level = furthest_ms - self.ledger.clock_ms <= self._skew_ms
+        self.caught_up_in = generations.pop() if len(generations) == 1 and is_level else None
         layouts, was_whole = [report.layout for report in reports], self.is_whole
         self.is_whole = all(layout.spec == spec_name(self._spec) for layout in layouts)
         if not self.is_whole:
@@ -53,7 +62,6 @@ class Total:
             self.counts.slide(self.ledger.clock_ms)
             return
         # The shard that is furthest on has let its oldest bucket go, so we must too.
-        furthest_ms = max(report.ledger.clock_ms for report in reports)
         if layouts == self._layouts:
             self.counts.slide(furthest_ms)
         else:

@@ -5,6 +5,7 @@ lanes again from their committed positions, and restores each shard that differs
 """
 
 import logging
+import math
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
@@ -60,9 +61,8 @@ class Worker:
         self._save_order: list[int] = []
         self._member = Member(topics, self._counting)
         self._turn: Future[Term] | None = None
-        self._turn_began = self._term_began = self._saved_at = 0.0
+        self._turn_began = self._term_began = self._saved_at = -math.inf
         self._is_committing = False
-        self._begin_turn(None)
 
     def does(self, config: Config) -> bool:
         """Is this config the same to us?"""

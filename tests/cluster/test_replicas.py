@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from benchmarks.daemon import Gate
 from prmonitor.cluster.engine import ClusterEngine
 from prmonitor.config.load import load_config
 from prmonitor.errors import Failure
@@ -102,3 +103,19 @@ def test_a_rolling_change_keeps_history_and_a_reset_reads_back(kafka, settings, 
         assert reset().returncode == 0
         found = send_and_count(replicas.start(settings=weighted))
         assert found.cells(view="live", threshold=0.5) == traffic.cells()
+
+
+def test_a_replica_that_starts_without_kafka_says_so_and_then_counts(kafka, settings, tmp_path):
+    topic = settings["monitors"]["m"]["predictions"]["topic"]
+    kafka.produce(topic, [f'{{"id": {i}, "score": 0.9}}' for i in range(10)])
+    with Gate(kafka.brokers) as gate:
+        closed = {"brokers": gate.address, "options": {"request_timeout_ms": 2000}}
+        with Replicas(tmp_path, settings | {"kafka": closed}) as replicas:
+            replicas.start(2)
+            for replica in replicas.running:
+                replica.until(lambda metrics: metrics.value("source_problem", kind="unreachable"))
+                assert replica.log.count("Waiting for Kafka") == 1
+            replicas.stop(replicas.running[0])
+            gate.open()
+            found = replica.until(lambda metrics: metrics.value("events_total") == 10)
+            assert not found.value("source_problem", kind="unreachable")

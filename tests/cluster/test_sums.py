@@ -80,7 +80,7 @@ class Paper:
             own = [p for p, chosen in zip(predictions, lanes, strict=True) if chosen == lane]
             told = [label for label in labels if label.id % len(self.numbers) == lane]
             self.outboxes[lane].add(delivery(own, told, losses if lane == 0 else ()))
-            for shard, parcel in self.outboxes[lane].empty(News([lane], clock_ms)):
+            for shard, parcel in self.outboxes[lane].empty(News([lane], clock_ms, 1)):
                 self.shuffle[shard].append(parcel)
 
     def commit(self, *numbers):
@@ -228,4 +228,33 @@ def test_parcels_wait_for_a_monitor_that_left_the_config():
         paper.configure(paper.config)
         paper.commit()
         paper.add_up()
+        paper.assert_same()
+
+
+def test_no_alert_is_decided_while_a_window_holds_only_some_shards():
+    paper = Paper(make_config(windows=["1m"]))
+    predictions, labels = traffic(1, T0, T0 + 3 * MINUTE, 3000, SECOND)
+    paper.run(predictions, labels, T0 + MINUTE)
+    assert paper.total.caught_up_in == 1
+    for clock_ms, caught_up_in in ((T0 + MINUTE + 3 * SECOND, 1), (T0 + 3 * MINUTE, None)):
+        start_ms = paper.single.clock_ms
+        paper.send(*(between(own, start_ms, clock_ms) for own in (predictions, labels)), clock_ms)
+        paper.commit(1)
+        paper.add_up()
+        assert paper.total.caught_up_in == caught_up_in
+    assert picture(paper.total.counts) != picture(paper.single.counts)
+    paper.commit()
+    paper.add_up()
+    assert paper.total.caught_up_in == 1
+    paper.assert_same()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_shards_add_up_when_their_clocks_differ_by_more_than_the_window(seed):
+    """Predictions are read up to two windows ahead, and enter the counts as the clock nears."""
+    paper = Paper(make_config(windows=["1m"]), seed=seed)
+    predictions, labels = traffic(seed, T0, T0 + 8 * MINUTE, 3000, 20 * SECOND)
+    for start_ms in range(T0, T0 + 8 * MINUTE, 2 * MINUTE):
+        paper.send(between(predictions, start_ms, start_ms + 2 * MINUTE), [], start_ms)
+        paper.run([], labels, start_ms + 2 * MINUTE, 30 * SECOND)
         paper.assert_same()

@@ -43,7 +43,7 @@ spec:
             - secretRef: {name: prmonitor, optional: true}
           ports:
             - {name: web, containerPort: 8990}
-          # A replica needs Kafka to start. After that, no probe depends on it.
+          # No probe depends on Kafka.
           startupProbe:
             httpGet: {path: /-/healthy, port: web}
             periodSeconds: 2
