@@ -20,7 +20,7 @@ from prmonitor.ingest.kafka.requests import Place
 DECIDER = 0
 """The shard whose owner decides the alerts, and stores them with it."""
 SILENT_S = 5.0
-"""Owners commit every second."""
+"""Owners commit every second or two."""
 
 
 class Board:
@@ -83,8 +83,8 @@ class Board:
         return {t: sum(lag[t] for lag in lags) for t, times in known.items() if times == len(lags)}
 
     def problems(self, monitor: str) -> list[Problem]:
-        found = [Problem(**p) for r in self._statuses[monitor].values() for p in r["problems"]]
-        return list({(problem.kind, problem.topic): problem for problem in found}.values())
+        """Several replicas may tell of the same one."""
+        return [Problem(**p) for r in self._statuses[monitor].values() for p in r["problems"]]
 
     def silent(self) -> list[int]:
         since = time.monotonic() - SILENT_S

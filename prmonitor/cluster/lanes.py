@@ -1,5 +1,6 @@
 """A replica's share of the source topics. Each shard comes with a lane: some of the partitions."""
 
+import time
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -20,6 +21,7 @@ from prmonitor.ingest.kafka.source import KafkaSource
 AHEAD_EVENTS = 6_000_000
 """How much a replica may read beyond the cluster's clock, which reaches it some seconds late."""
 _EXAMPLES = 30
+_REVIEW_EVERY_S = 1.0
 
 Lane = Mapping[str, Any]
 """What `Lanes.stored` gives for one lane and monitor."""
@@ -140,6 +142,7 @@ class Lanes:
         self._examples: dict[str, list[Refusal]] = {name: [] for name in clocks}
         self._ahead: dict[str, deque[tuple[int, int]]] = {name: deque() for name in clocks}
         self._stragglers_ms = dict.fromkeys(clocks, 0)
+        self._review_at = 0.0
         positions = {name: merge_positions(stored[name], total) for name in clocks}
         ours = frozenset(numbers)
         reader = _ShareReader(config.kafka, now, lambda place: lane_of(place, total) in ours)
@@ -163,10 +166,13 @@ class Lanes:
             self._outboxes[name].add(delivery)
             self._examples[name] = [*self._examples[name], *delivery.examples][:_EXAMPLES]
             self.waiting += delivery.size
-        status = self._source.status()
-        for name in status.caught_up:
-            if status.problems.get(name):
-                self._stragglers_ms[name] = stragglers_until_ms(self._specs[name], self._now())
+        if time.monotonic() >= self._review_at:
+            self._review_at, status = time.monotonic() + _REVIEW_EVERY_S, self._source.status()
+            self.expect_stragglers(filter(status.problems.get, status.caught_up), self._now())
+
+    def expect_stragglers(self, monitors: Iterable[str], cut_off_ms: int) -> None:
+        for name in monitors:
+            self._stragglers_ms[name] = stragglers_until_ms(self._specs[name], cut_off_ms)
 
     def parcels(self, generation: int) -> Iterator[tuple[str, int, bytes]]:
         """Monitor, shard and parcel of everything that is waiting."""

@@ -64,7 +64,8 @@ class Outbox:
             for shard, own in enumerate(parcels.divide(events, self._shards)):
                 yield from ((shard, p) for p in parcels.pack_events(own, self._spec.segments))
         if waiting.refused:
-            yield news.lanes[0], parcels.pack({"kind": "refused", "counts": _listed(waiting)})
+            counts = [(*key, int(count)) for key, count in waiting.refused.items()]
+            yield news.lanes[0], parcels.pack({"kind": "refused", "counts": counts})
         losses = [astuple(loss) for loss in waiting.losses]
         last = [
             parcels.pack({"kind": "losses", "losses": losses[start : start + _LOSSES_PER_PARCEL]})
@@ -84,10 +85,6 @@ class Outbox:
             for start in range(0, len(summary), _SECONDS_PER_PARCEL):
                 rows = summary[start : start + _SECONDS_PER_PARCEL]
                 yield parcels.pack({"kind": "arrivals"}, {"summary": rows})
-
-
-def _listed(delivery: Delivery) -> list[tuple[str, str, str, int]]:
-    return [(*key, int(count)) for key, count in delivery.refused.items()]
 
 
 def _most_frequent(segment: Segment, limit: int) -> list[str]:

@@ -9,7 +9,7 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, NamedTuple
 
 from prmonitor.cluster import records
 from prmonitor.cluster.board import DECIDER, Board
@@ -28,14 +28,31 @@ from prmonitor.ingest.kafka.requests import Place
 
 log = logging.getLogger(__name__)
 
-COMMIT_EVERY_S = 1.0
 COMMIT_EVENTS = 500_000
 """So many are committed at once, and no more are read until they are on their way."""
 COMMIT_BYTES = 128 << 20
 """Past this, further shards wait for the next commit, so that none outlasts its timeout."""
-_BUSY_EVENTS, _BUSY_SAVE_S = 100_000, 2.5
-"""Under load, shards are saved less often: more rows are then written once, label and all."""
+_BUSY_EVENTS = 50_000
+_CATCH_UP_MS = 30_000
 _STUCK_S = 1.5 * TRANSACTION_MS / 1000
+
+
+class Pace(NamedTuple):
+    """Seconds from one commit to the next, and from one that saves the shards to the next."""
+
+    commit_s: float
+    save_s: float
+
+
+def pace(waiting: int, behind_ms: int) -> Pace:
+    """Under load, saving less often writes more rows only once, label and all.
+
+    In catch-up nobody needs fresh counts, and fuller parcels are cheaper to join. A replica that
+    has stopped reading to wait for the cluster's clock is not under load, so the clock moves.
+    """
+    if waiting < _BUSY_EVENTS:
+        return Pace(1.0, 0.0)
+    return Pace(2.0, 5.0) if behind_ms > _CATCH_UP_MS else Pace(1.0, 2.5)
 
 
 class Worker:
@@ -54,7 +71,9 @@ class Worker:
         self.committed_at_ms: int | None = None
         self.failure: Problem | None = None
         self._config, self._config_name, self._topics = config, config_name, topics
-        self._board, self._now = board, now
+        self._reader, self._board, self._now = reader, board, now
+        self._cut_off_ms = 0
+        """When no broker last answered. A long outage ends the term, and the lanes with it."""
         self._limit = config.state.max_memory or memory.default_limit()
         self._lanes: Lanes | None = None
         """There once the term's shards are restored."""
@@ -84,6 +103,8 @@ class Worker:
     def attend(self, alerts: Callable[[], Mapping[str, Any]]) -> None:
         """Follow the group, and commit when it is time. `alerts` gives what we have decided."""
         memory.keep_within(self._limit, self.holding.monitors())
+        if self._reader.brokers.problem:
+            self._cut_off_ms = self._now()
         waited_s = time.monotonic() - self._turn_began
         if self._turn and self._turn.done():
             self._end_turn()
@@ -97,7 +118,7 @@ class Worker:
         if self.term and not self._lanes:
             self._take_over(self.term)
         term, lanes = self.term, self._lanes
-        if waited_s >= COMMIT_EVERY_S or (lanes and lanes.waiting >= COMMIT_EVENTS):
+        if waited_s >= self._pace().commit_s or (lanes and lanes.waiting >= COMMIT_EVENTS):
             self._begin_turn(self._commit(term, lanes, alerts()) if term and lanes else None)
 
     def close(self) -> None:
@@ -162,6 +183,7 @@ class Worker:
             for name in self._config.monitors
         }
         self._lanes = Lanes(self._config, term.shards, topics.shards, stored, self._now)
+        self._lanes.expect_stragglers(self._config.monitors, self._cut_off_ms)
         self._save_order = list(term.shards)
         held = sum(len(monitor.held) for monitor in self.holding.monitors().values())
         log.info(
@@ -170,10 +192,13 @@ class Worker:
             time.monotonic() - self._term_began,
         )  # fmt: skip
 
+    def _pace(self) -> Pace:
+        clock_ms = max(total.ledger.clock_ms for total in self._board.totals.values())
+        return pace(self._lanes.waiting if self._lanes else 0, self._now() - clock_ms)
+
     def _commit(self, term: Term, lanes: Lanes, alerts: Mapping[str, Any]) -> Commit:
         topics, shards, held = self._topics, self.holding.shards(), self.holding.held
-        is_busy = lanes.waiting >= _BUSY_EVENTS
-        room = 0 if is_busy and time.monotonic() < self._saved_at + _BUSY_SAVE_S else COMMIT_BYTES
+        room = COMMIT_BYTES if time.monotonic() >= self._saved_at + self._pace().save_s else 0
         out = [
             Record(topics.shuffle, shard, name, parcel)
             for name, shard, parcel in lanes.parcels(term.generation)

@@ -2,12 +2,14 @@
 
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
 from benchmarks.daemon import Gate
 from prmonitor.cluster.engine import ClusterEngine
 from prmonitor.config.load import load_config
+from prmonitor.core.reports import Problem
 from prmonitor.errors import Failure
 from prmonitor.wall import wall_ms
 from tests.support.daemon import write_config
@@ -119,3 +121,19 @@ def test_a_replica_that_starts_without_kafka_says_so_and_then_counts(kafka, sett
             gate.open()
             found = replica.until(lambda metrics: metrics.value("events_total") == 10)
             assert not found.value("source_problem", kind="unreachable")
+
+
+def test_shards_wait_for_stragglers_after_an_outage_that_ended_the_term(settings, tmp_path):
+    config = load_config(write_config(tmp_path, settings))
+    with closing(ClusterEngine(config, "c.yaml", wall_ms)) as engine:
+
+        def held_until_s():
+            engine.step(0.1)
+            monitors = worker.holding.monitors().values()
+            return engine.status().caught_up and min(m.outages.hold_until_s for m in monitors)
+
+        worker, began_s = engine._worker, wall_ms() // 1000
+        eventually(lambda: engine.step(0.1) or engine._is_loaded)
+        engine._reader.brokers.problem = Problem("unreachable", "", "no broker answers")
+        worker.attend(dict)
+        assert eventually(held_until_s) >= began_s + 30
