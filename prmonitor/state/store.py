@@ -50,6 +50,8 @@ class Store:
         self._folder = folder
         try:
             folder.mkdir(parents=True, exist_ok=True)
+            if not os.access(folder, os.W_OK):
+                raise Failure(f"Cannot use {folder} as state.path: this user cannot write to it.")
             self._lock = os.open(folder, os.O_RDONLY)
         except OSError as error:
             raise Failure(f"Cannot use {folder} as state.path: {error.strerror}.") from None

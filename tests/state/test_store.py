@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from prmonitor.errors import Failure
-from prmonitor.state.store import FORMAT_VERSION
+from prmonitor.state.store import FORMAT_VERSION, Store
 from tests.support import oracle
 from tests.support.monitors import MINUTE, T0, between, traffic
 from tests.support.oracle import Label, Prediction
@@ -102,3 +102,10 @@ def test_random_damage_is_refused_or_harmless(database):
             assert "left untouched" in str(failure)
             refused += 1
     assert refused > 10
+
+
+def test_a_read_only_folder_is_refused_at_once(tmp_path, monkeypatch):
+    Store(tmp_path).close()
+    monkeypatch.setattr("os.access", lambda *_: False)  # Permissions would not stop root.
+    with pytest.raises(Failure, match="this user cannot write to it"):
+        Store(tmp_path)
