@@ -1,5 +1,7 @@
 """The subcommands of `prmonitor`."""
 
+from typing import Annotated
+
 import typer
 
 from prmonitor.cli import check, init, replay, run, schema, suggest
@@ -8,8 +10,20 @@ from prmonitor.cli import check, init, replay, run, schema, suggest
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"prmonitor {version('prmonitor')}")
+        raise typer.Exit
+
+
 @app.callback()
-def _about() -> None:
+def _about(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version and exit.")
+    ] = False,
+) -> None:
     """Live precision and recall from Kafka, with alerts on the tradeoff."""
 
 

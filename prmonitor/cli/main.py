@@ -3,6 +3,7 @@
 import atexit
 import gc
 import sys
+from typing import NoReturn
 
 from prmonitor.errors import Failure
 
@@ -19,5 +20,15 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(130)
     except Failure as failure:
-        print(failure, file=sys.stderr)
-        sys.exit(failure.exit_code)
+        _fail(failure)
+    except OSError as error:  # Such as a full disk under stdout or a temporary file.
+        _fail(Failure(str(error)))
+    except RuntimeError as error:
+        if "no locator available" not in str(error):  # numba has no class for this.
+            raise
+        _fail(Failure("No folder for compiled code is writable. Name one in NUMBA_CACHE_DIR."))
+
+
+def _fail(failure: Failure) -> NoReturn:
+    print(failure, file=sys.stderr)
+    sys.exit(failure.exit_code)

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -16,9 +17,10 @@ from tests.support.kafka import eventually
 ROOT = Path(__file__).parents[2]
 
 
-def prmonitor(*arguments):
+def prmonitor(*arguments, stdout=subprocess.PIPE, **variables):
     command = [sys.executable, "-m", "prmonitor", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=300)
+    streams = {"stdout": stdout, "stderr": subprocess.PIPE}
+    return subprocess.run(command, **streams, env=os.environ | variables, text=True, timeout=300)
 
 
 def test_the_readmes_cats_and_dogs_and_then_a_day_in_the_life(kafka, tmp_path):
@@ -111,6 +113,25 @@ def test_an_early_sighup_does_not_kill_the_daemon(tmp_path):
         daemon.send_signal(signal.SIGHUP)
         pipe.write("monitors: 1")
     assert daemon.wait(60) == 2
+
+
+def test_a_full_disk_under_stdout_is_one_line():
+    with open("/dev/full", "w") as full:
+        done = prmonitor("schema", stdout=full)
+    assert (done.returncode, done.stderr) == (1, "[Errno 28] No space left on device\n")
+
+
+def test_nowhere_to_keep_compiled_code_names_the_remedy():
+    # Leaves numba no folder, as a read-only installation and home do. Root can write to any.
+    nowhere = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": ""}
+    done = prmonitor("compile", **nowhere)
+    (line,) = done.stderr.splitlines()
+    assert done.returncode == 1 and "NUMBA_CACHE_DIR" in line
+
+
+def test_version():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert prmonitor("--version").stdout == f"prmonitor {project['version']}\n"
 
 
 def test_help_and_offline_check_import_nothing_heavy():
