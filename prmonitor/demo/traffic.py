@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 PREDICTIONS_PER_SECOND = 400
-CYCLE_S, DRIFT_FROM_S, DRIFT_UNTIL_S = 120, 15, 50
+CYCLE_S, DRIFT_FROM_S, DRIFT_UNTIL_S = 120, 10, 35
 _LONGEST_DELAY_S = 4
 _COUNTRIES = {"US": 0.4, "DE": 0.2, "GB": 0.15, "BR": 0.15, "JP": 0.1}
 

@@ -6,7 +6,7 @@ from prmonitor.demo.traffic import Traffic
 from tests.support.monitors import T0
 
 
-def test_it_starts_filled_then_drifts_alerts_and_recovers_within_two_minutes(tmp_path):
+def test_it_starts_filled_then_drifts_alerts_and_recovers_within_a_minute(tmp_path):
     now = T0
 
     def clock():
@@ -25,10 +25,10 @@ def test_it_starts_filled_then_drifts_alerts_and_recovers_within_two_minutes(tmp
         assert all(
             table.total.tp.min() > 100 for table in daemon.status().monitors[0].snapshot.tables
         )
-        while (now := now + 1000) < T0 + 100_000:
+        while (now := now + 1000) < T0 + 60_000:
             daemon.step(0)
             alerts = daemon.status().monitors[0].verdict.alerts
             story.append({alert.name: alert.cause for alert in alerts if alert.firing})
-    assert story[:14] == [{}] * 14
-    assert story[45] == {"RecallLow": "threshold"}
+    assert story[:9] == [{}] * 9
+    assert story[30] == {"RecallLow": "threshold"}
     assert story[-1] == {}
