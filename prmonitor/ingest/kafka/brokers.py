@@ -40,7 +40,8 @@ class Brokers:
         self.is_doubted = False
         """Set while a leader is not where `topics` says."""
         self._now = now
-        self._answers: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        # Not SimpleQueue: if a signal delays it past its timeout, it waits for ever.
+        self._answers: queue.Queue[Callable[[], None]] = queue.Queue()
         self._lines: dict[Address | str, Line] = {}
         seeds = internals.parse_addresses(self.options["bootstrap_servers"])
         self._seeds = [Address(*seed) for seed in dict.fromkeys(seeds)]

@@ -151,7 +151,7 @@ class Line:
     The outcome of a job is put on `answers` as a function, for the owning thread to call.
     """
 
-    def __init__(self, options: Options, answers: queue.SimpleQueue[Callable[[], None]]) -> None:
+    def __init__(self, options: Options, answers: queue.Queue[Callable[[], None]]) -> None:
         self.busy = False
         self._options = options
         self._answers = answers
