@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from prmonitor.alerting.judge import Judge
 from prmonitor.alerting.plan import monitor_spec
@@ -17,9 +18,9 @@ from prmonitor.alerting.tallies import CATCH_UP_BUCKETS
 from prmonitor.alerting.verdict import Alert, Verdict
 from prmonitor.config.schema import MonitorConfig
 from prmonitor.core.counts import Counts
-from prmonitor.core.events import Labels, Predictions
+from prmonitor.core.events import Ints, Labels, Predictions
 from prmonitor.core.monitor import Monitor
-from prmonitor.core.snapshot import STREAMS, Ledger
+from prmonitor.core.snapshot import STREAMS, FeedState, Ledger, Stream
 from prmonitor.core.spec import BUCKETS_PER_WINDOW
 from prmonitor.ingest.files.reading import Progress
 from prmonitor.replay.history import History
@@ -30,8 +31,9 @@ SCOUT_BEYOND_BUCKETS = 2000
 CURVE_STRIDE_BUCKETS = 15
 """For rules on the curve of one whole window, which remember nothing that has left it."""
 _SKIPPED_STEPS = 32
-_CHANCE_GAPS = 20
-"""Median gaps. Poisson arrivals pause that long once in a million."""
+_FEW_LABELS = 12
+"""A silence in which no more than this many labels were to be expected is no outage."""
+_NO_TIMES = np.zeros(0, np.int64)
 _HOUR_MS = 3_600_000
 
 Series = tuple[str, str, str, str]
@@ -125,19 +127,36 @@ class _Scout:
     def __init__(self, run: _Backtest) -> None:
         self._run = run
         self._monitor = run.new_monitor()
+        self._unanswered = 0
+        """Predictions since the latest label."""
         self._follow()
 
     def play(self, stride: Step) -> None:
         run, before, state = self._run, self._monitor.ledger(), self._judge.state()
         _apply(stride, self._monitor)
         verdict = _evaluate(self._judge, self._monitor)
-        if _firing(verdict.alerts) == self._firing and not _feeds_falter(stride, before):
+        if not self._feeds_falter(stride, before) and _firing(verdict.alerts) == self._firing:
             run.skip(stride, self._judge, verdict)
             return
         run.judge = run.new_judge(state)
         for step in run.stepper(before.clock_ms, stride.clock_ms, 1).cut(stride.events):
             run.play(step)
         self._follow()
+
+    def _feeds_falter(self, stride: Step, before: Ledger) -> bool:
+        """Does a feed begin here, or end a silence so long that it may have raised an alert?"""
+        predicted, labelled = (_arrivals(stride, stream) for stream in STREAMS)
+        ends = [[-self._unanswered], predicted.searchsorted(labelled), [len(predicted)]]
+        between = np.diff(np.concatenate(ends))
+        self._unanswered = int(between[-1])
+        feed = before.feeds["labels"]
+        if feed.last_ms is None and len(labelled):
+            return True
+        # With a wide margin on the core's own test, which these figures only approach.
+        share = before.matched_labels / max(before.events["predictions", "accepted", ""], 1)
+        missed = between[:-1] * share > _FEW_LABELS
+        stopped = _long_gaps(predicted, before.feeds["predictions"])
+        return bool(stopped.any() or (missed & _long_gaps(labelled, feed)).any())
 
     def _follow(self) -> None:
         """Take over the state of the judge that has seen every bucket."""
@@ -176,19 +195,12 @@ def _firing(alerts: Iterable[Alert]) -> set[tuple[Series, int | None]]:
     return {(_series(alert), alert.fired_at_ms) for alert in alerts if alert.firing}
 
 
-def _feeds_falter(stride: Step, before: Ledger) -> bool:
-    """Does a feed begin here, or end a silence so long that it may have raised an alert?"""
-    for stream in STREAMS:
-        feed = before.feeds[stream]
-        times = [p.arrival for batch in stride.events if (p := getattr(batch, stream)) is not None]
-        if not times:
-            continue
-        if feed.last_ms is None:
-            return True
-        gaps = np.diff(np.concatenate([[feed.last_ms], *times]))
-        usual_ms = feed.usual_gap_ms + min(feed.usual_gap_ms, 6 * _HOUR_MS)
-        # A label feed's usual gap leaves out those that chance explains.
-        chance_ms = _CHANCE_GAPS * np.median(gaps) if stream == "labels" and len(gaps) > 2 else 0
-        if gaps.max() > max(usual_ms, chance_ms):
-            return True
-    return False
+def _arrivals(stride: Step, stream: Stream) -> Ints:
+    parts = (getattr(batch, stream) for batch in stride.events)
+    return np.concatenate([_NO_TIMES, *(part.arrival for part in parts if part is not None)])
+
+
+def _long_gaps(times: Ints, feed: FeedState) -> NDArray[np.bool_]:
+    """For each arrival: is it the feed's first, or did a silence far above the usual end in it?"""
+    gaps = np.diff(times, prepend=feed.last_ms or 0)
+    return gaps > feed.usual_gap_ms + min(feed.usual_gap_ms, 6 * _HOUR_MS)

@@ -1,10 +1,14 @@
 import random
+from dataclasses import replace
 
+import numpy as np
 import pytest
+from sklearn.metrics import precision_score
 
 from prmonitor.core.checkpoint import Checkpointer, IncompleteState
 from prmonitor.core.monitor import Monitor
 from prmonitor.core.reconfigure import reconfigure
+from prmonitor.state.store import Store
 from tests.support import oracle
 from tests.support.monitors import (
     DAY,
@@ -12,8 +16,10 @@ from tests.support.monitors import (
     MINUTE,
     SECOND,
     T0,
+    as_predictions,
     assert_counts,
     feed,
+    label,
     make_spec,
     picture,
     traffic,
@@ -77,6 +83,21 @@ def test_a_checkpoint_costs_what_changed_and_a_trickle_leaves_few_items():
     assert picture(restore(items).monitor) == picture(monitor)
 
 
+def test_classes_and_weights_survive_a_restart_between_a_prediction_and_its_label():
+    rng = np.random.default_rng(0)
+    scores, truth, weight = rng.random((300, 3)), rng.integers(3, size=300), rng.random(300)
+    spec = make_spec(classes=tuple("xyz"), thresholds=((0.5,),) * 3, prediction_weights=True)
+    monitor, items = Monitor(spec, T0), {}
+    events = as_predictions([oracle.Prediction(i, T0, 0.0) for i in range(300)], fields=1)
+    monitor.add_predictions(replace(events, score=scores, weight=weight))
+    save(Checkpointer(monitor), items)
+    monitor = restore(items).monitor
+    label(monitor, [oracle.Label(i, T0, value) for i, value in enumerate(truth)])
+    live = [table for table in monitor.snapshot().tables if table.view == "live"]
+    expected = precision_score(truth, scores.argmax(axis=1), average=None, sample_weight=weight)
+    assert [float(table.top.precision) for table in live] == pytest.approx(expected)
+
+
 def test_a_missing_item_is_noticed():
     monitor, items = Monitor(make_spec(), T0), {}
     feed(monitor, *traffic(1, T0, T0 + MINUTE, 50, MINUTE), T0 + MINUTE, MINUTE)
@@ -86,7 +107,7 @@ def test_a_missing_item_is_noticed():
             restore({key: value for key, value in items.items() if key != lost})
 
 
-def test_ninety_days_with_a_sixty_day_wait_match_the_oracle_in_flat_memory():
+def test_ninety_days_with_a_sixty_day_wait_match_the_oracle_in_flat_memory_and_disk(tmp_path):
     windows = (("1h", HOUR), ("1d", DAY), ("7d", 7 * DAY))
     spec = make_spec(wait_ms=60 * DAY, windows=windows, max_segment_values=200)
     values = [f"v{i}" for i in range(200)]
@@ -94,17 +115,19 @@ def test_ninety_days_with_a_sixty_day_wait_match_the_oracle_in_flat_memory():
     quick = traffic(1, T0, T0 + 90 * DAY, 45_000, 2 * DAY, values)
     slow = traffic(2, T0, T0 + 90 * DAY, 5000, 62 * DAY, values)
     events = [sorted(a + b, key=lambda e: e.time) for a, b in zip(quick, slow, strict=True)]
-    checkpointer, items, memory, disk = Checkpointer(Monitor(spec, T0)), {}, {}, {}
+    checkpointer, store, memory, disk = Checkpointer(Monitor(spec, T0)), Store(tmp_path), {}, {}
     for day in range(1, 91):
         feed(checkpointer.monitor, *events, T0 + day * DAY, 6 * HOUR)
-        save(checkpointer, items)
+        store.write(("m", *change) for change in checkpointer.changes())
+        checkpointer.saved()
         if day in (25, 50):
-            checkpointer = restore(items)
+            checkpointer = Checkpointer.restore(store.items("m"))
         table = checkpointer.monitor.held.table
         memory[day] = table.rows.nbytes + table.slots.nbytes
-        disk[day] = sum(map(len, items.values()))
+        disk[day] = (tmp_path / "state.sqlite").stat().st_size
 
-    monitor = restore(items).monitor
+    monitor = Checkpointer.restore(store.items("m")).monitor
+    store.close()
     pairs = oracle.standing(
         events[0], [e for e in events[1] if e.time < monitor.clock_ms], 60 * DAY
     )
@@ -113,4 +136,5 @@ def test_ninety_days_with_a_sixty_day_wait_match_the_oracle_in_flat_memory():
         assert_counts(monitor, "live", pairs, window)
         assert_counts(monitor, "settled", settled, window)
     assert memory[90] < 1.05 * memory[61]
+    # The settled view of the 7-day window begins to fill on day 60.
     assert disk[90] < 1.05 * disk[68]
