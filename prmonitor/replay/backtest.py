@@ -146,8 +146,8 @@ class _Scout:
     def _feeds_falter(self, stride: Step, before: Ledger) -> bool:
         """Does a feed begin here, or end a silence so long that it may have raised an alert?"""
         predicted, labelled = (_arrivals(stride, stream) for stream in STREAMS)
-        ends = [[-self._unanswered], predicted.searchsorted(labelled), [len(predicted)]]
-        between = np.diff(np.concatenate(ends))
+        before_each = predicted.searchsorted(labelled)
+        between = np.diff(before_each, prepend=-self._unanswered, append=len(predicted))
         self._unanswered = int(between[-1])
         feed = before.feeds["labels"]
         if feed.last_ms is None and len(labelled):
