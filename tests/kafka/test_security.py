@@ -185,11 +185,12 @@ def test_the_same_options_serve_the_librarys_own_clients(site):
 def test_a_sasl_session_is_renewed_before_the_broker_ends_it(site, monkeypatch):
     faults = []
     monkeypatch.setattr(connection, "explain", lambda *said: faults.append(said) or explain(*said))
-    with Tap(site.config("CLEAR", CLEAR)) as tap:
+    with Tap(site.config("CLEAR", CLEAR | {"client_id": "renewing"})) as tap:
         tap.sync()
         until_ms = wall_ms() + 1.5 * SESSION_MS
         tap.until(lambda: tap["m"].clock_ms > until_ms)
-        assert faults == []
+        # The client of an earlier test may still be finishing a login that is meant to fail.
+        assert [fault for fault, _, options in faults if options["client_id"] == "renewing"] == []
 
 
 def test_read_on_the_topics_is_needed_and_enough(site):
