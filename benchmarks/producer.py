@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from benchmarks.encodings import Bytes, encode, fixed_width
 from benchmarks.workload import Workload
-from prmonitor.core.jit import inlined, kernel
+from prmonitor.kernels.jit import inlined, kernel
 from tests.support.kafka import Kafka
 from tests.support.kafka_batches import COMPRESSORS
 

@@ -8,8 +8,8 @@ from prmonitor.core.confusion import ASSUMED, CASES, NEGATIVE, POSITIVE, UNLABEL
 from prmonitor.core.counts import Counts
 from prmonitor.core.curve import fine_grid
 from prmonitor.core.events import Floats, Ints
-from prmonitor.core.jit import kernel
 from prmonitor.core.spec import TallySpec
+from prmonitor.kernels.jit import kernel
 
 HALF_LIFE_WINDOWS = 2
 HALF_LIFE_POSITIVES = 2000

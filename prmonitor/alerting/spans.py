@@ -8,8 +8,8 @@ import numpy as np
 from prmonitor.alerting.tallies import LONGEST_SPAN
 from prmonitor.core.confusion import STATES
 from prmonitor.core.events import Floats, Ints
-from prmonitor.core.jit import inlined, kernel
 from prmonitor.core.spec import BUCKETS_PER_WINDOW
+from prmonitor.kernels.jit import inlined, kernel
 
 SPANS = np.array([1, 2, 4, 8, 16, 32, 60, 120, 240, 480, LONGEST_SPAN])
 # Real ratios wobble from bucket to bucket by more than sampling explains. At high traffic that

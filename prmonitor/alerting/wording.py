@@ -1,10 +1,9 @@
 """The text of a model alert, for someone who has just been paged."""
 
-from datetime import UTC, datetime
-
 from prmonitor.alerting.checks import Check
 from prmonitor.alerting.episode import Breach, Cells, Diagnosis, Episode
 from prmonitor.alerting.verdict import Alert, Point
+from prmonitor.model.text import iso
 
 _METRICS = {"flagged": "flagged share", "average_precision": "average precision"}
 _CAUSES = {
@@ -30,7 +29,7 @@ def duration(ms: float) -> str:
 
 
 def instant(ms: int) -> str:
-    return datetime.fromtimestamp(ms // 1000, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return iso(ms, "seconds")
 
 
 def model_alert(check: Check, value: str, episode: Episode) -> Alert:

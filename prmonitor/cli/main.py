@@ -23,10 +23,6 @@ def main() -> None:
         _fail(failure)
     except OSError as error:  # Such as a full disk under stdout or a temporary file.
         _fail(Failure(str(error)))
-    except RuntimeError as error:
-        if "no locator available" not in str(error):  # numba has no class for this.
-            raise
-        _fail(Failure("No folder for compiled code is writable. Name one in NUMBA_CACHE_DIR."))
 
 
 def _fail(failure: Failure) -> NoReturn:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from prmonitor.errors import InputError
+from prmonitor.model.text import escaped
 from prmonitor.wall import wall_ms
 
 if TYPE_CHECKING:
@@ -120,5 +121,5 @@ def warn_about(histories: Mapping[str, "History"]) -> None:
         if rejected:
             lines.append(f"{rejected:,} rejected and left out of the counts.")
         for line in lines:
-            safe = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+            safe = escaped(line)
             typer.echo(f"{name}: {safe}" if len(histories) > 1 else safe, err=True)

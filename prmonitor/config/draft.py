@@ -6,9 +6,7 @@ a rule that touches something BROKEN is skipped.
 """
 
 import contextlib
-import difflib
 import functools
-import re
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -20,6 +18,7 @@ from pydantic.fields import FieldInfo
 from prmonitor.config.document import Location
 from prmonitor.config.monitor import LabelsConfig, LabelSource
 from prmonitor.config.settings import Model
+from prmonitor.model.text import closest
 
 MAX_FAULTS = 200
 """A file with more is no config at all, and the rest are only counted."""
@@ -61,13 +60,6 @@ def _is_broken(value: object) -> bool:
     if isinstance(value, dict | list):
         return any(map(_is_broken, value.values() if isinstance(value, dict) else value))
     return value is BROKEN
-
-
-def closest(word: str, known: Iterable[str]) -> str | None:
-    plain = re.sub(r"[-. ]", "_", word[:100].lower())
-    spellings = {name.lower(): name for name in known}
-    found = difflib.get_close_matches(plain, spellings, n=1, cutoff=0.7)
-    return spellings[found[0]] if found else None
 
 
 def either(words: Iterable[str]) -> str:

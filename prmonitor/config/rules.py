@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from prmonitor.config.draft import Fault, Rule, closest, either, keys_of, unless_broken
+from prmonitor.config.draft import Fault, Rule, either, keys_of, unless_broken
 from prmonitor.config.monitor import (
     METRICS,
     Bound,
@@ -14,6 +14,7 @@ from prmonitor.config.monitor import (
 )
 from prmonitor.config.settings import Model, Scalar
 from prmonitor.config.values import DEFAULT_NEGATIVE, DEFAULT_POSITIVE, as_text, spelling
+from prmonitor.model.text import closest
 
 Faults = Iterator[Fault]
 

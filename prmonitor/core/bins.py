@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from prmonitor.core.confusion import NEGATIVE, PENDING, POSITIVE
 from prmonitor.core.curve import fine_grid
 from prmonitor.core.events import Floats, Ints
-from prmonitor.core.jit import inlined, kernel, unsigned
 from prmonitor.core.rows import LABEL, REMOVED, TIME, TIME_SHIFT, VALUE_MASK, VALUE_OFFSET
 from prmonitor.core.tally import Entries
+from prmonitor.kernels.intrinsics import unsigned
+from prmonitor.kernels.jit import inlined, kernel
 
 # Scores that share sign, exponent and this many more bits share a place in the guide.
 _GUIDE_SHIFT = 52 - 7

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from prmonitor.core import index, paging
 from prmonitor.core.events import Ints
-from prmonitor.core.jit import inlined, kernel, natural, prefetch, trailing_zeros
 from prmonitor.core.rows import (
     ALIVE,
     HOLD,
@@ -26,6 +25,8 @@ from prmonitor.core.rows import (
     TIME_SHIFT,
     UNMATCHED,
 )
+from prmonitor.kernels.intrinsics import natural, prefetch, trailing_zeros
+from prmonitor.kernels.jit import inlined, kernel
 
 BLOCK = 256
 OLDEST, SOONEST, HOLES = range(3)

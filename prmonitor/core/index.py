@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prmonitor.core.events import Ints
-from prmonitor.core.jit import inlined, kernel, match16, natural, prefetch, trailing_zeros
 from prmonitor.core.rows import ALIVE, ID, TIME
+from prmonitor.kernels.intrinsics import match16, natural, prefetch, trailing_zeros
+from prmonitor.kernels.jit import inlined, kernel
 
 Slots = NDArray[np.uint32]
 

@@ -12,7 +12,6 @@ from typing import NamedTuple
 from prmonitor.core import index
 from prmonitor.core.events import MAX_AHEAD_MS, RETRACTED, Floats, Ints
 from prmonitor.core.held import BITS, Table, count, create, hold_of, release, time_of, touch
-from prmonitor.core.jit import inlined, kernel, natural, prefetch
 from prmonitor.core.rows import (
     ALIVE,
     DATED_AHEAD,
@@ -31,6 +30,8 @@ from prmonitor.core.rows import (
     VALUE_OFFSET,
 )
 from prmonitor.core.snapshot import DELAY_BOUNDS_S, OUTCOMES
+from prmonitor.kernels.intrinsics import natural, prefetch
+from prmonitor.kernels.jit import inlined, kernel
 
 ACCEPTED, DUPLICATE, CONFLICT, CORRECTION, LATE, TOO_OLD = map(
     OUTCOMES.index, ("accepted", "duplicate", "conflict", "correction", "late", "too_old")

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from prmonitor.core.events import Ints
 from prmonitor.core.held import Held, copy_row
-from prmonitor.core.jit import kernel, prefetch
 from prmonitor.core.rows import HOLD, SECOND_MASK
+from prmonitor.kernels.intrinsics import prefetch
+from prmonitor.kernels.jit import kernel
 
 PREFIX = "rows/"
 _ROWS_PER_ITEM = 1 << 14

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from prmonitor.core.confusion import MOMENTS, STATES
 from prmonitor.core.events import Floats, Ints
-from prmonitor.core.jit import inlined, kernel, unsigned
 from prmonitor.core.spec import BUCKETS_PER_WINDOW, TallySpec
+from prmonitor.kernels.intrinsics import unsigned
+from prmonitor.kernels.jit import inlined, kernel
 
 
 class Entries(NamedTuple):

@@ -2,7 +2,8 @@
 
 import json
 import logging
-from datetime import UTC, datetime
+
+from prmonitor.model.text import escaped, iso
 
 
 class _Formatter(logging.Formatter):
@@ -11,15 +12,14 @@ class _Formatter(logging.Formatter):
         self._as_json = as_json
 
     def format(self, record: logging.LogRecord) -> str:
-        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        time, level = time.replace("+00:00", "Z"), record.levelname.lower()
+        time, level = iso(int(record.created * 1000), "milliseconds"), record.levelname.lower()
         if self._as_json:
             fields = getattr(record, "fields", {})
             return json.dumps(
                 {"time": time, "level": level, "message": super().format(record)} | fields
             )
         # Events are quoted in messages, and must not forge a line or steer the terminal.
-        text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in record.getMessage())
+        text = escaped(record.getMessage())
         trace = f"\n{self.formatException(record.exc_info)}" if record.exc_info else ""
         return f"{time} {level:<7} {text}{trace}"
 

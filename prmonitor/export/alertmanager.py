@@ -16,7 +16,7 @@ from prmonitor.errors import InputError
 from prmonitor.export.labels import alert_labels
 from prmonitor.export.readings import decimal
 from prmonitor.export.status import Sends
-from prmonitor.export.times import iso
+from prmonitor.model.text import iso
 from prmonitor.wall import wall_ms
 
 log = logging.getLogger(__name__)

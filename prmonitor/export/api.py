@@ -24,7 +24,7 @@ from prmonitor.export.readings import (
     top_class,
 )
 from prmonitor.export.status import MonitorStatus, Status
-from prmonitor.export.times import iso
+from prmonitor.model.text import iso
 
 Json = dict[str, Any]
 FILTERS = ("monitor", "window", "view", "class")

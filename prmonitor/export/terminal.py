@@ -24,7 +24,7 @@ from prmonitor.export.readings import (
     read_segments,
     top_class,
 )
-from prmonitor.export.times import iso
+from prmonitor.model.text import escaped, iso
 
 BAR_WIDTH = 10
 COLOURS = {"precision": "blue", "recall": "yellow"}
@@ -145,8 +145,7 @@ def _grid(title: str, first: str, *columns: str) -> Grid:
 
 
 def _text(text: str, style: str = "") -> Text:
-    """Control characters are spelled out, because a terminal would obey them."""
-    return Text("".join(c if c.isprintable() else ascii(c)[1:-1] for c in text), style)
+    return Text(escaped(text), style)
 
 
 def _ratio(value: float | None) -> Text:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from prmonitor.config.load import ConfigFile
 from prmonitor.inspection.notes import Fact, Finding
+from prmonitor.model.text import escaped
 
 SUBJECT_WIDTH = 13
 
@@ -17,17 +18,12 @@ def report(file: ConfigFile, notes: Iterable[Fact | Finding]) -> bool:
             findings.append(note)
         else:
             gap = "\n" * (note.subject == "monitor")
-            print(gap + _harmless(f"{note.subject:{SUBJECT_WIDTH}}{note.text}"), flush=True)
+            print(gap + escaped(f"{note.subject:{SUBJECT_WIDTH}}{note.text}"), flush=True)
     print()
     for found in sorted(findings, key=lambda found: found.level):
-        print(_harmless(f"{found.level}: {file.where(*found.at)}: {found.text}"))
+        print(escaped(f"{found.level}: {file.where(*found.at)}: {found.text}"))
     levels = Counter(found.level for found in findings)
     print(
         f"Errors: {levels['error']}, warnings: {levels['warning']}." if levels else "No problems."
     )
     return not levels["error"]
-
-
-def _harmless(line: str) -> str:
-    """Events are quoted in these lines, and must not steer the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)

@@ -11,7 +11,7 @@ from prmonitor.alerting.wording import duration
 from prmonitor.core.snapshot import STREAMS, Ledger
 from prmonitor.export import terminal
 from prmonitor.export.status import MonitorStatus
-from prmonitor.export.times import iso
+from prmonitor.model.text import iso
 
 
 def summary(status: MonitorStatus, span_ms: tuple[int, int] | None) -> RenderableType:

@@ -1,6 +1,5 @@
 """From a config and past events to a result."""
 
-import difflib
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -11,6 +10,7 @@ from prmonitor.config.schema import Config, MonitorConfig
 from prmonitor.errors import InputError
 from prmonitor.export.status import MonitorStatus
 from prmonitor.ingest.files.reading import Input, Progress
+from prmonitor.model.text import closest
 from prmonitor.replay.accounts import final_ledger
 from prmonitor.replay.backtest import backtest
 from prmonitor.replay.history import History, read_files
@@ -23,8 +23,8 @@ def chosen_monitors(config: Config, name: str | None) -> Mapping[str, MonitorCon
     if name is None:
         return config.monitors
     if name not in config.monitors:
-        close = difflib.get_close_matches(name, config.monitors, 1)
-        hint = f"; did you mean {close[0]!r}?" if close else "."
+        close = closest(name, config.monitors, cutoff=0.6)
+        hint = f"; did you mean {close!r}?" if close else "."
         raise InputError(
             f"No monitor is named {name!r}{hint} There are: {', '.join(config.monitors)}."
         )

@@ -22,7 +22,7 @@ from prmonitor.export.readings import (
 )
 from prmonitor.export.report import html_report
 from prmonitor.export.status import MonitorStatus
-from prmonitor.export.times import iso
+from prmonitor.model.text import iso
 from prmonitor.replay.display import summary
 from prmonitor.replay.totals import WINDOW
 

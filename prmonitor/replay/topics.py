@@ -5,9 +5,9 @@ from contextlib import ExitStack
 
 from prmonitor.config.schema import Config, MonitorConfig
 from prmonitor.core.events import Predictions
-from prmonitor.export.times import iso
 from prmonitor.ingest.files.reading import Progress
 from prmonitor.ingest.kafka.history import read_history
+from prmonitor.model.text import iso
 from prmonitor.replay.history import History
 
 

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prmonitor.core.events import Ints
-from prmonitor.core.jit import kernel
 from prmonitor.ingest.decode.cells import FLOAT, INTEGER, LIST, MAP, NULL, NUMBER, Cells
-from prmonitor.ingest.decode.ids import SPREAD, plain_number, xxh64
-from prmonitor.ingest.decode.machine import Bytes, word
+from prmonitor.ingest.decode.ids import plain_number
+from prmonitor.kernels.hashing import SPREAD, xxh64
+from prmonitor.kernels.intrinsics import Bytes, word
+from prmonitor.kernels.jit import kernel
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from prmonitor.core.events import Ints, Rows
-from prmonitor.core.jit import inlined, kernel
-from prmonitor.ingest.decode.machine import Bytes, buffer, byte
+from prmonitor.kernels.intrinsics import Bytes, buffer, byte
+from prmonitor.kernels.jit import inlined, kernel
 
 Mask = NDArray[np.bool_]
 

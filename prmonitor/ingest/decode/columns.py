@@ -19,9 +19,9 @@ from prmonitor.ingest.decode.cells import (
     NUMBER,
     Cells,
 )
-from prmonitor.ingest.decode.machine import buffer
 from prmonitor.ingest.decode.records import Records
 from prmonitor.ingest.decode.tree import Outline, Step, Tree
+from prmonitor.kernels.intrinsics import buffer
 
 _FALSE_TRUE = buffer(b"falsetrue")
 

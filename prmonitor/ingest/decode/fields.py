@@ -18,12 +18,13 @@ from prmonitor.core.events import (
 )
 from prmonitor.ingest.decode.categories import categories
 from prmonitor.ingest.decode.cells import ABSENT, NULL, Cells, Mask
-from prmonitor.ingest.decode.ids import Hashes, composite_hashes, id_texts
+from prmonitor.ingest.decode.ids import composite_hashes, id_texts
 from prmonitor.ingest.decode.limits import MAX_ID_BYTES, MAX_SEGMENT_BYTES
 from prmonitor.ingest.decode.numbers import numbers
 from prmonitor.ingest.decode.records import Items, Records
 from prmonitor.ingest.decode.screen import Screen, named
 from prmonitor.ingest.decode.times import NO_TIME, times
+from prmonitor.kernels.hashing import Hashes
 
 DEFAULT_TIME = Field.parse("timestamp")
 

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from prmonitor.core.events import Ints
-from prmonitor.core.jit import kernel
 from prmonitor.ingest.decode.cells import ABSENT, BARE, NULL, Cells
-from prmonitor.ingest.decode.machine import Bytes, buffer, byte
+from prmonitor.kernels.intrinsics import Bytes, buffer, byte
+from prmonitor.kernels.jit import kernel
+from prmonitor.kernels.varint import read_varint
 
 
 def header(data: Bytes, headers_start: Ints, name: str) -> Cells:
@@ -19,10 +20,10 @@ def header(data: Bytes, headers_start: Ints, name: str) -> Cells:
 
 
 def all_headers(data: Bytes, at: int) -> dict[str, str | None]:
-    count, at = varint(data, at)
+    count, at = read_varint(data, at)
     texts: list[str | None] = []
     for _ in range(2 * count):
-        length, at = varint(data, at)
+        length, at = read_varint(data, at)
         texts.append(
             data[at : at + length].tobytes().decode(errors="replace") if length >= 0 else None
         )
@@ -31,27 +32,16 @@ def all_headers(data: Bytes, at: int) -> dict[str, str | None]:
 
 
 @kernel
-def varint(data: Bytes, at: int) -> tuple[int, int]:
-    """A zigzag integer, and where it ends."""
-    bits = shift = 0
-    while at < len(data) and shift < 63:
-        bits, shift, at = bits | (byte(data, at) & 0x7F) << shift, shift + 7, at + 1
-        if byte(data, at - 1) < 0x80:
-            break
-    return bits >> 1 ^ -(bits & 1), at
-
-
-@kernel
 def _find(data: Bytes, headers_start: Ints, name: Bytes, name_length: int, out: Any) -> None:
     kind, start, end = out
     for row in range(len(headers_start)):
-        count, at = varint(data, headers_start[row])
+        count, at = read_varint(data, headers_start[row])
         for _ in range(count):
-            length, at = varint(data, at)
+            length, at = read_varint(data, at)
             same = 0
             while same < length == name_length and byte(data, at + same) == byte(name, same):
                 same += 1
-            size, at = varint(data, at + length)
+            size, at = read_varint(data, at + length)
             if same == length == name_length:
                 kind[row] = BARE if size >= 0 else NULL
                 start[row], end[row] = at, at + max(size, 0)

@@ -14,12 +14,13 @@ from prmonitor.core.snapshot import Stream
 from prmonitor.ingest.decode import fields
 from prmonitor.ingest.decode.categories import categories
 from prmonitor.ingest.decode.cells import ABSENT, TOMBSTONE, Mask
-from prmonitor.ingest.decode.ids import SPREAD, Hashes, id_texts
+from prmonitor.ingest.decode.ids import id_texts
 from prmonitor.ingest.decode.records import Records
 from prmonitor.ingest.decode.scores import Scores, reject_several_rows
 from prmonitor.ingest.decode.screen import Screen
 from prmonitor.ingest.decode.vocabulary import IGNORED, UNKNOWN, Vocabulary
 from prmonitor.ingest.source import Delivery
+from prmonitor.kernels.hashing import SPREAD, Hashes
 
 
 @dataclass(frozen=True)

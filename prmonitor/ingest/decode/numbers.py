@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from prmonitor.core.events import Floats, Ints
-from prmonitor.core.jit import inlined, kernel
 from prmonitor.ingest.decode.cells import BARE, FLOAT, INTEGER, NUMBER, Cells, trim
-from prmonitor.ingest.decode.machine import Bytes, byte, fma, word
 from prmonitor.ingest.decode.tokens import LOWER_CASE, MINUS, POINT, ZERO, digits, is_sign, peek
+from prmonitor.kernels.intrinsics import Bytes, byte, fma, word
+from prmonitor.kernels.jit import inlined, kernel
 
 TENS = 10 ** np.arange(19)
 

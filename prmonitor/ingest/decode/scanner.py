@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from prmonitor.core.events import Ints
-from prmonitor.core.jit import inlined, kernel
 from prmonitor.ingest.decode.cells import (
     ABSENT,
     BARE,
@@ -21,7 +20,6 @@ from prmonitor.ingest.decode.cells import (
     Cells,
 )
 from prmonitor.ingest.decode.limits import MAX_MESSAGE_BYTES
-from prmonitor.ingest.decode.machine import BLOCK, Bytes, alike, buffer, byte, lowest_bit, word
 from prmonitor.ingest.decode.tokens import (
     CLOSE_LIST,
     CLOSE_MAP,
@@ -36,6 +34,8 @@ from prmonitor.ingest.decode.tokens import (
     unescape,
     value,
 )
+from prmonitor.kernels.intrinsics import BLOCK, Bytes, alike, buffer, byte, trailing_zeros, word
+from prmonitor.kernels.jit import inlined, kernel
 
 _BOM = int.from_bytes("\ufeff".encode(), "little")
 _LONGEST_ESCAPE = 6
@@ -203,7 +203,7 @@ def _open_map(data: Bytes, at: int, end: int, wanted: Any, leads: Ints, out: Any
         at = skip_space(data, at + 1, end)
     while more:
         length, i = leads[member, 1], leads[member, 2]
-        if at + length > end or lowest_bit(~alike(data, at, leads[member, 0])) < length:
+        if at + length > end or trailing_zeros(~alike(data, at, leads[member, 0])) < length:
             i, after = _lead(data, at, end, wanted)
             if not after:
                 return MALFORMED

@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 
 from prmonitor.core.events import Floats, Ints
-from prmonitor.core.jit import inlined, kernel
 from prmonitor.ingest.decode.cells import (
     BARE,
     FLOAT,
@@ -20,7 +19,6 @@ from prmonitor.ingest.decode.cells import (
     Cells,
     trim,
 )
-from prmonitor.ingest.decode.machine import Bytes, byte
 from prmonitor.ingest.decode.numbers import TENS, decimal
 from prmonitor.ingest.decode.tokens import (
     COLON,
@@ -32,6 +30,8 @@ from prmonitor.ingest.decode.tokens import (
     ZERO,
     peek,
 )
+from prmonitor.kernels.intrinsics import Bytes, byte
+from prmonitor.kernels.jit import inlined, kernel
 
 NO_TIME = -(2**62)
 

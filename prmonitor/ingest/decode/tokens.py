@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from prmonitor.core.jit import inlined, kernel
 from prmonitor.ingest.decode.cells import (
     BOOLEAN,
     ESCAPED,
@@ -15,7 +14,8 @@ from prmonitor.ingest.decode.cells import (
     TOO_DEEP,
 )
 from prmonitor.ingest.decode.limits import MAX_DEPTH
-from prmonitor.ingest.decode.machine import BLOCK, Bytes, between, byte, lowest_bit, word
+from prmonitor.kernels.intrinsics import BLOCK, Bytes, between, byte, trailing_zeros, word
+from prmonitor.kernels.jit import inlined, kernel
 
 QUOTE, BACKSLASH, COMMA, COLON, PLUS, MINUS, POINT, ZERO, NINE = b'"\\,:+-.09'
 OPEN_LIST, CLOSE_LIST, OPEN_MAP, CLOSE_MAP = b"[]{}"
@@ -99,7 +99,7 @@ def string(data: Bytes, at: int, end: int) -> tuple[int, int]:
     while at < end:
         stops = between(data, at, QUOTE, QUOTE) | between(data, at, BACKSLASH, BACKSLASH)
         if stops:
-            at += lowest_bit(stops)
+            at += trailing_zeros(stops)
             if at < end and byte(data, at) == QUOTE:
                 return TEXT, at + 1
             return _escaped_string(data, at, end)
@@ -111,7 +111,7 @@ def string(data: Bytes, at: int, end: int) -> tuple[int, int]:
 def digits(data: Bytes, at: int, end: int) -> int:
     """Where the run of digits from `at` ends."""
     while at < end:
-        run = lowest_bit(~between(data, at, ZERO, NINE))
+        run = trailing_zeros(~between(data, at, ZERO, NINE))
         at += run
         if run < BLOCK:
             break
@@ -172,7 +172,7 @@ def _container(data: Bytes, at: int, end: int) -> tuple[int, int]:
         brackets = between(data, at, CLOSE_LIST, CLOSE_LIST)
         brackets = (brackets | opening | between(data, at, CLOSE_MAP, CLOSE_MAP)) & ~quoted
         while brackets:
-            i = lowest_bit(brackets)
+            i = trailing_zeros(brackets)
             is_map = peek(data, at + i, end) > CLOSE_LIST
             if at + i >= end:
                 return MALFORMED, end

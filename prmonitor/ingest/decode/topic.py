@@ -10,11 +10,11 @@ from prmonitor.core.events import Ints
 from prmonitor.ingest.decode import scanner
 from prmonitor.ingest.decode.cells import ABSENT, BARE, NULL, TEXT, TOMBSTONE, Cells
 from prmonitor.ingest.decode.headers import header
-from prmonitor.ingest.decode.machine import buffer
 from prmonitor.ingest.decode.records import Records, in_document
 from prmonitor.ingest.decode.registry.transcoder import Transcoder
 from prmonitor.ingest.decode.tree import Outline, Tree
 from prmonitor.ingest.messages import Messages
+from prmonitor.kernels.intrinsics import buffer
 
 Part = Literal["key", "value"]
 

@@ -1,6 +1,5 @@
 """Which columns a stream needs, and what to do about those that a file lacks."""
 
-import difflib
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from prmonitor.config.monitor import LabelSource, MonitorConfig, PredictionsConf
 from prmonitor.config.values import Field, Path
 from prmonitor.errors import InputError
 from prmonitor.ingest.files.table import Name, Wanted, plain
+from prmonitor.model.text import closest
 
 Settings = PredictionsConfig | LabelSource
 
@@ -111,8 +111,8 @@ class Columns:
     def lookalike(self, need: Need) -> str | None:
         """An unused column that may be the one that was meant."""
         spare = {plain(".".join(n)): ".".join(n) for n in self.names if n not in self.wanted.names}
-        if close := difflib.get_close_matches(plain(need.field.text), spare, 1, cutoff=0.7):
-            return spare[close[0]]
+        if close := closest(plain(need.field.text), spare):
+            return spare[close]
         usual = _USUAL_NAMES.get(need.key)
         return next((n for n in spare.values() if usual and re.search(usual, n, re.I)), None)
 

@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prmonitor.core.events import Ints
-from prmonitor.core.jit import kernel
 from prmonitor.errors import InputError
 from prmonitor.ingest.files.table import (
     BLOCK_BYTES,
@@ -25,6 +24,7 @@ from prmonitor.ingest.files.table import (
     opened,
     rest_of_line,
 )
+from prmonitor.kernels.jit import kernel
 
 SAMPLED_LINES = 20
 _NEWLINE, _SPACE, _QUOTE, _BACKSLASH, _COMMA = b'\n "\\,'

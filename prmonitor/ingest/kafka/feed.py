@@ -4,7 +4,6 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime
 
 from prmonitor.config.schema import Config
 from prmonitor.core.reports import Loss, Problem, Refusal
@@ -14,6 +13,7 @@ from prmonitor.ingest.kafka.partition import Step
 from prmonitor.ingest.kafka.progress import Progress
 from prmonitor.ingest.kafka.reader import Read, Reader, Round
 from prmonitor.ingest.source import Delivery
+from prmonitor.model.text import iso
 
 log = logging.getLogger(__name__)
 
@@ -118,10 +118,6 @@ class Feed:
         partitions = ", ".join(str(gap.cursor.place.partition) for gap in gaps)
         log.warning(
             "Monitor %s, %s partition %s: %s. Events from %s to %s may be lost.",
-            *(name, topic, partitions, _GAP_CAUSES[cause], *map(_instant, period)),
+            *(name, topic, partitions, _GAP_CAUSES[cause], *(iso(t, "seconds") for t in period)),
         )
         return [Loss(stream, *period) for stream in streams]
-
-
-def _instant(time_ms: int) -> str:
-    return f"{datetime.fromtimestamp(time_ms / 1000, UTC):%Y-%m-%dT%H:%M:%SZ}"

@@ -6,12 +6,11 @@ numba checks no bounds, so these loops check every length before they follow it.
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from prmonitor.core.events import Ints
-from prmonitor.core.jit import inlined, kernel
-
-Bytes = NDArray[np.uint8]
+from prmonitor.kernels.intrinsics import Bytes
+from prmonitor.kernels.jit import inlined, kernel
+from prmonitor.kernels.varint import varint
 
 PREFIX_BYTES = 12
 """The base offset and the length, which every format starts with."""
@@ -46,24 +45,9 @@ def _integer(data: Bytes, at: int, size: int) -> Any:
 
 
 @inlined
-def _varint(data: Bytes, at: int, end: int) -> tuple[Any, int]:
-    """The value and the place after it, which is past `end` if it does not fit."""
-    value = np.uint64(0)
-    shift = np.uint64(0)
-    while at < end and shift < 64:
-        byte = np.uint64(data[np.uint64(at)])
-        at += 1
-        value |= (byte & np.uint64(0x7F)) << shift
-        if byte < 0x80:
-            return np.int64(value >> np.uint64(1)) ^ -np.int64(value & np.uint64(1)), at
-        shift += np.uint64(7)
-    return np.int64(0), end + 1
-
-
-@inlined
 def _span(data: Bytes, at: int, end: int) -> tuple[int, Any, int]:
     """Start and length of bytes that may be null, and the place after them."""
-    length, start = _varint(data, at, end)
+    length, start = varint(data, at, end)
     if length < -1 or length > end - start:
         return start, length, end + 1
     return start, length, start + max(length, 0)
@@ -149,12 +133,12 @@ def _split_batch(data: Bytes, batch: Any, columns: Ints, row: int) -> int:
     appended = batch["attributes"] & LOG_APPEND_TIME
     previous = -1
     for _ in range(batch["records"]):
-        length, at = _varint(data, at, body_end)
+        length, at = varint(data, at, body_end)
         if length < 0 or length > body_end - at:
             return -1
         end = at + length
-        time_delta, at = _varint(data, at + 1, end)
-        delta, at = _varint(data, at, end)
+        time_delta, at = varint(data, at + 1, end)
+        delta, at = varint(data, at, end)
         key_start, key_length, at = _span(data, at, end)
         value_start, value_length, headers_start = _span(data, at, end)
         at = _skip_headers(data, headers_start, end)
@@ -173,7 +157,7 @@ def _split_batch(data: Bytes, batch: Any, columns: Ints, row: int) -> int:
 
 @inlined
 def _skip_headers(data: Bytes, at: int, end: int) -> int:
-    count, at = _varint(data, at, end)
+    count, at = varint(data, at, end)
     if count < 0 or count > end - at:
         return end + 1
     for _ in range(count):

@@ -1,6 +1,5 @@
 """A command, unlike the daemon, gives up on Kafka and says why."""
 
-import difflib
 import time
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -10,6 +9,7 @@ from prmonitor.errors import Failure
 from prmonitor.ingest.kafka.faults import LASTING, Fault
 from prmonitor.ingest.kafka.reader import TICK_S, Reader
 from prmonitor.ingest.kafka.requests import Topic, describe
+from prmonitor.model.text import closest
 
 PATIENCE_S = 10.0
 """Long enough for a new leader to be elected."""
@@ -57,7 +57,7 @@ def _missing(reader: Reader, problems: list[Problem]) -> Failure:
         return Failure(str(fault))
 
     def explain(problem: Problem) -> str:
-        close = difflib.get_close_matches(problem.topic, known, n=1)
-        return f"{problem.detail}; did you mean {close[0]}?" if close else problem.detail
+        close = closest(problem.topic, known, cutoff=0.6)
+        return f"{problem.detail}; did you mean {close}?" if close else problem.detail
 
     return TopicsMissing({problem.topic: explain(problem) for problem in problems})

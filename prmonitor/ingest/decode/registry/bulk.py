@@ -7,9 +7,9 @@ import msgspec
 import numpy as np
 
 from prmonitor.core.events import Ints
-from prmonitor.core.jit import kernel
 from prmonitor.ingest.decode import scanner
 from prmonitor.ingest.decode.cells import MALFORMED, Cells, copy_spans
+from prmonitor.kernels.jit import kernel
 
 _ENCODER = msgspec.json.Encoder(decimal_format="number")
 

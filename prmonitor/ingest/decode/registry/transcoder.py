@@ -9,14 +9,14 @@ import numpy as np
 
 from prmonitor.config.schema import Endpoint
 from prmonitor.core.events import Ints
-from prmonitor.core.jit import kernel
 from prmonitor.errors import InputError
 from prmonitor.ingest.decode.categories import grouped
 from prmonitor.ingest.decode.cells import BARE, MALFORMED, NULL, TOO_LARGE, UNKNOWN_SCHEMA, Cells
-from prmonitor.ingest.decode.headers import varint
 from prmonitor.ingest.decode.limits import MAX_DEPTH, MAX_MESSAGE_BYTES
-from prmonitor.ingest.decode.machine import Bytes, buffer
 from prmonitor.ingest.decode.registry.client import PATIENCE_S, Registry, Schema, Unreadable, shown
+from prmonitor.kernels.intrinsics import Bytes, buffer
+from prmonitor.kernels.jit import kernel
+from prmonitor.kernels.varint import read_varint
 
 Reader = Callable[[Cells, tuple[int, ...]], Cells]
 """From payloads, and their Protobuf message indexes, to JSON text."""
@@ -145,7 +145,7 @@ def _message_indexes(frames: Cells, is_protobuf: bool) -> Cells:
 def _numbers(encoded: bytes) -> tuple[int, ...]:
     numbers, at = [], 0
     while at < len(encoded):
-        number, at = varint(buffer(encoded), at)
+        number, at = read_varint(buffer(encoded), at)
         numbers.append(number)
     return tuple(numbers[1:])
 
@@ -153,9 +153,9 @@ def _numbers(encoded: bytes) -> tuple[int, ...]:
 @kernel
 def _end_indexes(data: Bytes, kind: Any, start: Ints, end: Ints) -> None:
     for row in range(len(kind)):
-        count, at = varint(data, start[row])
+        count, at = read_varint(data, start[row])
         for _ in range(min(count, MAX_DEPTH)):
-            at = varint(data, at)[1]
+            at = read_varint(data, at)[1]
         if 0 <= count <= MAX_DEPTH and start[row] < at <= end[row]:
             end[row] = at
         else:

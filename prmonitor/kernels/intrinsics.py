@@ -1,4 +1,4 @@
-"""Processor instructions that numba does not offer. They can only be called from kernels."""
+"""Processor instructions and hints to the compiler. Only kernels can call them."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,8 +6,12 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import ir
+from numba.core import cgutils
+from numba.cpython.unsafe import numbers
 from numba.extending import intrinsic
 from numpy.typing import NDArray
+
+from prmonitor.kernels.jit import inlined
 
 Bytes = NDArray[np.uint8]
 
@@ -76,18 +80,52 @@ def _alike(context: Any, data: Any, at: Any, earlier: Any) -> Any:
     return numba.int64(data, numba.int64, numba.int64), generate
 
 
-def _lowest_bit(context: Any, bits: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.cttz(arguments[0], ir.IntType(1)(0))
-
-    return numba.int64(numba.int64), generate
-
-
 def _fma(context: Any, a: Any, b: Any, c: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.fma(*arguments)
 
     return numba.float64(numba.float64, numba.float64, numba.float64), generate
+
+
+@inlined
+def natural(number: int) -> int:
+    """The same number, which the compiler now knows is not negative. Indexing by it is cheaper."""
+    return number & 0xFFFF_FFFF_FFFF
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any, pointer: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    return builder.bitcast(builder.gep(data, [arguments[1]]), pointer)
+
+
+def _prefetch(context: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = _address(context, builder, signature, arguments, cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [address, _I32(0), _I32(3), _I32(1)])
+
+    return numba.void(array, numba.intp), generate
+
+
+def _match16(context: Any, array: Any, index: Any, mask: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        lanes = ir.VectorType(_I32, 16)
+        address = _address(context, builder, signature, arguments, lanes.as_pointer())
+        mask, value = (
+            builder.shuffle_vector(
+                builder.insert_element(lanes(None), builder.trunc(scalar, _I32), _I32(0)),
+                lanes(None),
+                lanes(None),
+            )
+            for scalar in arguments[2:]
+        )
+        equal = builder.icmp_unsigned(
+            "==", builder.and_(builder.load(address, align=4), mask), value
+        )
+        return builder.zext(builder.bitcast(equal, ir.IntType(16)), _I64)
+
+    return numba.int64(array, numba.intp, numba.int64, numba.int64), generate
 
 
 byte: Callable[[Bytes, int], int] = intrinsic(_byte)
@@ -99,7 +137,13 @@ between: Callable[[Bytes, int, int, int], int] = intrinsic(_between)
 alike: Callable[[Bytes, int, int], int] = intrinsic(_alike)
 """A bit for each of the BLOCK bytes from `at` that equals the one from `earlier`, but none when
 the block would pass the end of the buffer."""
-lowest_bit: Callable[[int], int] = intrinsic(_lowest_bit)
-"""The index of the lowest set bit, or 64."""
 fma: Callable[[float, float, float], float] = intrinsic(_fma)
 """`a * b + c`, rounded once."""
+match16: Callable[[Any, int, int, int], int] = intrinsic(_match16)
+"""Bit k says whether `array[index + k] & mask == value`, for 16 uint32 at once."""
+unsigned: Callable[[Any], Any] = np.uint64
+"""An unsigned index spares a hot loop the test for counting from the end."""
+trailing_zeros: Callable[[int], int] = numbers.trailing_zeros
+"""The index of the lowest set bit, or the width of the type. It has the type of its argument."""
+prefetch: Callable[[Any, int], None] = intrinsic(_prefetch)
+"""Start loading element `index` of a contiguous array into the cache."""

@@ -1,0 +1,1 @@
+"""What every numba kernel is built from: compilation, intrinsics, varints and hashing."""
