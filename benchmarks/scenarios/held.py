@@ -22,6 +22,7 @@ from benchmarks.report import Row
 from benchmarks.topics import Backlog, empty_topics, send
 from benchmarks.workload import COUNTRIES, Workload, generate
 from prmonitor.alerting.plan import monitor_spec
+from prmonitor.clock import wall_ms
 from prmonitor.config.identity import counting_identity
 from prmonitor.config.load import config_from
 from prmonitor.core.checkpoint import Checkpointer
@@ -29,7 +30,6 @@ from prmonitor.core.events import Labels, Predictions, Segment
 from prmonitor.core.monitor import Monitor
 from prmonitor.daemon.kept import Kept
 from prmonitor.state.store import Store
-from prmonitor.wall import wall_ms
 
 HELD = 50_000_000
 FEW = 1_000_000

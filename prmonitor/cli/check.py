@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from prmonitor.cli.run import ConfigPath
-from prmonitor.wall import wall_ms
+from prmonitor.clock import Clock
 
 
 def check(
@@ -26,5 +26,5 @@ def check(
     if not offline:
         from prmonitor.inspection.check import kafka_notes
 
-        notes = chain(notes, kafka_notes(file.config, messages, wall_ms))
+        notes = chain(notes, kafka_notes(file.config, messages, Clock()))
     raise typer.Exit(0 if report(file, notes) else 1)

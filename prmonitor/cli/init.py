@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from prmonitor.clock import Clock
+
 
 def init(
     predictions: Annotated[str, typer.Option(metavar="TOPIC", help="The topic with the scores.")],
@@ -26,7 +28,7 @@ def init(
     """Sample two topics and print a config for them: prmonitor init ... > prmonitor.yaml"""
     from prmonitor.inspection.init import first_config
 
-    text, variables = first_config(brokers, predictions, labels, settings or [], messages)
+    text, variables = first_config(brokers, predictions, labels, settings or [], messages, Clock())
     sys.stdout.buffer.write(text.encode())
     if variables:
         print(f"Secrets are left out of the config. Set {', '.join(variables)}.", file=sys.stderr)

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from prmonitor.clock import Clock
 from prmonitor.errors import InputError
 from prmonitor.model.text import escaped
-from prmonitor.wall import wall_ms
 
 if TYPE_CHECKING:
     from prmonitor.config.schema import Config, MonitorConfig
@@ -72,14 +72,15 @@ class Past:
 
             first, *rest = (Input.of(p, cleanup) for p in (self.predictions, *(self.labels or ())))
             return histories_in_files(monitors, first, rest, cleanup, progress)
-        now_ms = wall_ms()
+        clock = Clock()
+        now_ms = clock.now_ms()
         since_ms = instant("--since", self.since or "", now_ms)
         until_ms = min(instant("--until", self.until or "0s", now_ms), now_ms)
         if since_ms >= until_ms:
             raise InputError("--since must be in the past, and before --until.")
         from prmonitor.replay.topics import histories_in_kafka
 
-        return histories_in_kafka(config, monitors, (since_ms, until_ms), now_ms, cleanup, progress)
+        return histories_in_kafka(config, monitors, (since_ms, until_ms), clock, cleanup, progress)
 
 
 def instant(option: str, text: str, now_ms: int) -> int:

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 import typer
 
+from prmonitor.clock import Clock
 from prmonitor.errors import InputError
-from prmonitor.wall import wall_ms
 
 ConfigPath = Annotated[Path, typer.Argument(metavar="CONFIG", help="The YAML config file.")]
 
@@ -32,16 +32,16 @@ def run(
     from prmonitor.ingest.kafka.source import KafkaSource
     from prmonitor.replay.reference import read_reference
 
-    def open_engine(config: Config) -> Engine:
+    def open_engine(config: Config, clock: Clock) -> Engine:
         if config.cluster is None:
-            return LocalEngine(config, str(path), KafkaSource, wall_ms)
+            return LocalEngine(config, str(path), KafkaSource, clock)
         from prmonitor.cluster.engine import ClusterEngine
 
-        return ClusterEngine(config, str(path), wall_ms)
+        return ClusterEngine(config, str(path), clock)
 
     logs.configure(as_json=log_format == "json")
     memory.tune_allocator()
-    Daemon(lambda: load_config(path), open_engine, read_reference).run()
+    Daemon(lambda: load_config(path), open_engine, read_reference, Clock()).run()
 
 
 def reset(
@@ -55,7 +55,7 @@ def reset(
     if config.cluster:
         from prmonitor.cluster.reset import reset_monitor
 
-        reset_monitor(config, monitor)
+        reset_monitor(config, monitor, Clock())
     else:
         _reset_folder(config.state.path, monitor)
     print(f"Deleted the state of monitor {monitor}. Its next start reads back from Kafka.")

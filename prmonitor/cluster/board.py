@@ -1,11 +1,11 @@
 """The results topic as every replica sees it: what each shard last committed, and the totals."""
 
 import json
-import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any
 
+from prmonitor.clock import Clock
 from prmonitor.cluster import records
 from prmonitor.cluster.records import Record, Seal, Stored, json_of
 from prmonitor.cluster.topics import Topics
@@ -24,7 +24,8 @@ SILENT_S = 5.0
 
 
 class Board:
-    def __init__(self, topics: Topics) -> None:
+    def __init__(self, topics: Topics, clock: Clock) -> None:
+        self._clock = clock
         self.cursor = Cursor("cluster", Place(topics.results, 0), None, 0, reached_ms=0)
         """It stands still until `load`."""
         self.stored = [defaultdict[str, Stored](dict) for _ in range(topics.shards)]
@@ -34,7 +35,7 @@ class Board:
         self._staged = defaultdict[int, dict[tuple[str, str], bytes | None]](dict)
         self._changed = defaultdict[str, set[str]](set)
         self._awaited = set(range(topics.shards))
-        self._sealed_at = [time.monotonic()] * topics.shards
+        self._sealed_at = [self._clock.timer_s()] * topics.shards
         self._statuses = defaultdict[str, dict[int, Any]](dict)
         self._examples = defaultdict[str, list[Refusal]](list)
 
@@ -44,7 +45,7 @@ class Board:
         cursor = records.follow(reader, self.cursor.place, 0)
         if cursor is None:
             raise Failure(f"Topic {topic} cannot be read.")
-        self.cursor, patience = cursor, Patience()
+        self.cursor, patience = cursor, Patience(self._clock)
         while not cursor.at_end:
             for record in records.records_of(reader.read(TICK_S)):
                 self.receive(record)
@@ -87,7 +88,7 @@ class Board:
         return [Problem(**p) for r in self._statuses[monitor].values() for p in r["problems"]]
 
     def silent(self) -> list[int]:
-        since = time.monotonic() - SILENT_S
+        since = self._clock.timer_s() - SILENT_S
         return [shard for shard, sealed_at in enumerate(self._sealed_at) if sealed_at < since]
 
     def _commit(self, shard: int, seal: Seal) -> None:
@@ -102,7 +103,7 @@ class Board:
             if lane and (status := lane["status"]):
                 self._statuses[monitor][shard] = status
                 self._examples[monitor] += [Refusal(**own) for own in status["examples"]]
-        self.seals[shard], self._sealed_at[shard] = seal, time.monotonic()
+        self.seals[shard], self._sealed_at[shard] = seal, self._clock.timer_s()
         self._awaited.discard(shard)
 
     def _add_up(self) -> None:

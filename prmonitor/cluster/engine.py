@@ -2,12 +2,12 @@
 
 import logging
 import threading
-import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from prmonitor.alerting.judge import Judge
 from prmonitor.alerting.plan import monitor_spec
+from prmonitor.clock import Clock
 from prmonitor.cluster.board import Board
 from prmonitor.cluster.identity import check_identity
 from prmonitor.cluster.judge import SharedJudge
@@ -37,24 +37,24 @@ _DIFFERS = (
 
 
 class ClusterEngine:
-    def __init__(self, config: Config, config_name: str, now: Callable[[], int]) -> None:
+    def __init__(self, config: Config, config_name: str, clock: Clock) -> None:
         """Raises `Failure` if the topics or the state do not fit, as does `step` after a wait."""
         assert config.cluster
         self.lock = threading.RLock()
         self.checkpointed_at_ms: int | None = None
-        self._config_name, self._now = config_name, now
+        self._config_name, self._clock = config_name, clock
         self._topics = Topics(config.kafka, config.cluster)
         self._judges: dict[str, SharedJudge] = {}
         self._caught_up: set[str] = set()
         self._silent: list[int] = []
-        self._reader = Reader(config.kafka, now)
+        self._reader = Reader(config.kafka, clock)
         self._reader.watch(self._topics.names)
-        self._board, self._is_loaded = Board(self._topics), False
+        self._board, self._is_loaded = Board(self._topics, clock), False
         self._unreachable: Problem | None = None
         self._start(config)
         try:
-            deadline = time.monotonic() + _FIRST_ANSWER_S
-            while not (self._is_loaded or self._unreachable) and time.monotonic() < deadline:
+            deadline = clock.timer_s() + _FIRST_ANSWER_S
+            while not (self._is_loaded or self._unreachable) and clock.timer_s() < deadline:
                 self._load(TICK_S)
         except BaseException:
             self._reader.close()
@@ -156,16 +156,14 @@ class ClusterEngine:
             self._is_loaded = True
 
     def _start(self, config: Config) -> None:
-        self._config, now_ms = config, self._now()
+        self._config, now_ms = config, self._clock.earliest_ms()
         self._board.show(
             {
                 name: Total(monitor_spec(own), max(now_ms - read_back_ms(own), 0))
                 for name, own in config.monitors.items()
             }
         )
-        self._worker = Worker(
-            config, self._config_name, self._topics, self._reader, self._board, self._now
-        )
+        self._worker = Worker(config, self._config_name, self._topics, self._reader, self._board)
 
     def _decisions(self) -> dict[str, Any]:
         return {name: own for name, judge in self._judges.items() if (own := judge.decision())}

@@ -1,6 +1,5 @@
 """The shards that one replica holds: restoring them, feeding them, and letting them go."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from prmonitor.cluster import records
@@ -31,12 +30,10 @@ class Held:
 
 
 class Holding:
-    def __init__(
-        self, config: Config, topics: Topics, reader: Reader, board: Board, now: Callable[[], int]
-    ) -> None:
+    def __init__(self, config: Config, topics: Topics, reader: Reader, board: Board) -> None:
         self.held: dict[int, Held] = {}
         self._config, self._topics, self._reader = config, topics, reader
-        self._board, self._now = board, now
+        self._board, self._clock = board, reader.clock
         self._incomplete: set[str] = set()
 
     def take_over(self, term: Term) -> bool:
@@ -77,7 +74,7 @@ class Holding:
         damaged = [step.cursor for read in done.reads for step in read.steps if step.damage]
         for cursor in (*damaged, *(gap.cursor for gap in done.gaps)):
             if cursor.place.topic == self._topics.shuffle:
-                self.shards()[cursor.place.partition].lose(self._now())
+                self.shards()[cursor.place.partition].lose(self._clock.latest_ms())
 
     def problems(self) -> list[Problem]:
         cursors = [held.cursor for held in self.held.values()]
@@ -101,7 +98,9 @@ class Holding:
         held.cursor = cursor
         try:
             monitors = self._config.monitors
-            held.shard = Shard(self._topics, number, monitors, restoring.stored, self._now())
+            held.shard = Shard(
+                self._topics, number, monitors, restoring.stored, self._clock.earliest_ms()
+            )
         except IncompleteState:
             # If we were paused and another owner has written since, its commit has another token.
             self._reader.remove(self.held.pop(number).cursor)

@@ -1,6 +1,5 @@
 """A replica's share of the source topics. Each shard comes with a lane: some of the partitions."""
 
-import time
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -8,6 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from prmonitor.alerting.plan import monitor_spec
+from prmonitor.clock import Clock
 from prmonitor.cluster.shuffle import News, Outbox
 from prmonitor.config.schema import Config, KafkaConfig
 from prmonitor.core.reports import Problem, Refusal
@@ -35,10 +35,8 @@ def lane_of(place: Place, lanes: int) -> int:
 class _ShareReader(Reader):
     """To its users, the partitions of other replicas are always read to their ends."""
 
-    def __init__(
-        self, config: KafkaConfig, now: Callable[[], int], is_ours: Callable[[Place], bool]
-    ) -> None:
-        super().__init__(config, now)
+    def __init__(self, config: KafkaConfig, clock: Clock, is_ours: Callable[[Place], bool]) -> None:
+        super().__init__(config, clock)
         self._is_ours = is_ours
         self._foreign: set[Cursor] = set()
 
@@ -123,16 +121,18 @@ class Lanes:
         numbers: Sequence[int],
         total: int,
         stored: Mapping[str, Mapping[int, Lane]],
-        now: Callable[[], int],
+        clock: Clock,
     ) -> None:
         """`stored` is by monitor and lane, for those that have been committed before."""
         self.waiting = 0
         """Events read since the last commit."""
-        self._numbers, self._total, self._now = numbers, total, now
+        self._numbers, self._total, self._clock = numbers, total, clock
         self._specs = {name: monitor_spec(own) for name, own in config.monitors.items()}
         clocks = {
             name: min(
-                stored[name][n]["clock_ms"] if n in stored[name] else now() - read_back_ms(own)
+                stored[name][n]["clock_ms"]
+                if n in stored[name]
+                else clock.earliest_ms() - read_back_ms(own)
                 for n in numbers
             )
             for name, own in config.monitors.items()
@@ -145,8 +145,8 @@ class Lanes:
         self._review_at = 0.0
         positions = {name: merge_positions(stored[name], total) for name in clocks}
         ours = frozenset(numbers)
-        reader = _ShareReader(config.kafka, now, lambda place: lane_of(place, total) in ours)
-        self._source = KafkaSource(config, positions, clocks, now, reader)
+        reader = _ShareReader(config.kafka, clock, lambda place: lane_of(place, total) in ours)
+        self._source = KafkaSource(config, positions, clocks, clock, reader)
 
     def is_far_ahead(self, cluster_clocks_ms: Mapping[str, int]) -> bool:
         """Shards hold what is read ahead of the cluster's clock, and cannot settle it."""
@@ -166,9 +166,11 @@ class Lanes:
             self._outboxes[name].add(delivery)
             self._examples[name] = [*self._examples[name], *delivery.examples][:_EXAMPLES]
             self.waiting += delivery.size
-        if time.monotonic() >= self._review_at:
-            self._review_at, status = time.monotonic() + _REVIEW_EVERY_S, self._source.status()
-            self.expect_stragglers(filter(status.problems.get, status.caught_up), self._now())
+        if self._clock.timer_s() >= self._review_at:
+            self._review_at, status = self._clock.timer_s() + _REVIEW_EVERY_S, self._source.status()
+            self.expect_stragglers(
+                filter(status.problems.get, status.caught_up), self._clock.now_ms()
+            )
 
     def expect_stragglers(self, monitors: Iterable[str], cut_off_ms: int) -> None:
         for name in monitors:

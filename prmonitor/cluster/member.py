@@ -7,7 +7,6 @@ waits for the commit in progress, and only a replica that the group has given up
 import contextlib
 import logging
 import threading
-import time
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
@@ -22,6 +21,7 @@ from kafka import (
     errors,
 )
 
+from prmonitor.clock import Clock
 from prmonitor.cluster import internals
 from prmonitor.cluster.assignor import ShardAssignor
 from prmonitor.cluster.records import Record
@@ -88,14 +88,14 @@ def write(producer: Any, records: Sequence[Record]) -> None:
 
 
 class Member:
-    def __init__(self, topics: Topics, counting: str) -> None:
-        self._topics = topics
+    def __init__(self, topics: Topics, counting: str, clock: Clock) -> None:
+        self._topics, self._clock = topics, clock
         self._assignor = ShardAssignor(topics.shuffle, topics.shards, counting)
         self._consumer: Any = None
         self._producer: Any = None
         self._group: Any = None
         self._turn: Future[Term] | None = None
-        self._trim_at = time.monotonic() + TRIM_EVERY_S
+        self._trim_at = self._clock.timer_s() + TRIM_EVERY_S
         self._is_closed = False
 
     def turn(
@@ -147,8 +147,8 @@ class Member:
             self._group,
         )
         self._producer.commit_transaction()
-        if time.monotonic() >= self._trim_at:
-            self._trim_at = time.monotonic() + TRIM_EVERY_S
+        if self._clock.timer_s() >= self._trim_at:
+            self._trim_at = self._clock.timer_s() + TRIM_EVERY_S
             threading.Thread(target=self._trim, args=[offsets], name="trim", daemon=True).start()
 
     def _trim(self, offsets: Mapping[Any, int]) -> None:

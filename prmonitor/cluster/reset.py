@@ -5,6 +5,7 @@ from contextlib import closing
 
 from kafka import KafkaAdminClient, errors
 
+from prmonitor.clock import Clock
 from prmonitor.cluster import records
 from prmonitor.cluster.board import Board
 from prmonitor.cluster.member import open_producer, write
@@ -17,11 +18,11 @@ from prmonitor.ingest.kafka.reader import TICK_S, Reader
 from prmonitor.ingest.kafka.requests import Place
 
 
-def reset_monitor(config: Config, monitor: str) -> None:
+def reset_monitor(config: Config, monitor: str, clock: Clock) -> None:
     assert config.cluster
     topics = Topics(config.kafka, config.cluster)
     try:
-        with closing(Reader(config.kafka)) as reader:
+        with closing(Reader(config.kafka, clock)) as reader:
             reader.watch(topics.names)
             find_topics(reader)
             topics.prepare(reader)
@@ -46,14 +47,14 @@ def _require_stopped(topics: Topics) -> None:
 
 
 def _deletions(topics: Topics, reader: Reader, monitor: str) -> Iterator[Record]:
-    board, shards = Board(topics), range(topics.shards)
+    board, shards = Board(topics, reader.clock), range(topics.shards)
     board.load(reader)
     cursors = [records.follow(reader, Place(topics.state, shard), 0) for shard in shards]
     cursors += [
         records.follow(reader, Place(topics.shuffle, shard), board.seals.get(shard, Seal()).offset)
         for shard in shards
     ]
-    open_cursors, patience = [board.cursor, *filter(None, cursors)], Patience()
+    open_cursors, patience = [board.cursor, *filter(None, cursors)], Patience(reader.clock)
     rows: dict[str, Record] = {}
     # Up to the very ends, past any transaction that is yet to time out.
     while any(reader.lag(cursor) != 0 for cursor in open_cursors):

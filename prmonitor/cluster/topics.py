@@ -91,8 +91,8 @@ class Topics:
             except TopicsMissing as missing:
                 if deadline is None:
                     self._create([plan for plan in self.plans() if plan.name in missing.topics])
-                    deadline = time.monotonic() + 3 * PATIENCE_S
-                elif time.monotonic() > deadline:
+                    deadline = reader.clock.timer_s() + 3 * PATIENCE_S
+                elif reader.clock.timer_s() > deadline:
                     raise
 
     def _create(self, plans: list[Plan]) -> None:

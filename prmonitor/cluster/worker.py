@@ -6,7 +6,6 @@ lanes again from their committed positions, and restores each shard that differs
 
 import logging
 import math
-import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import Any, NamedTuple
@@ -63,22 +62,21 @@ class Worker:
         topics: Topics,
         reader: Reader,
         board: Board,
-        now: Callable[[], int],
     ) -> None:
         self._counting = fingerprint(config)
-        self.holding = Holding(config, topics, reader, board, now)
+        self.holding = Holding(config, topics, reader, board)
         self.term: Term | None = None
         self.committed_at_ms: int | None = None
         self.failure: Problem | None = None
         self._config, self._config_name, self._topics = config, config_name, topics
-        self._reader, self._board, self._now = reader, board, now
+        self._reader, self._board, self._clock = reader, board, reader.clock
         self._cut_off_ms = 0
         """When no broker last answered. A long outage ends the term, and the lanes with it."""
         self._limit = config.state.max_memory or memory.default_limit()
         self._lanes: Lanes | None = None
         """There once the term's shards are restored."""
         self._save_order: list[int] = []
-        self._member = Member(topics, self._counting)
+        self._member = Member(topics, self._counting, self._clock)
         self._turn: Future[Term] | None = None
         self._turn_began = self._term_began = self._saved_at = -math.inf
         self._is_committing = False
@@ -104,14 +102,14 @@ class Worker:
         """Follow the group, and commit when it is time. `alerts` gives what we have decided."""
         memory.keep_within(self._limit, self.holding.monitors())
         if self._reader.brokers.problem:
-            self._cut_off_ms = self._now()
-        waited_s = time.monotonic() - self._turn_began
+            self._cut_off_ms = self._clock.now_ms()
+        waited_s = self._clock.timer_s() - self._turn_began
         if self._turn and self._turn.done():
             self._end_turn()
         elif self._turn and waited_s > _STUCK_S:
             # The library waits for a commit without any limit.
             self._member.close()
-            self._member, self._turn = Member(self._topics, self._counting), None
+            self._member, self._turn = Member(self._topics, self._counting, self._clock), None
             self._fail(TimeoutError("Kafka does not answer"))
         if self._turn:
             return
@@ -130,7 +128,7 @@ class Worker:
     def _begin_turn(self, commit: Commit | None) -> None:
         writers = {seal.writer for seal in self._board.seals.values()}
         self._turn = self._member.turn(self.term, commit, writers)
-        self._turn_began, self._is_committing = time.monotonic(), commit is not None
+        self._turn_began, self._is_committing = self._clock.timer_s(), commit is not None
 
     def _end_turn(self) -> None:
         assert self._turn
@@ -140,7 +138,7 @@ class Worker:
             return
         if self._is_committing and self._lanes:
             self._lanes.committed()
-            self.committed_at_ms = self._now()
+            self.committed_at_ms = self._clock.now_ms()
         if self._is_committing or not turn.result().shards:
             self.failure = None
         if turn.result() is not self.term:
@@ -156,7 +154,7 @@ class Worker:
     def _set_term(self, term: Term | None) -> None:
         if self._lanes:
             self._lanes.close()
-        self.term, self._lanes, self._term_began = term, None, time.monotonic()
+        self.term, self._lanes, self._term_began = term, None, self._clock.timer_s()
         if term and term.outvoted:
             who = "This replica" if term.is_outvoted else f"{term.outvoted} other replica(s)"
             log.warning("%s will stand by: the counting config differs from the cluster's.", who)
@@ -182,23 +180,23 @@ class Worker:
             }
             for name in self._config.monitors
         }
-        self._lanes = Lanes(self._config, term.shards, topics.shards, stored, self._now)
+        self._lanes = Lanes(self._config, term.shards, topics.shards, stored, self._clock)
         self._lanes.expect_stragglers(self._config.monitors, self._cut_off_ms)
         self._save_order = list(term.shards)
         held = sum(len(monitor.held) for monitor in self.holding.monitors().values())
         log.info(
             "Holding shards %s of %d, with %d events, after %.1f s.",
             ", ".join(map(str, term.shards)), topics.shards, held,
-            time.monotonic() - self._term_began,
+            self._clock.timer_s() - self._term_began,
         )  # fmt: skip
 
     def _pace(self) -> Pace:
         clock_ms = max(total.ledger.clock_ms for total in self._board.totals.values())
-        return pace(self._lanes.waiting if self._lanes else 0, self._now() - clock_ms)
+        return pace(self._lanes.waiting if self._lanes else 0, self._clock.now_ms() - clock_ms)
 
     def _commit(self, term: Term, lanes: Lanes, alerts: Mapping[str, Any]) -> Commit:
         topics, shards, held = self._topics, self.holding.shards(), self.holding.held
-        room = COMMIT_BYTES if time.monotonic() >= self._saved_at + self._pace().save_s else 0
+        room = COMMIT_BYTES if self._clock.timer_s() >= self._saved_at + self._pace().save_s else 0
         out = [
             Record(topics.shuffle, shard, name, parcel)
             for name, shard, parcel in lanes.parcels(term.generation)
@@ -210,7 +208,7 @@ class Worker:
         for number in list(self._save_order):
             offset = held[number].seal.offset
             if room > 0:
-                self._saved_at = time.monotonic()
+                self._saved_at = self._clock.timer_s()
                 out += (saved := list(shards[number].save(term.generation)))
                 room -= sum(len(record.value or b"") for record in saved)
                 offset = held[number].cursor.offset or 0

@@ -7,6 +7,7 @@ from typing import Any
 
 from prmonitor.alerting.judge import Judge
 from prmonitor.alerting.plan import monitor_spec
+from prmonitor.clock import Clock
 from prmonitor.config.schema import Config
 from prmonitor.core.checkpoint import IncompleteState
 from prmonitor.core.counts import Counts
@@ -21,7 +22,7 @@ from prmonitor.state.store import Store, WriteError
 
 log = logging.getLogger(__name__)
 
-OpenSource = Callable[[Config, Mapping[str, Any], Mapping[str, int]], Source]
+OpenSource = Callable[[Config, Mapping[str, Any], Mapping[str, int], Clock], Source]
 """Given the config, and each monitor's position (None at first) and clock."""
 
 CHECKPOINT_EVERY_MS = 5000
@@ -38,13 +39,14 @@ def stragglers_until_ms(spec: MonitorSpec, now_ms: int) -> int:
 
 class LocalEngine:
     def __init__(
-        self, config: Config, config_name: str, open_source: OpenSource, now: Callable[[], int]
+        self, config: Config, config_name: str, open_source: OpenSource, clock: Clock
     ) -> None:
         self.lock = threading.RLock()
         self.checkpointed_at_ms: int | None = None
-        self._config_name, self._open_source, self._now = config_name, open_source, now
+        self._config_name, self._open_source = config_name, open_source
+        self._clock, self._now = clock, clock.now_ms
         self._kept: dict[str, Kept] = {}
-        self._attempted_ms, self._unsaved = now(), 0
+        self._attempted_ms, self._unsaved = self._now(), 0
         self._write_error: str | None = None
         self._store = Store(config.state.path)
         try:
@@ -57,7 +59,7 @@ class LocalEngine:
     def step(self, timeout_s: float) -> Mapping[str, Sequence[Refusal]]:
         if self._write_error:
             # What cannot be stored is not read: Kafka keeps it until there is room.
-            threading.Event().wait(timeout_s)
+            threading.Event().wait(self._clock.real_s(timeout_s))
             return {}
         deliveries = self._source.poll(timeout_s)
         for name, delivery in deliveries.items():
@@ -140,7 +142,7 @@ class LocalEngine:
             if name in known:
                 reconfigure(known[name].monitor, monitor_spec(settings))
             else:
-                known[name] = Kept.afresh(settings, self._now())
+                known[name] = Kept.afresh(settings, self._clock.earliest_ms())
         for name in sorted(set(stored) - set(known)):
             log.info("Monitor %s is not in the config. `prmonitor reset` deletes its state.", name)
         self._kept = known
@@ -155,7 +157,7 @@ class LocalEngine:
     def _connect(self, config: Config) -> Source:
         positions = {name: kept.position for name, kept in self._kept.items()}
         clocks = {name: kept.monitor.clock_ms for name, kept in self._kept.items()}
-        return self._open_source(config, positions, clocks)
+        return self._open_source(config, positions, clocks, self._clock)
 
     def _allow_for_stragglers(self) -> None:
         status = self._source.status()

@@ -12,6 +12,7 @@ from itertools import count
 from typing import Any
 
 from prmonitor.alerting.judge import Judge
+from prmonitor.clock import Clock
 from prmonitor.config.schema import Config, MonitorConfig
 from prmonitor.core.counts import Counts
 from prmonitor.core.reports import SourceStatus
@@ -24,7 +25,6 @@ from prmonitor.errors import Failure, InputError
 from prmonitor.export.alertmanager import Notifier
 from prmonitor.export.status import MonitorStatus, Status
 from prmonitor.export.web import WebServer
-from prmonitor.wall import wall_ms
 
 log = logging.getLogger(__name__)
 
@@ -52,18 +52,18 @@ class Daemon:
     def __init__(
         self,
         load_config: Callable[[], Config],
-        open_engine: Callable[[Config], Engine],
+        open_engine: Callable[[Config, Clock], Engine],
         read_reference: Callable[[MonitorConfig], Counts | None],
-        now: Callable[[], int] = wall_ms,
+        clock: Clock,
     ) -> None:
         self._load_config, self._open_engine = load_config, open_engine
-        self._read_reference, self._now = read_reference, now
+        self._read_reference, self._clock, self._now = read_reference, clock, clock.now_ms
         self.config = load_config()
         self.web = WebServer(self.config.web, self.status, lambda: self._is_ready)
         self._watches: dict[str, _Watch] = {}
         self._source_status = SourceStatus()
         self._is_ready = self._wants_stop = self._wants_reload = False
-        self._reload_ok, self._reloaded_ms, self._evaluated_ms = True, now(), 0
+        self._reload_ok, self._reloaded_ms, self._evaluated_ms = True, self._now(), 0
 
     def __enter__(self) -> "Daemon":
         with ExitStack() as stack:
@@ -73,10 +73,10 @@ class Daemon:
             with ThreadPoolExecutor(1) as beside:
                 warming = beside.submit(warm_up)
                 references = self._references(self.config)
-                self._engine = self._open_engine(self.config)
+                self._engine = self._open_engine(self.config, self._clock)
                 stack.callback(self._engine.close)
                 self._wait_for(warming, stack.close)
-            self._notifier = Notifier(self.config.alertmanagers, now=self._now)
+            self._notifier = Notifier(self.config.alertmanagers, self._clock)
             stack.callback(lambda: self._notifier.close())
             self._watch(references)
             self._evaluate()
@@ -173,7 +173,7 @@ class Daemon:
         references, notifier = self._references(config), self._notifier
         with ExitStack() as undo, self._engine.lock:
             if config.alertmanagers != self.config.alertmanagers:
-                notifier = undo.enter_context(closing(Notifier(config.alertmanagers, self._now)))
+                notifier = undo.enter_context(closing(Notifier(config.alertmanagers, self._clock)))
             self._checkpoint()
             self._engine.reconfigure(config)
             undo.pop_all()

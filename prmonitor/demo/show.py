@@ -11,6 +11,7 @@ from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
+from prmonitor.clock import Clock
 from prmonitor.config.load import config_from
 from prmonitor.config.schema import Config
 from prmonitor.daemon import logs
@@ -22,7 +23,6 @@ from prmonitor.demo.traffic import CYCLE_S, Traffic
 from prmonitor.export import terminal
 from prmonitor.ingest.kafka.progress import read_back_ms
 from prmonitor.ingest.kafka.source import KafkaSource
-from prmonitor.wall import wall_ms
 
 _PRINT_EVERY_MS = 10_000
 """When the output is not a terminal, and so cannot be redrawn."""
@@ -38,20 +38,23 @@ def run_demo(brokers: str | None, listen: str, traffic_only: bool) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with ExitStack() as stack, suppress(KeyboardInterrupt):
         config = demo_config(stack.enter_context(tempfile.TemporaryDirectory()), listen, brokers)
-        console = Console(highlight=False)
+        console, clock = Console(highlight=False), Clock()
         if not traffic_only:
             with Console(stderr=True).status("Starting. The first start compiles for a minute."):
                 warm_up()
-        traffic = Traffic(wall_ms(), read_back_ms(config.monitors[MONITOR]))
-        open_source: OpenSource = lambda *_: SimulatedSource(traffic, wall_ms)  # noqa: E731
+        traffic = Traffic(clock.now_ms(), read_back_ms(config.monitors[MONITOR]))
+        open_source: OpenSource = lambda *_: SimulatedSource(traffic, clock.now_ms)  # noqa: E731
         if brokers:
-            stack.enter_context(producing(config, traffic, wall_ms))
+            stack.enter_context(producing(config, traffic, clock.now_ms))
             open_source = KafkaSource
         if traffic_only:
             console.print("Producing the demo's traffic. Ctrl-C stops it.")
             signal.pause()
         daemon = Daemon(
-            lambda: config, lambda own: LocalEngine(own, "", open_source, wall_ms), lambda _: None
+            lambda: config,
+            lambda own, _: LocalEngine(own, "", open_source, clock),
+            lambda _: None,
+            clock,
         )
         live = stack.enter_context(Live(auto_refresh=False)) if console.is_terminal else None
         logs.configure(as_json=False, level=logging.ERROR if live else logging.INFO)
@@ -59,8 +62,8 @@ def run_demo(brokers: str | None, listen: str, traffic_only: bool) -> None:
 
         def show() -> None:
             nonlocal shown_ms
-            if wall_ms() - shown_ms >= (1000 if live else _PRINT_EVERY_MS):
-                shown_ms, screen = wall_ms(), _screen(daemon, traffic)
+            if clock.now_ms() - shown_ms >= (1000 if live else _PRINT_EVERY_MS):
+                shown_ms, screen = clock.now_ms(), _screen(daemon, traffic)
                 live.update(screen, refresh=True) if live else console.print(screen)
 
         daemon.run(show)

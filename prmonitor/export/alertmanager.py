@@ -2,14 +2,14 @@
 
 import logging
 import threading
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import httpx
 
 from prmonitor.alerting.verdict import Alert
+from prmonitor.clock import Clock
 from prmonitor.config.http import http_client
 from prmonitor.config.schema import Endpoint
 from prmonitor.errors import InputError
@@ -17,7 +17,6 @@ from prmonitor.export.labels import alert_labels
 from prmonitor.export.readings import decimal
 from prmonitor.export.status import Sends
 from prmonitor.model.text import iso
-from prmonitor.wall import wall_ms
 
 log = logging.getLogger(__name__)
 
@@ -94,26 +93,24 @@ def _annotations(alert: Alert) -> dict[str, str]:
     return annotations
 
 
-def wait_awake(
-    news: threading.Event, timeout_s: float, clock: Callable[[], float] = time.monotonic
-) -> None:
+def wait_awake(news: threading.Event, timeout_s: float, clock: Clock) -> None:
     """A replica that was paused must learn what the others resolved before it repeats itself."""
     while timeout_s > 0:
-        began = clock()
-        if news.wait(min(timeout_s, 1)):
+        began = clock.timer_s()
+        if news.wait(clock.real_s(min(timeout_s, 1))):
             return
         timeout_s -= 1
-        if clock() - began > _PAUSED_S:
+        if clock.real_s(clock.timer_s() - began) > _PAUSED_S:
             timeout_s = max(timeout_s, _AFTER_PAUSE_S)
 
 
 class _Sender:
-    def __init__(self, endpoint: Endpoint, body: Callable[[], list[dict[str, Any]]]) -> None:
+    def __init__(self, endpoint: Endpoint, outbox: Outbox, clock: Clock) -> None:
         self.name = endpoint.url.rstrip("/")
         self.sends = Sends()
         self.news = threading.Event()
         self.closing = False
-        self._body = body
+        self._outbox, self._clock = outbox, clock
         try:
             self._client = http_client(endpoint)
         except OSError as error:
@@ -124,11 +121,12 @@ class _Sender:
         retry_ms = 0
         with self._client:
             while True:
-                wait_awake(self.news, (retry_ms or RESEND_MS) / 1000)
+                wait_awake(self.news, (retry_ms or RESEND_MS) / 1000, self._clock)
                 self.news.clear()
                 if self.closing:
                     return
-                if not (body := self._body()):
+                # By a slow clock, a firing alert would have ended before it arrived.
+                if not (body := self._outbox.body(self._clock.latest_ms())):
                     retry_ms = 0
                     continue
                 failure = self._post(body)
@@ -152,18 +150,16 @@ class _Sender:
 
 
 class Notifier:
-    """`now` gives the wall clock in milliseconds."""
-
-    def __init__(self, endpoints: Sequence[Endpoint], now: Callable[[], int] = wall_ms) -> None:
-        self._now = now
+    def __init__(self, endpoints: Sequence[Endpoint], clock: Clock) -> None:
+        self._clock = clock
         self._outbox = Outbox()
-        self._senders = [_Sender(e, lambda: self._outbox.body(now())) for e in endpoints]
+        self._senders = [_Sender(e, self._outbox, clock) for e in endpoints]
         for sender in self._senders:
             sender.thread.start()
 
     def update(self, alerts: Mapping[str, Sequence[Alert]]) -> None:
         """Take all alerts of all monitors. One that was firing and is not listed is resolved."""
-        if self._senders and self._outbox.update(alerts, self._now()):
+        if self._senders and self._outbox.update(alerts, self._clock.now_ms()):
             for sender in self._senders:
                 sender.news.set()
 
@@ -173,9 +169,9 @@ class Notifier:
 
     def close(self) -> None:
         """Stop sending. Firing alerts stay valid for long enough to bridge a restart."""
-        deadline = time.monotonic() + CLOSE_S
+        deadline = self._clock.timer_s() + CLOSE_S
         for sender in self._senders:
             sender.closing = True
             sender.news.set()
         for sender in self._senders:
-            sender.thread.join(max(0, deadline - time.monotonic()))
+            sender.thread.join(self._clock.real_s(deadline - self._clock.timer_s()))

@@ -1,10 +1,10 @@
 """What `run` would see in the real topics, and which setting to change if that is nothing."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from pydantic import ByteSize
 
+from prmonitor.clock import Clock
 from prmonitor.config.schema import Config, MonitorConfig
 from prmonitor.daemon.memory import default_limit
 from prmonitor.errors import Failure
@@ -25,13 +25,13 @@ _SECTIONS = (
 )
 
 
-def kafka_notes(config: Config, limit: int, now: Callable[[], int]) -> Notes:
+def kafka_notes(config: Config, limit: int, clock: Clock) -> Notes:
     """`limit` is the number of messages to sample from each topic."""
     needed = 0.0
     try:
         for i, (name, monitor) in enumerate(config.monitors.items()):
-            samples = _samples(config, monitor, limit, now())
-            found = survey(monitor, samples, config.kafka.schema_registry, now())
+            samples = _samples(config, monitor, limit, clock)
+            found = survey(monitor, samples, config.kafka.schema_registry, clock.now_ms())
             if not i:
                 yield Fact("kafka", f"connected to {', '.join(config.kafka.brokers)}")
             yield Fact("monitor", name)
@@ -73,16 +73,18 @@ def memory_notes(config: Config, needed: float) -> Notes:
 
 
 def _samples(
-    config: Config, monitor: MonitorConfig, limit: int, now_ms: int
+    config: Config, monitor: MonitorConfig, limit: int, clock: Clock
 ) -> dict[str, sampling.Sample]:
     scored = monitor.predictions.topic or ""
     told = {source.topic or "" for source in monitor.labels.sources}
-    samples = sampling.newest(config.kafka, sorted({scored, *told}), limit)
+    samples = sampling.newest(config.kafka, clock, sorted({scored, *told}), limit)
     if scored not in told:
         # Twice the wait back, so that labels which come too late are seen to.
         starts = (samples[topic].complete_from_ms for topic in told)
-        since_ms = max(now_ms - 2 * monitor.labels.wait.ms, *starts)
-        samples[scored] = sampling.with_earlier(config.kafka, samples[scored], since_ms, limit)
+        since_ms = max(clock.now_ms() - 2 * monitor.labels.wait.ms, *starts)
+        samples[scored] = sampling.with_earlier(
+            config.kafka, clock, samples[scored], since_ms, limit
+        )
     return samples
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from prmonitor.clock import Clock
 from prmonitor.config.draft import keys_of
 from prmonitor.config.load import section_from
 from prmonitor.config.schema import Endpoint, KafkaConfig, StreamConfig
@@ -21,20 +22,22 @@ _SECRETS = ("password", "secret", "token", "proxy_url", "socks5_proxy")
 
 
 def first_config(
-    brokers: str, predictions: str, labels: str, settings: Sequence[str], limit: int
+    brokers: str, predictions: str, labels: str, settings: Sequence[str], limit: int, clock: Clock
 ) -> tuple[str, list[str]]:
     """The config's text, and the variables that stand in it for secrets given in `settings`."""
     for topic in (predictions, labels):
         section_from(StreamConfig, {"topic": topic})
     given, written, variables = _kafka_section(brokers, settings)
     kafka = section_from(KafkaConfig, given)
-    samples = sampling.newest(kafka, sorted({predictions, labels}), limit)
+    samples = sampling.newest(kafka, clock, sorted({predictions, labels}), limit)
     for topic, sample in samples.items():
         if not sample.count:
             empty = f"topic {topic} has no messages to learn from yet"
             raise Failure(sample.problem or empty)
     since_ms = samples[labels].complete_from_ms
-    samples[predictions] = sampling.with_earlier(kafka, samples[predictions], since_ms, limit)
+    samples[predictions] = sampling.with_earlier(
+        kafka, clock, samples[predictions], since_ms, limit
+    )
     return text_for(written, samples, predictions, labels, kafka.schema_registry), variables
 
 

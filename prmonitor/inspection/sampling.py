@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from prmonitor.clock import Clock
 from prmonitor.config.schema import KafkaConfig
 from prmonitor.ingest.kafka.sample import (
     MAX_SAMPLE_BYTES,
@@ -39,19 +40,24 @@ class Sample:
         return self.since_ms or min((int(b.timestamp.min()) for b in self.batches), default=0)
 
 
-def newest(kafka: KafkaConfig, topics: Collection[str], limit: int) -> dict[str, Sample]:
+def newest(
+    kafka: KafkaConfig, clock: Clock, topics: Collection[str], limit: int
+) -> dict[str, Sample]:
     """Raises `Failure` if Kafka cannot be read."""
     try:
         return {
-            topic: _sample(s, limit) for topic, s in sample_topics(kafka, topics, limit).items()
+            topic: _sample(s, limit)
+            for topic, s in sample_topics(kafka, clock, topics, limit).items()
         }
     except TopicsMissing as missing:
         others = [topic for topic in topics if topic not in missing.topics]
         absent = {topic: Sample(problem=why) for topic, why in missing.topics.items()}
-        return absent | (newest(kafka, others, limit) if others else {})
+        return absent | (newest(kafka, clock, others, limit) if others else {})
 
 
-def with_earlier(kafka: KafkaConfig, sample: Sample, since_ms: int, limit: int) -> Sample:
+def with_earlier(
+    kafka: KafkaConfig, clock: Clock, sample: Sample, since_ms: int, limit: int
+) -> Sample:
     """Add a stretch of older predictions.
 
     On a busy topic the newest have no labels yet. Those from where the sample of labels begins
@@ -60,7 +66,7 @@ def with_earlier(kafka: KafkaConfig, sample: Sample, since_ms: int, limit: int) 
     if sample.since_ms is None or not 0 < since_ms < sample.since_ms:
         return sample
     (recent,) = sample.batches
-    older = sample_topics(kafka, [recent.topic], limit, since_ms)[recent.topic].messages
+    older = sample_topics(kafka, clock, [recent.topic], limit, since_ms)[recent.topic].messages
     first = np.full(max(recent.partition.max(), older.partition.max(initial=0)) + 1, 2**62)
     np.minimum.at(first, recent.partition, recent.offset)
     older = older[older.offset < first[older.partition]]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import ExitStack
 
+from prmonitor.clock import Clock
 from prmonitor.config.schema import Config, MonitorConfig
 from prmonitor.core.events import Predictions
 from prmonitor.ingest.files.reading import Progress
@@ -15,13 +16,13 @@ def histories_in_kafka(
     config: Config,
     monitors: Mapping[str, MonitorConfig],
     period_ms: tuple[int, int],
-    now_ms: int,
+    clock: Clock,
     cleanup: ExitStack,
     progress: Progress,
 ) -> dict[str, History]:
-    since_ms, until_ms = period_ms
+    (since_ms, until_ms), now_ms = period_ms, clock.now_ms()
     histories = {name: History.empty(cleanup) for name in monitors}
-    for deliveries in read_history(config, monitors, since_ms, until_ms):
+    for deliveries in read_history(config, clock, monitors, since_ms, until_ms):
         for name, delivery in deliveries.items():
             histories[name].add(delivery)
         clock_ms = min((d.clock_ms or since_ms for d in deliveries.values()), default=since_ms)

@@ -7,11 +7,11 @@ from contextlib import closing
 import pytest
 
 from benchmarks.daemon import Gate
+from prmonitor.clock import Clock, wall_ms
 from prmonitor.cluster.engine import ClusterEngine
 from prmonitor.config.load import load_config
 from prmonitor.core.reports import Problem
 from prmonitor.errors import Failure
-from prmonitor.wall import wall_ms
 from tests.support.daemon import write_config
 from tests.support.kafka import eventually
 from tests.support.replicas import Replicas, Traffic
@@ -34,7 +34,7 @@ def changed(settings, **changes):
 
 def refusal(folder, settings):
     with pytest.raises(Failure) as caught:
-        ClusterEngine(load_config(write_config(folder, settings)), "c.yaml", wall_ms)
+        ClusterEngine(load_config(write_config(folder, settings)), "c.yaml", Clock())
     return str(caught.value)
 
 
@@ -125,7 +125,7 @@ def test_a_replica_that_starts_without_kafka_says_so_and_then_counts(kafka, sett
 
 def test_shards_wait_for_stragglers_after_an_outage_that_ended_the_term(settings, tmp_path):
     config = load_config(write_config(tmp_path, settings))
-    with closing(ClusterEngine(config, "c.yaml", wall_ms)) as engine:
+    with closing(ClusterEngine(config, "c.yaml", Clock())) as engine:
 
         def held_until_s():
             engine.step(0.1)

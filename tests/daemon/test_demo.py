@@ -1,3 +1,4 @@
+from prmonitor.clock import Clock
 from prmonitor.daemon.local import LocalEngine
 from prmonitor.daemon.loop import Daemon
 from prmonitor.demo.show import demo_config
@@ -17,9 +18,9 @@ def test_it_starts_filled_then_drifts_alerts_and_recovers_within_a_minute(tmp_pa
     story = []
     with Daemon(
         lambda: config,
-        lambda own: LocalEngine(own, "", lambda *_: source, clock),
+        lambda own, clock: LocalEngine(own, "", lambda *_: source, clock),
         lambda _: None,
-        clock,
+        Clock(clock, clock),
     ) as daemon:
         daemon.step(0)
         assert all(

@@ -5,12 +5,12 @@ from dataclasses import replace
 import pytest
 
 from prmonitor.alerting.verdict import Alert
+from prmonitor.clock import Clock, wall_ms
 from prmonitor.config.schema import Endpoint
 from prmonitor.errors import InputError
 from prmonitor.export import alertmanager
 from prmonitor.export.alertmanager import Notifier, Outbox
 from prmonitor.export.status import Sends
-from prmonitor.wall import wall_ms
 from tests.export import programs
 from tests.export.programs import Webhook, client
 from tests.support.kafka import eventually
@@ -31,8 +31,10 @@ LOW = Alert(
 )
 
 
-def notifier(*endpoints):
-    return closing(Notifier([Endpoint.model_validate(endpoint) for endpoint in endpoints]))
+def notifier(*endpoints, speed=1):
+    return closing(
+        Notifier([Endpoint.model_validate(endpoint) for endpoint in endpoints], Clock(speed=speed))
+    )
 
 
 def spans(outbox, minute):
@@ -97,9 +99,11 @@ def test_a_silent_alertmanager_delays_no_other_and_closing_resolves_nothing():
         assert len(good.posts) == 1
 
 
-def test_failures_are_retried_counted_and_logged_once(monkeypatch, caplog):
-    monkeypatch.setattr(alertmanager, "FIRST_RETRY_MS", 1)
-    with Webhook(503, 401) as hook, notifier({"url": hook.url, "token": "s3cret"}) as sender:
+def test_failures_are_retried_counted_and_logged_once(caplog):
+    with (
+        Webhook(503, 401) as hook,
+        notifier({"url": hook.url, "token": "s3cret"}, speed=1000) as sender,
+    ):
         sender.update({"fraud": [LOW]})
         eventually(lambda: sender.sends() == {hook.url: Sends(3, 2)})
     assert hook.headers[-1]["Authorization"] == "Bearer s3cret"
@@ -107,10 +111,9 @@ def test_failures_are_retried_counted_and_logged_once(monkeypatch, caplog):
     assert "HTTP 503" in caplog.text and "s3cret" not in caplog.text
 
 
-def test_a_firing_alert_is_resent_without_news(monkeypatch):
-    monkeypatch.setattr(alertmanager, "RESEND_MS", 10)
+def test_a_firing_alert_is_resent_without_news():
     auth = {"username": "a", "password": "b"}
-    with Webhook() as hook, notifier({"url": hook.url, "basic_auth": auth}) as sender:
+    with Webhook() as hook, notifier({"url": hook.url, "basic_auth": auth}, speed=1000) as sender:
         sender.update({"fraud": [LOW]})
         eventually(lambda: len(hook.posts) >= 3)
     assert hook.headers[0]["Authorization"] == "Basic YTpi"
@@ -118,14 +121,17 @@ def test_a_firing_alert_is_resent_without_news(monkeypatch):
 
 @pytest.mark.parametrize(("pause_s", "resent_at"), [(0, 60), (300, 370)])
 def test_a_resend_that_falls_due_during_a_pause_waits_for_fresh_news(pause_s, resent_at):
-    class NoNews:
+    class NoNews(Clock):
         now = 0
+
+        def timer_s(self):
+            return self.now
 
         def wait(self, timeout_s):
             self.now += timeout_s + pause_s * (self.now == 59)
 
     news = NoNews()
-    alertmanager.wait_awake(news, 60, lambda: news.now)
+    alertmanager.wait_awake(news, 60, news)
     assert news.now == resent_at
 
 

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from prmonitor.alerting.plan import monitor_spec
+from prmonitor.clock import Clock
 from prmonitor.config.load import load_config
 from prmonitor.core.monitor import Monitor
 from prmonitor.errors import Failure, InputError
@@ -172,5 +173,5 @@ def test_any_events_give_a_valid_config_or_a_reason(init):
 )
 def test_bad_settings_are_refused_before_connecting(setting, message):
     with pytest.raises(InputError, match=message) as refusal:
-        first_config("127.0.0.1:1", "p", "l", [setting], 10)
+        first_config("127.0.0.1:1", "p", "l", [setting], 10, Clock())
     assert "hunter2" not in str(refusal.value)

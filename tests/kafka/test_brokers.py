@@ -2,13 +2,13 @@ import signal
 import threading
 import time
 
+from prmonitor.clock import Clock
 from prmonitor.config.schema import KafkaConfig
 from prmonitor.ingest.kafka.brokers import Brokers
-from prmonitor.wall import wall_ms
 
 
 def test_a_wait_ends_though_a_signal_is_handled_past_its_deadline():
-    brokers, rescued = Brokers(KafkaConfig(), wall_ms), []
+    brokers, rescued = Brokers(KafkaConfig(), Clock()), []
     before = signal.signal(signal.SIGUSR1, lambda *_: time.sleep(0.4))
     interrupt = threading.Timer(0.1, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1])
     rescue = threading.Timer(3, brokers._answers.put, [lambda: rescued.append(True)])

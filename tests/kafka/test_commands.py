@@ -4,13 +4,21 @@ import json
 
 import pytest
 
+from prmonitor.clock import wall_ms
 from prmonitor.config.schema import KafkaConfig
 from prmonitor.errors import Failure
 from prmonitor.ingest.kafka.history import read_history
 from prmonitor.ingest.kafka.sample import TopicsMissing, sample_topics
-from prmonitor.wall import wall_ms
 from tests.support.kafka_cluster import free_ports
-from tests.support.kafka_tap import MINUTE, Received, config, labels, monitor, predictions
+from tests.support.kafka_tap import (
+    MINUTE,
+    FastClock,
+    Received,
+    config,
+    labels,
+    monitor,
+    predictions,
+)
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +33,7 @@ def past(kafka):
 
 def history(settings, since_ms, until_ms):
     received = Received()
-    for deliveries in read_history(settings, ["m"], since_ms, until_ms):
+    for deliveries in read_history(settings, FastClock(), ["m"], since_ms, until_ms):
         received.add(deliveries["m"])
     return received
 
@@ -55,7 +63,9 @@ def test_history_ends_at_the_present(kafka, past):
 def test_a_sample_has_the_newest_messages(kafka, past):
     (topic, _), start_ms = past
     empty = kafka.topic()
-    samples = sample_topics(KafkaConfig(brokers=kafka.brokers), [topic, empty], limit=600)
+    samples = sample_topics(
+        KafkaConfig(brokers=kafka.brokers), FastClock(), [topic, empty], limit=600
+    )
     assert ids(samples[topic]) == list(range(2400, 3000))
     assert samples[topic].total == 3000
     assert samples[topic].start_ms == start_ms + 2402_000
@@ -65,7 +75,9 @@ def test_a_sample_has_the_newest_messages(kafka, past):
 def test_a_sample_can_start_at_a_time(kafka, past):
     (topic, _), start_ms = past
     settings = KafkaConfig(brokers=kafka.brokers)
-    sample = sample_topics(settings, [topic], limit=300, since_ms=start_ms + MINUTE)[topic]
+    sample = sample_topics(settings, FastClock(), [topic], limit=300, since_ms=start_ms + MINUTE)[
+        topic
+    ]
     assert ids(sample) == list(range(60, 360))
     assert sample.total == 2940
 
@@ -73,7 +85,7 @@ def test_a_sample_can_start_at_a_time(kafka, past):
 def test_a_missing_topic_is_named_with_the_nearest(kafka, past):
     topic = past[0][0]
     with pytest.raises(TopicsMissing) as raised:
-        sample_topics(KafkaConfig(brokers=kafka.brokers), [topic, topic + "s"])
+        sample_topics(KafkaConfig(brokers=kafka.brokers), FastClock(), [topic, topic + "s"])
     assert raised.value.topics == {
         topic + "s": f"topic {topic}s does not exist; did you mean {topic}?"
     }
@@ -84,11 +96,11 @@ def test_commands_give_up_on_an_unreachable_cluster():
     settings = config(address, {"m": monitor("p", "l")})
     message = f"cannot connect to Kafka at {address}: .*ECONNREFUSED"
     with pytest.raises(Failure, match=message):
-        sample_topics(settings.kafka, ["p"])
+        sample_topics(settings.kafka, FastClock(), ["p"])
     with pytest.raises(Failure, match=message):
         history(settings, 0, None)
 
 
 def test_one_reachable_broker_in_the_list_is_enough(kafka, past):
     settings = KafkaConfig(brokers=[f"127.0.0.1:{free_ports(1)[0]}", kafka.brokers])
-    assert sample_topics(settings, past[0], limit=10)[past[0][1]].total == 3000
+    assert sample_topics(settings, FastClock(), past[0], limit=10)[past[0][1]].total == 3000

@@ -7,14 +7,14 @@ from contextlib import ExitStack
 
 import pytest
 
+from prmonitor.clock import wall_ms
 from prmonitor.errors import Failure
 from prmonitor.ingest.kafka import brokers
 from prmonitor.ingest.kafka.sample import sample_topics
-from prmonitor.wall import wall_ms
 from tests.support.daemon import SteppedDaemon
 from tests.support.kafka import Kafka
 from tests.support.kafka_cluster import KafkaCluster
-from tests.support.kafka_tap import MINUTE, Tap, Wall, config, labels, monitor, predictions
+from tests.support.kafka_tap import MINUTE, FastClock, Tap, config, labels, monitor, predictions
 
 LIVE = {"window": "1d", "view": "live", "threshold": 0.5}
 PENDING = range(100, 120)
@@ -28,7 +28,7 @@ class Story:
     """
 
     def __init__(self, kafka, folder, **options):
-        self.kafka, self.wall, self._folder = kafka, Wall(), folder
+        self.kafka, self.clock, self._folder = kafka, FastClock(), folder
         self.predictions, self.labels = kafka.topic(3), kafka.topic(1)
         bound = {"threshold": 0.5, "recall": {"min": 0.9}, "rule": "plain", "view": "live"}
         settings = monitor(self.predictions, self.labels, "10m", "negative", windows=["1d"])
@@ -54,7 +54,7 @@ class Story:
 
     def start(self):
         self.daemon = self._stack.enter_context(
-            SteppedDaemon(self._folder, self._settings, self.wall)
+            SteppedDaemon(self._folder, self._settings, self.clock)
         )
 
     def stop(self):
@@ -63,22 +63,22 @@ class Story:
     def until(self, condition):
         def checked(metrics):
             # The daemon judges once a second of this clock.
-            self.wall.ahead_ms += 200
+            self.clock.ahead_ms += 200
             return condition(metrics)
 
         return self.daemon.until(checked)
 
     def sync(self):
-        now_s = self.wall() / 1000
+        now_s = self.clock.now_ms() / 1000
         return self.until(
             lambda m: m.value("clock_timestamp_seconds") > now_s and not m.find("source_problem")
         )
 
     def pass_the_wait(self):
-        self.wall.ahead_ms += 12 * MINUTE
+        self.clock.ahead_ms += 12 * MINUTE
 
     def assert_held(self, kind):
-        fault_s = self.wall() / 1000
+        fault_s = self.clock.now_ms() / 1000
         self.until(lambda m: m.find("source_problem", kind=kind) or self.later())
         self.pass_the_wait()
         metrics = self.until(lambda m: "MonitorLagging" in m.firing() or self.later())
@@ -110,7 +110,7 @@ class Story:
         assert "RecallLow" in metrics.firing()
 
     def later(self):
-        self.wall.ahead_ms += 10_000
+        self.clock.ahead_ms += 10_000
 
 
 @pytest.fixture
@@ -174,7 +174,7 @@ def test_a_leader_advertises_an_address_that_cannot_be_reached(cluster):
         assert advertised in tap.problem().detail
     assert tap["m"].clock_ms < wall_ms() - 60 * MINUTE
     with pytest.raises(Failure, match=f"{advertised}.* a leader of {topic} advertises"):
-        sample_topics(settings.kafka, [topic])
+        sample_topics(settings.kafka, FastClock(), [topic])
 
 
 def test_a_truncated_log(cluster, tmp_path, caplog):
@@ -235,11 +235,11 @@ def test_a_label_topic_is_created_after_the_start(kafka, tmp_path, monkeypatch, 
     with ExitStack() as stack:
         stack.callback(story.stop)
         story.until(lambda m: m.find("source_problem", kind="topic_missing"))
-        story.wall.ahead_ms += minutes * MINUTE
+        story.clock.ahead_ms += minutes * MINUTE
         surveys.clear()
         story.until(lambda _: len(surveys) > 3)
         kafka.topic(name=story.labels)
-        kafka.produce(story.labels, labels([999]), timestamps=[story.wall()])
+        kafka.produce(story.labels, labels([999]), timestamps=[story.clock.now_ms()])
         story.sync()
         story.pass_the_wait()
         metrics = story.sync()

@@ -22,7 +22,7 @@ def clocks(times, per_fetch):
     """Each offset at which a fetch ends short of the mark, and the time reached there."""
     partition = Partition(Place("t", 0), None)
     partition.cursors.append(cursor := Cursor("m", partition.place, None, 0, START))
-    partition.mark(len(times), NOW)
+    partition.mark(len(times), NOW, NOW)
     reached = {}
     for start in range(0, len(times), per_fetch):
         reached[start] = cursor.reached_ms

@@ -13,15 +13,15 @@ from confluent_kafka.admin import (
 )
 from kafka import KafkaProducer
 
+from prmonitor.clock import wall_ms
 from prmonitor.errors import Failure
 from prmonitor.ingest.kafka import connection
 from prmonitor.ingest.kafka.client import client_options
 from prmonitor.ingest.kafka.faults import explain
 from prmonitor.ingest.kafka.sample import sample_topics
-from prmonitor.wall import wall_ms
 from tests.support.kafka import Kafka
 from tests.support.kafka_security import PASSWORD, SESSION_MS, TokenEndpoint
-from tests.support.kafka_tap import Tap, config, labels, monitor, predictions
+from tests.support.kafka_tap import FastClock, Tap, config, labels, monitor, predictions
 
 WRONG = "wrong-secret"
 TLS = {"security_protocol": "SSL", "ssl_cafile": "ca.pem"}
@@ -85,7 +85,7 @@ def refusal(settings, caplog):
         problem = tap.problem()
     assert tap["m"].counts() == (0, 0)
     with pytest.raises(Failure) as raised:
-        sample_topics(settings.kafka, ["any"])
+        sample_topics(settings.kafka, FastClock(), ["any"])
     assert len([record for record in caplog.records if record.levelname == "WARNING"]) == 1
     for text in (problem.detail, str(raised.value), caplog.text):
         assert WRONG not in text and PASSWORD not in text
@@ -202,7 +202,7 @@ def test_read_on_the_topics_is_needed_and_enough(site):
         problem = tap.problem()
         assert (problem.kind, problem.topic) == ("authorization", topic)
         with pytest.raises(Failure, match=f"not authorized to read topic {topic}"):
-            sample_topics(settings.kafka, [topic])
+            sample_topics(settings.kafka, FastClock(), [topic])
         site.allow(topic, AclOperation.READ)
         tap.sync()
     assert tap["m"].counts() == (3000, 7)

@@ -4,12 +4,12 @@ import random
 import pytest
 from confluent_kafka import Consumer, ConsumerGroupTopicPartitions
 
+from prmonitor.clock import wall_ms
 from prmonitor.core.reports import Loss
 from prmonitor.ingest.decode.decoder import Decoder, RegistryUnavailable
 from prmonitor.ingest.kafka import batches, brokers, fetcher, progress
-from prmonitor.wall import wall_ms
 from tests.support.kafka import eventually
-from tests.support.kafka_tap import MINUTE, Tap, Wall, config, labels, monitor, predictions
+from tests.support.kafka_tap import MINUTE, FastClock, Tap, config, labels, monitor, predictions
 
 SMALL_FETCHES = {"max_partition_fetch_bytes": 2000}
 SMALL_BATCHES = {"batch_num_messages": 20}
@@ -168,17 +168,17 @@ def test_a_batch_past_the_limit_is_rejected_and_its_neighbours_count(kafka, topi
 
 
 def test_an_unavailable_registry_holds_the_topic(kafka, topics, monkeypatch, caplog):
-    attempts, decode, wall = [], Decoder.decode, Wall()
+    attempts, decode, clock = [], Decoder.decode, FastClock()
 
     def unavailable(*_):
         attempts.append(1)
         raise RegistryUnavailable("the Schema Registry does not answer")
 
-    with Tap(config(kafka.brokers, {"m": monitor(*topics)}), wall) as tap:
+    with Tap(config(kafka.brokers, {"m": monitor(*topics)}), clock) as tap:
         tap.sync()
         monkeypatch.setattr(Decoder, "decode", unavailable)
         kafka.produce(topics[0], predictions(range(10)))
-        wall.ahead_ms = 60 * MINUTE
+        clock.ahead_ms = 60 * MINUTE
         assert tap.problem().kind == "schema_registry"
         tap.until(lambda: len(attempts) > 5)
         assert tap["m"].clock_ms <= wall_ms()

@@ -8,15 +8,15 @@ from contextlib import closing
 
 import pytest
 
+from prmonitor.clock import wall_ms
 from prmonitor.config.schema import KafkaConfig
 from prmonitor.ingest.decode.headers import all_headers
 from prmonitor.ingest.kafka.cursor import Cursor
 from prmonitor.ingest.kafka.patience import find_topics
 from prmonitor.ingest.kafka.reader import Reader
 from prmonitor.ingest.kafka.requests import Place
-from prmonitor.wall import wall_ms
 from tests.support.kafka import MockKafka, eventually
-from tests.support.kafka_tap import Tap, config, labels, monitor, predictions
+from tests.support.kafka_tap import FastClock, Tap, config, labels, monitor, predictions
 
 
 @pytest.fixture(params=["best", "mock"])
@@ -44,7 +44,7 @@ def test_records_arrive_as_they_were_produced(broker, codec):
                 assert all_headers(m.data, int(m.headers_start[i])) == headers[m.offset[i]]
         return cursor.reached_ms >= started_ms
 
-    with closing(Reader(KafkaConfig(brokers=broker.brokers))) as reader:
+    with closing(Reader(KafkaConfig(brokers=broker.brokers), FastClock())) as reader:
         reader.watch([topic])
         cursor = Cursor("test", Place(topic, 0), find_topics(reader)[topic].id, 13, 0)
         reader.add(cursor)

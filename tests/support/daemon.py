@@ -10,13 +10,13 @@ import httpx
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from prmonitor.clock import Clock
 from prmonitor.config.load import load_config
 from prmonitor.daemon.local import LocalEngine
 from prmonitor.daemon.loop import Daemon
 from prmonitor.export.metrics import render
 from prmonitor.ingest.kafka.source import KafkaSource
 from prmonitor.replay.reference import read_reference
-from prmonitor.wall import wall_ms
 from tests.support.kafka import eventually
 
 
@@ -122,16 +122,15 @@ class DaemonProcess:
 
 
 class SteppedDaemon(Daemon):
-    """The same wiring in this process. `now` is the wall clock in ms; the test calls `until`."""
+    """The same wiring in this process. The test calls `until`."""
 
-    def __init__(self, folder, settings, now=wall_ms, open_source=None):
+    def __init__(self, folder, settings, clock=None, open_source=KafkaSource):
         self.path = path = write_config(folder, settings)
-        open_source = open_source or (lambda *arguments: KafkaSource(*arguments, now=now))
         super().__init__(
             lambda: load_config(path),
-            lambda config: LocalEngine(config, str(path), open_source, now),
+            lambda config, clock: LocalEngine(config, str(path), open_source, clock),
             read_reference,
-            now,
+            clock or Clock(),
         )
 
     def metrics(self):

@@ -3,21 +3,24 @@
 import json
 from collections import Counter, defaultdict
 
+from prmonitor.clock import Clock, monotonic_ms, wall_ms
 from prmonitor.config.schema import Config
 from prmonitor.ingest.kafka.source import KafkaSource
-from prmonitor.wall import wall_ms
 from tests.support.kafka import eventually
 
 MINUTE = 60_000
 
 
-class Wall:
-    """The wall clock, which a test can put forward."""
+class FastClock(Clock):
+    """Its timers run ten times as fast. A test can let time pass, or step the wall clock alone."""
 
-    ahead_ms = 0
-
-    def __call__(self):
-        return wall_ms() + self.ahead_ms
+    def __init__(self, ahead_ms=0, step_ms=0):
+        self.ahead_ms, self.step_ms = ahead_ms, step_ms
+        super().__init__(
+            lambda: wall_ms() + self.ahead_ms + self.step_ms,
+            lambda: monotonic_ms() + self.ahead_ms,
+            speed=10,
+        )
 
 
 def monitor(predictions, labels, wait="10m", missing="unknown", **settings):
@@ -68,12 +71,12 @@ class Received:
 class Tap:
     """A context manager. With `after`, it restarts from where that tap stopped."""
 
-    def __init__(self, config, now=wall_ms, after=None):
-        self.now = now
+    def __init__(self, config, clock=None, after=None):
+        self.clock = clock or FastClock()
         self.received = after.received if after else defaultdict(Received)
         positions = json.loads(json.dumps(after.source.positions())) if after else {}
         clocks = {name: received.clock_ms for name, received in self.received.items()}
-        self.source = KafkaSource(config, positions, clocks, now)
+        self.source = KafkaSource(config, positions, clocks, self.clock)
         self._names = list(config.monitors)
 
     def __enter__(self):
@@ -94,7 +97,7 @@ class Tap:
 
     def sync(self, *names):
         """Read until the clocks pass the present."""
-        now_ms = self.now()
+        now_ms = self.clock.now_ms()
         self.until(lambda: all(self[name].clock_ms > now_ms for name in names or self._names))
 
     def problem(self, name="m"):

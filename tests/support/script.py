@@ -1,5 +1,6 @@
 """A daemon on scripted events and a fake clock."""
 
+from prmonitor.clock import Clock
 from prmonitor.core.reports import SourceStatus
 from prmonitor.ingest.source import Delivery
 from tests.support.daemon import SteppedDaemon
@@ -24,7 +25,8 @@ class Script:
         self.read_step_ms = float("inf")
 
     def daemon(self, folder, settings):
-        return SteppedDaemon(folder, settings, lambda: self.now_ms, lambda *a: _Source(self, *a))
+        clock = Clock(lambda: self.now_ms, lambda: self.now_ms)
+        return SteppedDaemon(folder, settings, clock, lambda *a: _Source(self, *a))
 
     def play(self, daemon, until_ms, step_ms=10_000):
         while self.now_ms < until_ms:
@@ -34,7 +36,7 @@ class Script:
 
 
 class _Source:
-    def __init__(self, script, config, positions, clocks):
+    def __init__(self, script, config, positions, clocks, clock):
         self._script, self._config = script, config
         self._read_to = {name: positions[name] or clock for name, clock in clocks.items()}
         self._caught_up = set()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
+from prmonitor.clock import wall_ms
 from prmonitor.config.schema import MonitorConfig
 from prmonitor.core.reports import Refusal
 from prmonitor.core.snapshot import Stream
@@ -19,7 +20,6 @@ from prmonitor.ingest.files.frames import FrameTable
 from prmonitor.ingest.files.layout import Layout, layout_of, settings_of
 from prmonitor.ingest.files.table import Chunk, Table
 from prmonitor.ingest.source import Delivery
-from prmonitor.wall import wall_ms
 
 Progress = Callable[[str, float], None]
 """Told what is being done, and what share of it is."""

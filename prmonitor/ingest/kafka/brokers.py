@@ -2,10 +2,10 @@
 
 import contextlib
 import queue
-import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
+from prmonitor.clock import Clock
 from prmonitor.config.schema import KafkaConfig
 from prmonitor.core.reports import Problem
 from prmonitor.ingest.kafka import internals
@@ -27,19 +27,20 @@ DEFAULTS = {
 class Brokers:
     """Used by one thread, which never waits except in `wait` and `call`."""
 
-    def __init__(self, config: KafkaConfig, now: Callable[[], int]) -> None:
+    def __init__(self, config: KafkaConfig, clock: Clock) -> None:
+        self.clock = clock
         self.options = DEFAULTS | client_options(config)
         self.watched: frozenset[str] = frozenset()
         """The topics to ask about."""
         self.topics: Mapping[str, Topic | Problem] = {}
-        self.surveyed_ms = 0
-        """`topics` lists every partition that existed at this time."""
+        self.surveyed_ms = self.surveyed_by_ms = 0
+        """`topics` lists every partition that existed at the first time. The true time may have
+        been as late as the second."""
         self.surveys = 0
         self.problem: Problem | None = None
         """Why no broker answers."""
         self.is_doubted = False
         """Set while a leader is not where `topics` says."""
-        self._now = now
         # Not SimpleQueue: if a signal delays it past its timeout, it waits for ever.
         self._answers: queue.Queue[Callable[[], None]] = queue.Queue()
         self._lines: dict[Address | str, Line] = {}
@@ -62,16 +63,17 @@ class Brokers:
     def survey(self) -> None:
         """Ask about the watched topics, if it is time to."""
         line = self.line("metadata")
-        if line.busy or time.monotonic() < self._survey_at:
+        if line.busy or self.clock.timer_s() < self._survey_at:
             return
-        self._survey_at = time.monotonic() + 0.95 * SURVEY_EVERY_S
+        self._survey_at = self.clock.timer_s() + 0.95 * SURVEY_EVERY_S
         job = partial(describe, names=self.watched)
-        line.submit(self.contact, job, partial(self._surveyed, self._now()), self._survey_failed)
+        done = partial(self._surveyed, self.clock.earliest_ms(), self.clock.now_ms())
+        line.submit(self.contact, job, done, self._survey_failed)
 
     def wait(self, timeout_s: float) -> None:
         """Wait for one answer, then handle all there are."""
         with contextlib.suppress(queue.Empty):
-            self._answers.get(timeout=max(timeout_s, 0))()
+            self._answers.get(timeout=self.clock.real_s(timeout_s))()
         while not self._answers.empty():
             self._answers.get()()
 
@@ -91,8 +93,9 @@ class Brokers:
         for line in self._lines.values():
             line.close()
 
-    def _surveyed(self, asked_ms: int, metadata: Metadata) -> None:
-        self.topics, self.surveyed_ms, self.problem = metadata.topics, asked_ms, None
+    def _surveyed(self, asked_ms: int, asked_by_ms: int, metadata: Metadata) -> None:
+        self.topics, self.problem = metadata.topics, None
+        self.surveyed_ms, self.surveyed_by_ms = asked_ms, asked_by_ms
         self.surveys += 1
         self._faults.clear()
         known = dict.fromkeys([self.contact, *self._seeds, *metadata.brokers])

@@ -1,9 +1,8 @@
 """Turns what the reader returns into deliveries for monitors."""
 
 import logging
-import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from prmonitor.config.schema import Config
 from prmonitor.core.reports import Loss, Problem, Refusal
@@ -31,11 +30,10 @@ class Feed:
         config: Config,
         reader: Reader,
         monitors: Mapping[str, Progress],
-        now: Callable[[], int],
     ) -> None:
         self._reader = reader
         self._monitors = monitors
-        self._now = now
+        self._clock = reader.clock
         configs = {name: config.monitors[name] for name in monitors}
         self._decoder = Decoder(configs, config.kafka.schema_registry)
         self._registry_retry_at = 0.0
@@ -46,7 +44,7 @@ class Feed:
     def deliver(self, done: Round) -> dict[str, Delivery]:
         """Every monitor gets a delivery, if only for its clock."""
         deliveries = {name: Delivery() for name in self._monitors}
-        if time.monotonic() >= self._registry_retry_at:
+        if self._clock.timer_s() >= self._registry_retry_at:
             for progress in self._monitors.values():
                 progress.held.clear()
         for read in done.reads:
@@ -75,10 +73,10 @@ class Feed:
         decoded = {}
         try:
             if len(read.messages):
-                decoded = self._decoder.decode(read.messages, self._now(), read.owners)
+                decoded = self._decoder.decode(read.messages, self._clock.latest_ms(), read.owners)
         except RegistryUnavailable as error:
             read.undo()
-            self._registry_retry_at = time.monotonic() + REGISTRY_RETRY_S
+            self._registry_retry_at = self._clock.timer_s() + REGISTRY_RETRY_S
             for name in read.owners:
                 self._monitors[name].held.add(topic)
                 self._registry_problems[name, topic] = Problem("schema_registry", topic, str(error))
@@ -101,8 +99,8 @@ class Feed:
         (topic, partition), first = step.cursor.place, step.damage[0]
         where = f"{topic} partition {partition} offset {first.first_offset}"
         start_ms, end_ms = first.first_ms, max(damage.last_ms for damage in step.damage)
-        if not step.reached_ms <= start_ms <= end_ms <= self._now():
-            start_ms, end_ms = step.reached_ms, self._now()
+        if not step.reached_ms <= start_ms <= end_ms <= self._clock.latest_ms():
+            start_ms, end_ms = step.reached_ms, self._clock.latest_ms()
         for stream in self._monitors[step.cursor.owner].streams[topic]:
             for damage in step.damage:
                 count = damage.next_offset - damage.first_offset

@@ -1,6 +1,5 @@
 """What to ask each broker next, for the partitions that it leads."""
 
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -26,7 +25,7 @@ Answer = tuple[Partition, Want, Any]
 class Fetcher:
     """Asks one broker for marks after each survey, then for missing offsets, then for records."""
 
-    def __init__(self, address: Address, brokers: Brokers, now: Callable[[], int]) -> None:
+    def __init__(self, address: Address, brokers: Brokers) -> None:
         self.partitions: list[Partition] = []
         self.answers: list[Answer] = []
         """Their records lie in the connection's buffer: nothing is asked until they are taken."""
@@ -36,7 +35,7 @@ class Fetcher:
         self.fruitless_fetches = 0
         self._address = address
         self._brokers = brokers
-        self._now = now
+        self._clock = brokers.clock
         self._marked_survey = 0
         self._marked_tick = self._sought_tick = self._fetched_tick = -1
         self._retry_at = 0.0
@@ -47,7 +46,7 @@ class Fetcher:
 
     def ask(self, tick: int) -> None:
         """Send what is due: each request at most once a tick, and fetches at once when behind."""
-        if not self.partitions or self.answers or time.monotonic() < self._retry_at:
+        if not self.partitions or self.answers or self._clock.timer_s() < self._retry_at:
             return
         if self._brokers.line(self._address).busy:
             return
@@ -56,7 +55,7 @@ class Fetcher:
         if self._marked_survey < self._brokers.surveys and is_turn:
             self._marked_survey, self._marked_tick = self._brokers.surveys, tick
             job = partial(list_offsets, epochs=_epochs(self.partitions), time_ms=LATEST)
-            done = partial(self._marked, self._brokers.surveyed_ms)
+            done = partial(self._marked, self._brokers.surveyed_ms, self._brokers.surveyed_by_ms)
             self._submit("mark", job, done, self.partitions)
         elif self._sought_tick < tick and (unplaced := self._unplaced(tick)):
             times_ms = {c.seek_time_ms() for p in unplaced for c in p.cursors if not c.is_placed()}
@@ -117,7 +116,7 @@ class Fetcher:
 
         def failed(fault: Fault) -> None:
             self.is_fetching = False
-            self._retry_at = time.monotonic() + RETRY_AFTER_S
+            self._retry_at = self._clock.timer_s() + RETRY_AFTER_S
             for partition in still_ours():
                 topic = partition.place.topic
                 detail = f"{fault} (this is the address that a leader of {topic} advertises)"
@@ -126,7 +125,11 @@ class Fetcher:
         self._brokers.line(self._address).submit(self._address, job, succeeded, failed)
 
     def _marked(
-        self, time_ms: int, partitions: list[Partition], ends: Mapping[Place, Found | Problem]
+        self,
+        time_ms: int,
+        by_ms: int,
+        partitions: list[Partition],
+        ends: Mapping[Place, Found | Problem],
     ) -> None:
         self.has_news = True
         for partition in partitions:
@@ -134,7 +137,7 @@ class Fetcher:
             if isinstance(end, Problem):
                 partition.problems["mark"] = end
             else:
-                partition.mark(end.offset, time_ms)
+                partition.mark(end.offset, time_ms, by_ms)
 
     def _measured(
         self, partitions: list[Partition], extents: Mapping[Place, Extent | Problem]
@@ -147,7 +150,7 @@ class Fetcher:
                 continue
             for cursor in partition.cursors:
                 if not cursor.is_placed() and cursor.seek_time_ms() in extent.offsets:
-                    if gap := place_cursor(cursor, extent, self._now()):
+                    if gap := place_cursor(cursor, extent, self._clock.now_ms()):
                         self.gaps.append(gap)
                     partition.update_clock(cursor)
 

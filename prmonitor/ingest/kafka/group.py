@@ -1,7 +1,6 @@
 """Commits offsets to a consumer group, only so that lag tools can see them."""
 
 import logging
-import time
 from collections.abc import Mapping
 from functools import partial
 
@@ -32,9 +31,10 @@ class Group:
         self._send()
 
     def flush(self, timeout_s: float) -> None:
-        deadline = time.monotonic() + timeout_s
-        while self._line.busy and time.monotonic() < deadline:
-            self._brokers.wait(deadline - time.monotonic())
+        timer_s = self._brokers.clock.timer_s
+        deadline = timer_s() + timeout_s
+        while self._line.busy and timer_s() < deadline:
+            self._brokers.wait(deadline - timer_s())
 
     def _send(self) -> None:
         if self._line.busy or not self._waiting:

@@ -4,28 +4,32 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
 
+from prmonitor.clock import Clock
 from prmonitor.config.schema import Config
 from prmonitor.ingest.kafka.feed import Feed
 from prmonitor.ingest.kafka.patience import Patience, find_topics
 from prmonitor.ingest.kafka.progress import Progress
 from prmonitor.ingest.kafka.reader import TICK_S, Read, Reader
 from prmonitor.ingest.source import Delivery
-from prmonitor.wall import wall_ms
 
 
 def read_history(
-    config: Config, monitor_names: Collection[str], since_ms: int, until_ms: int | None = None
+    config: Config,
+    clock: Clock,
+    monitor_names: Collection[str],
+    since_ms: int,
+    until_ms: int | None = None,
 ) -> Iterator[Mapping[str, Delivery]]:
     """Predictions that reached Kafka from `since_ms` up to `until_ms`, and their labels.
 
     Labels are read for one wait more, or up to now; the clocks end there. Raises `Failure`.
     """
-    started_ms = wall_ms()
+    started_ms = clock.now_ms()
     until_ms = started_ms if until_ms is None else min(until_ms, started_ms)
     ends_ms = {name: until_ms + config.monitors[name].labels.wait.ms for name in monitor_names}
-    with closing(Reader(config.kafka)) as reader:
+    with closing(Reader(config.kafka, clock)) as reader:
         monitors = {n: Progress(n, config.monitors[n], reader, since_ms) for n in monitor_names}
-        feed, patience = Feed(config, reader, monitors, wall_ms), Patience()
+        feed, patience = Feed(config, reader, monitors), Patience(clock)
         find_topics(reader)
 
         def end_ms(name: str, topic: str) -> int:

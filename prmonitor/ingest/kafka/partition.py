@@ -25,6 +25,8 @@ class Mark(NamedTuple):
 
     offset: int
     time_ms: int
+    by_ms: int
+    """The latest that the true time may have been."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class Partition:
         self._recent: dict[int, Ints] = {}
         """The times of the last records before the offset of each cursor that is catching up."""
 
-    def mark(self, offset: int, time_ms: int) -> None:
+    def mark(self, offset: int, time_ms: int, by_ms: int) -> None:
         self.end = offset
         while self._marks and self._marks[-1].offset >= offset:
             self._marks.pop()
@@ -67,7 +69,7 @@ class Partition:
         del self._marks[: max(self._passed(lowest) - 1, 0)]
         if len(self._marks) >= _MAX_MARKS:
             del self._marks[1::2]
-        self._marks.append(Mark(offset, time_ms))
+        self._marks.append(Mark(offset, time_ms, by_ms))
         for cursor in self.cursors:
             self.update_clock(cursor)
 
@@ -77,7 +79,7 @@ class Partition:
         if stable_end >= end:
             self._blocked = None
         elif not self._blocked or self._blocked.offset != stable_end:
-            self._blocked = Mark(stable_end, now_ms)
+            self._blocked = Mark(stable_end, now_ms, now_ms)
         for cursor in self.cursors:
             cursor.at_end = cursor.is_placed() and (cursor.offset or 0) >= stable_end
 
@@ -160,7 +162,7 @@ class Partition:
         passed = self._passed(end)
         if passed == len(self._marks):
             return timestamps[:0]
-        times = np.concatenate([earlier, timestamps[timestamps <= self._marks[passed].time_ms]])
+        times = np.concatenate([earlier, timestamps[timestamps <= self._marks[passed].by_ms]])
         offsets = {cursor.offset for cursor in self.cursors}
         self._recent = {offset: own for offset, own in self._recent.items() if offset in offsets}
         self._recent[end] = times[-_WITNESSES:].copy()

@@ -1,9 +1,9 @@
 """A command, unlike the daemon, gives up on Kafka and says why."""
 
-import time
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+from prmonitor.clock import Clock
 from prmonitor.core.reports import Problem
 from prmonitor.errors import Failure
 from prmonitor.ingest.kafka.faults import LASTING, Fault
@@ -23,21 +23,22 @@ class TopicsMissing(Failure):
 
 
 class Patience:
-    def __init__(self) -> None:
-        self._well_at = time.monotonic()
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._well_at = self._clock.timer_s()
 
     def bear(self, problems: Sequence[Problem]) -> None:
         """Raise `Failure` for a problem that will not pass, or has not."""
         if not problems:
-            self._well_at = time.monotonic()
+            self._well_at = self._clock.timer_s()
         for problem in problems:
-            if problem.kind in LASTING or time.monotonic() - self._well_at > PATIENCE_S:
+            if problem.kind in LASTING or self._clock.timer_s() - self._well_at > PATIENCE_S:
                 raise Failure(problem.detail)
 
 
 def find_topics(reader: Reader) -> dict[str, Topic]:
     """Wait until the reader knows the topics that it watches."""
-    brokers, patience = reader.brokers, Patience()
+    brokers, patience = reader.brokers, Patience(reader.clock)
     while True:
         reader.read(TICK_S)
         if brokers.problem:

@@ -1,15 +1,15 @@
 """Reads partitions from given offsets, with a clock for each. It knows nothing of monitors."""
 
 import itertools
-import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from kafka.errors import OffsetOutOfRangeError
 
+from prmonitor.clock import Clock
 from prmonitor.config.schema import KafkaConfig
 from prmonitor.core.reports import Problem
 from prmonitor.ingest.kafka.batches import Fetched, Splitter
@@ -21,7 +21,6 @@ from prmonitor.ingest.kafka.fetcher import Answer, Fetcher
 from prmonitor.ingest.kafka.partition import Partition, Step
 from prmonitor.ingest.kafka.requests import Leader, Place, Topic, Want
 from prmonitor.ingest.messages import Messages
-from prmonitor.wall import wall_ms
 
 TICK_S = 0.25
 """How often to fetch when up to date. Each round has a fixed cost in decoding."""
@@ -60,9 +59,9 @@ class Round:
 class Reader:
     """Call `watch`, then `read` repeatedly; `add` cursors as `brokers.topics` describes topics."""
 
-    def __init__(self, config: KafkaConfig, now: Callable[[], int] = wall_ms) -> None:
-        self.brokers = Brokers(config, now)
-        self._now = now
+    def __init__(self, config: KafkaConfig, clock: Clock) -> None:
+        self.brokers = Brokers(config, clock)
+        self.clock = clock
         self._partitions: dict[tuple[Place, str | None], Partition] = {}
         self._fetchers: dict[Address, Fetcher] = {}
         self._splitter = Splitter()
@@ -94,7 +93,7 @@ class Reader:
         described = self.brokers.problem or self.brokers.topics.get(topic)
         if not isinstance(described, Topic):
             return [described] if described else []
-        now_ms = self._now()
+        now_ms = self.clock.now_ms()
         found: dict[str, Problem] = {}
         for cursor in cursors:
             if problem := self._partition(cursor).problem(now_ms):
@@ -103,7 +102,7 @@ class Reader:
 
     def read(self, timeout_s: float) -> Round:
         """Return when there are records, clocks or topics have news, or the time is up."""
-        deadline = time.monotonic() + timeout_s
+        deadline = self.clock.timer_s() + timeout_s
         self._splitter.start_round()
         while True:
             self._ask()
@@ -112,7 +111,7 @@ class Reader:
             done = self._collect()
             has_news = any(fetcher.has_news for fetcher in self._fetchers.values())
             has_news |= self.brokers.surveys > surveys
-            if done.reads or done.gaps or has_news or time.monotonic() >= deadline:
+            if done.reads or done.gaps or has_news or self.clock.timer_s() >= deadline:
                 break
         for fetcher in self._fetchers.values():
             fetcher.has_news = False
@@ -127,9 +126,9 @@ class Reader:
         return self._partitions[cursor.place, cursor.topic_id]
 
     def _ask(self) -> None:
-        if time.monotonic() >= self._tick_at:
+        if self.clock.timer_s() >= self._tick_at:
             self._tick += 1
-            self._tick_at, self._tick_s = time.monotonic() + self._tick_s, TICK_S
+            self._tick_at, self._tick_s = self.clock.timer_s() + self._tick_s, TICK_S
             self.brokers.survey()
         if self._assigned_survey != self.brokers.surveys:
             self._assign()
@@ -152,24 +151,24 @@ class Reader:
             if leader.address:
                 led[leader.address].append(partition)
         for address in led.keys() - self._fetchers.keys():
-            self._fetchers[address] = Fetcher(address, self.brokers, self._now)
+            self._fetchers[address] = Fetcher(address, self.brokers)
         for address, fetcher in self._fetchers.items():
             fetcher.assign(led[address])
         self.brokers.is_doubted = any(
             problem.kind in ("no_leader", "unreachable")
             for partition in self._partitions.values()
-            if (problem := partition.problem(self._now()))
+            if (problem := partition.problem(self.clock.now_ms()))
         )
 
     def _wait(self, deadline: float) -> None:
         fetchers = self._fetchers.values()
         if not any(fetcher.answers for fetcher in fetchers):
-            self.brokers.wait(min(deadline, self._tick_at) - time.monotonic())
+            self.brokers.wait(min(deadline, self._tick_at) - self.clock.timer_s())
         is_behind = any(p.is_behind() for f in fetchers for p, _, _ in f.answers)
         if any(fetcher.answers for fetcher in fetchers) and not is_behind:
-            deadline = min(deadline, time.monotonic() + GATHER_S)
-            while any(f.is_fetching for f in fetchers) and time.monotonic() < deadline:
-                self.brokers.wait(deadline - time.monotonic())
+            deadline = min(deadline, self.clock.timer_s() + GATHER_S)
+            while any(f.is_fetching for f in fetchers) and self.clock.timer_s() < deadline:
+                self.brokers.wait(deadline - self.clock.timer_s())
 
     def _collect(self) -> Round:
         done = Round()
@@ -208,13 +207,13 @@ class Reader:
             for cursor in askers:
                 cursor.offset = min(want.offset, answer.diverging_epoch.end_offset)
                 cursor.epoch, cursor.at_end = -1, False
-                done.gaps.append(Gap(cursor, "truncated", cursor.reached_ms, self._now()))
+                done.gaps.append(Gap(cursor, "truncated", cursor.reached_ms, self.clock.now_ms()))
             return False
         # A broker without transactions may not state a stable end.
         stable_end = answer.last_stable_offset
         if stable_end < 0:
             stable_end = answer.high_watermark
-        partition.note_ends(answer.high_watermark, stable_end, self._now())
+        partition.note_ends(answer.high_watermark, stable_end, self.clock.now_ms())
         if want.offset >= stable_end:
             partition.serve(next(self._turns))
         return bool(answer.records)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from prmonitor.clock import Clock
 from prmonitor.config.schema import KafkaConfig
 from prmonitor.core.reports import Problem
 from prmonitor.ingest.kafka.cursor import Cursor
@@ -15,7 +16,6 @@ from prmonitor.ingest.kafka.patience import Patience, TopicsMissing, find_topics
 from prmonitor.ingest.kafka.reader import TICK_S, Read, Reader
 from prmonitor.ingest.kafka.requests import Place, Topic
 from prmonitor.ingest.messages import Messages
-from prmonitor.wall import wall_ms
 
 __all__ = ["TopicSample", "TopicsMissing", "sample_topics"]
 
@@ -39,20 +39,24 @@ class TopicSample:
 
 
 def sample_topics(
-    config: KafkaConfig, topics: Collection[str], limit: int = 50_000, since_ms: int | None = None
+    config: KafkaConfig,
+    clock: Clock,
+    topics: Collection[str],
+    limit: int = 50_000,
+    since_ms: int | None = None,
 ) -> dict[str, TopicSample]:
     """The newest `limit` messages of each topic, or the first `limit` since a time.
 
     Raises `Failure` if Kafka cannot be read, and `TopicsMissing` if topics do not exist.
     """
-    with closing(Reader(config)) as reader:
+    with closing(Reader(config, clock)) as reader:
         reader.brokers.options["max_partition_fetch_bytes"] = _FETCH_BYTES
         reader.watch(topics)
         samplers = {
             name: _Sampler(reader, name, topic, limit, since_ms)
             for name, topic in find_topics(reader).items()
         }
-        patience = Patience()
+        patience = Patience(clock)
         while unfinished := [sampler for sampler in samplers.values() if not sampler.advance()]:
             patience.bear([problem for sampler in unfinished for problem in sampler.problems()])
             for read in reader.read(TICK_S).reads:
@@ -67,7 +71,7 @@ class _Sampler:
         self, reader: Reader, name: str, topic: Topic, limit: int, since_ms: int | None
     ) -> None:
         self._reader, self._name, self._limit, self._since_ms = reader, name, limit, since_ms
-        self._started_ms = wall_ms()
+        self._started_ms = reader.clock.now_ms()
         self._cursors = [
             Cursor("sample", Place(name, index), topic.id, None, 0, since_ms or 0, paused=True)
             for index in range(len(topic.leaders))

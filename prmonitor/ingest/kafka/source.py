@@ -1,10 +1,10 @@
 """Kafka as the daemon's source of events."""
 
 import logging
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
+from prmonitor.clock import Clock
 from prmonitor.config.schema import Config
 from prmonitor.core.reports import Problem, SourceStatus
 from prmonitor.ingest.kafka.feed import Feed
@@ -13,7 +13,6 @@ from prmonitor.ingest.kafka.progress import Progress, read_back_ms
 from prmonitor.ingest.kafka.reader import Reader
 from prmonitor.ingest.kafka.requests import Place
 from prmonitor.ingest.source import Delivery
-from prmonitor.wall import wall_ms
 
 log = logging.getLogger(__name__)
 
@@ -33,18 +32,19 @@ class KafkaSource:
         config: Config,
         positions: Mapping[str, Any],
         clocks: Mapping[str, int],
-        now: Callable[[], int] = wall_ms,
+        clock: Clock,
         reader: Reader | None = None,
     ) -> None:
-        """A monitor with no position reads back. `now` is the wall clock in milliseconds."""
-        self._reader = reader or Reader(config.kafka, now)
+        """A monitor with no position reads back."""
+        self._reader = reader or Reader(config.kafka, clock)
+        self._clock = clock
         self._monitors: dict[str, Progress] = {}
         for name, monitor in config.monitors.items():
-            clock_ms = clocks.get(name, max(now() - read_back_ms(monitor), 0))
+            clock_ms = clocks.get(name, max(clock.earliest_ms() - read_back_ms(monitor), 0))
             self._monitors[name] = Progress(
                 name, monitor, self._reader, clock_ms, positions.get(name)
             )
-        self._feed = Feed(config, self._reader, self._monitors, now)
+        self._feed = Feed(config, self._reader, self._monitors)
         self._group = (
             Group(config.kafka.group, self._reader.brokers) if config.kafka.group else None
         )
@@ -60,7 +60,7 @@ class KafkaSource:
         for name in self._monitors.keys() - self._caught_up:
             if self._monitors[name].is_at_end():
                 self._caught_up.add(name)
-        if time.monotonic() >= self._review_at:
+        if self._clock.timer_s() >= self._review_at:
             self._review_problems()
         return deliveries
 
@@ -87,7 +87,7 @@ class KafkaSource:
         self._reader.close()
 
     def _review_problems(self) -> None:
-        moment = time.monotonic()
+        moment = self._clock.timer_s()
         self._review_at = moment + _REVIEW_EVERY_S
         found = {name: self._feed.problems(name) for name in self._monitors}
         current = {_key(problem): problem for own in found.values() for problem in own}
