@@ -58,7 +58,11 @@ class Judge:
         reference: Counts | None = None,
     ) -> None:
         """`evaluation_ms` is how often `evaluate` is called; `state` is from an earlier judge."""
-        saved = _STATE.validate_python(state or {})
+        self._config, self._evaluation_ms, self._reference = config, evaluation_ms, reference
+        self._start(_STATE.validate_python(state or {}))
+
+    def _start(self, saved: State) -> None:
+        config, evaluation_ms, reference = self._config, self._evaluation_ms, self._reference
         self._health = Health(config, saved.health)
         self._estimators = {
             (key := _estimator_key(window.ms, name)): Estimator(
@@ -94,6 +98,8 @@ class Judge:
 
         Without `advise`, advice and estimates are left as they were.
         """
+        if self._clock_ms is not None and counts.clock_ms < self._clock_ms:
+            self._start(State())  # What it remembers is of a time that has not come.
         changed = self._health.update(counts, ledger, now_ms, problems)
         for entry in self._entries:
             changed |= entry.follow(counts)

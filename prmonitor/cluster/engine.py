@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 _TURN_S = 0.08
 """The sources, the internal topics and the group share one thread, and none waits longer."""
 _FIRST_ANSWER_S = 3.0
-"""If Kafka has not answered by then, the replica serves empty counts until it does."""
+"""If Kafka has not answered by then, the replica starts, and says why it has no counts."""
 _DIFFERS = (
     "This replica's counting config differs from that of most others, so it takes no shards. "
     "It shows their counts only if it has the same thresholds, windows, segments and bounds."
@@ -81,6 +81,12 @@ class ClusterEngine:
 
     def ledger(self, monitor: str) -> Ledger:
         return self._board.totals[monitor].ledger
+
+    def has_counts(self, monitor: str) -> bool:
+        return self._board.totals[monitor].is_whole
+
+    def is_ready(self) -> bool:
+        return self._is_loaded
 
     def status(self) -> SourceStatus:
         board = self._board

@@ -11,6 +11,7 @@ from prmonitor.core.arrivals import summarise
 from prmonitor.core.events import Labels, Predictions, Segment
 from prmonitor.core.monitor import Monitor
 from prmonitor.core.reports import Loss
+from prmonitor.core.rewind import rewind
 from prmonitor.core.spec import MonitorSpec
 from prmonitor.ingest.source import Delivery
 
@@ -44,6 +45,10 @@ class Outbox:
 
     def add(self, delivery: Delivery) -> None:
         """Holds are fixed here, so that they do not depend on how long the shuffle takes."""
+        if delivery.rewind_ms is not None:
+            self.clock_ms = self._waiting.rewind_ms = to_ms = delivery.rewind_ms
+            for events in (*self._waiting.predictions, *self._waiting.labels):
+                events.arrival.clip(None, to_ms, out=events.arrival)
         waiting, clock_ms = self._waiting, self.clock_ms
         for events in filter(len, delivery.predictions):
             waiting.predictions.append(replace(events, arrival=events.arrival.clip(clock_ms)))
@@ -58,7 +63,12 @@ class Outbox:
         waiting, self._waiting = self._waiting, Delivery()
         predictions = Predictions.concatenate(waiting.predictions) if waiting.predictions else None
         labels = Labels.concatenate(waiting.labels) if waiting.labels else None
-        for parcel in self._arrivals(predictions, labels):
+        first = list(self._arrivals(predictions, labels))
+        if waiting.rewind_ms is not None:
+            first.insert(
+                0, parcels.pack({"kind": "rewind", "lanes": news.lanes, "ms": waiting.rewind_ms})
+            )
+        for parcel in first:
             yield from ((shard, parcel) for shard in range(self._shards))
         for events in filter(None, (predictions, labels)):
             for shard, own in enumerate(parcels.divide(events, self._shards)):
@@ -126,6 +136,10 @@ class Inbox:
             case "losses":
                 for loss in head["losses"]:
                     monitor.lose(Loss(*loss))
+            case "rewind":
+                for lane in head["lanes"]:
+                    self.clocks_ms[lane] = head["ms"]
+                rewind(monitor, head["ms"])
             case "news":
                 self._hear(News(**head["news"]))
 

@@ -36,7 +36,7 @@ class Total:
 
         None while a shard is so far behind the others that the windows lack much of its share.
         """
-        self._spec = spec
+        self._spec, self._furthest_ms = spec, 0
         self._skew_ms = max(_USUAL_SKEW_MS, min(ms for _, ms in spec.windows) // 10)
         self._layouts: list[Layout] = []
         self._tallies: list[dict[str, Tally]] = []
@@ -62,7 +62,8 @@ class Total:
             self.counts.slide(self.ledger.clock_ms)
             return
         # The shard that is furthest on has let its oldest bucket go, so we must too.
-        if layouts == self._layouts:
+        is_rewound, self._furthest_ms = furthest_ms < self._furthest_ms, furthest_ms
+        if layouts == self._layouts and not is_rewound:
             self.counts.slide(furthest_ms)
         else:
             self.counts, self._layouts = Counts(self._spec, furthest_ms), layouts

@@ -110,7 +110,7 @@ class LabelSource(StreamConfig):
 class LabelsConfig(Model):
     """The ground truth. The keys of a single source may be written here directly."""
 
-    wait: Annotated[Duration, duration("1ms")]
+    wait: Annotated[Duration, duration("1ms", longest="3653d")]
     """How long after a prediction its label may take to reach Kafka, such as 10m or 60d."""
     missing: Literal["unknown", "negative"]
     """What no label within the wait means: `unknown`, or `negative` (clicks, chargebacks)."""

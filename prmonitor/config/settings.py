@@ -26,7 +26,6 @@ from pydantic import (
 from prmonitor.config.values import Duration, Field, Path, as_text
 
 MIN_MEMORY = "1MB"
-LONGEST = "400d"
 NAME_PATTERN = r"[^\x00-\x1f]{1,128}"
 
 _TEXT = {"type": ["string", "number", "boolean"]}
@@ -123,7 +122,7 @@ def whole(least: int, most: int) -> Setting:
     return Setting(parse, {"anyOf": [schema, _VARIABLE]})
 
 
-def duration(shortest: str, *words: str) -> Setting:
+def duration(shortest: str, *words: str, longest: str = "400d") -> Setting:
     """A duration, or one of the words."""
 
     def parse(value: object) -> Duration | str:
@@ -133,11 +132,11 @@ def duration(shortest: str, *words: str) -> Setting:
             found = Duration.parse(value)
         except ValueError as error:
             raise ValueError(", or ".join([str(error), *words])) from None
-        if not Duration.parse(shortest).ms <= found.ms <= Duration.parse(LONGEST).ms:
-            raise ValueError(f"expected a duration from {shortest} to {LONGEST}")
+        if not Duration.parse(shortest).ms <= found.ms <= Duration.parse(longest).ms:
+            raise ValueError(f"expected a duration from {shortest} to {longest}")
         return found
 
-    pattern = "|".join([r"^([0-9.]+ ?(ms|[smhdw]) ?)+$", r"\$\{", *(f"^{w}$" for w in words)])
+    pattern = "|".join([r"^([0-9.]+ ?(ms|[smhdwy]) ?)+$", r"\$\{", *(f"^{w}$" for w in words)])
     return Setting(parse, {"type": "string", "pattern": pattern})
 
 

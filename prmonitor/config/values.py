@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 UNITS_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
+UNITS_MS["y"] = 365 * UNITS_MS["d"]
 MAX_PATH_STEPS = 32
 DEFAULT_POSITIVE = (1, True, "yes")
 DEFAULT_NEGATIVE = (0, -1, False, "no")
 
-_AMOUNT = r"([0-9]{1,12}(?:\.[0-9]{1,12})?) ?(ms|[smhdw]) ?"
+_AMOUNT = r"([0-9]{1,12}(?:\.[0-9]{1,12})?) ?(ms|[smhdwy]) ?"
 _NAME = r"(?:[^.\[\]\\]|\\.)+"
 _STEP = re.compile(rf"\[([0-9]{{1,6}})\]|\.({_NAME})")
 _WHOLE = re.compile(r"\+?(-?(?:0|[1-9]\d*))(?:\.0*)?")

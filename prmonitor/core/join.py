@@ -127,9 +127,20 @@ def _enter(t: Table, row: int, work: Work) -> None:
     count(t, row, 1)
 
 
+@inlined
+def _reading_order(rows: Ints, row: int, rules: Rules) -> tuple[int, int, int, int, int]:
+    """Only the hold says when a label was read. The rest makes the order the same in any index."""
+    flags, label = rows[row, TIME], rows[row, LABEL]
+    weight = rows[row, -1] if rules.end_of_prediction < rows.shape[1] else 0
+    return hold_of(rows, row), flags & PREDICTION, label, flags & UNMATCHED, weight
+
+
 @kernel
 def _gather_labels(rows: Ints, found: Ints, size: int, owner: int, hold: int, rules: Rules) -> int:
-    """Keep in `found` the labels that meet the owner, or else `hold`; return how many."""
+    """Keep in `found` the labels that meet the owner, or else `hold`, as they were read.
+
+    Return how many there are.
+    """
     kept = 0
     for row in found[:size]:
         if rows[row, TIME] & PREDICTION:
@@ -139,8 +150,31 @@ def _gather_labels(rows: Ints, found: Ints, size: int, owner: int, hold: int, ru
         else:
             belongs = abs(hold_of(rows, row) - hold) <= rules.wait_s
         if belongs:
+            place, order = kept, _reading_order(rows, row, rules)
+            while place and _reading_order(rows, found[place - 1], rules) > order:
+                found[place] = found[place - 1]
+                place -= 1
+            found[place] = row
+            kept += 1
+    return kept
+
+
+@kernel
+def _drop_superseded(t: Table, owner: int, found: Ints, size: int, rules: Rules) -> int:
+    """Labels of one source and time may first meet at their prediction. The last read stays."""
+    rows, kept = t.rows, 0
+    for place in range(size):
+        row, is_superseded = found[place], False
+        for later in found[place + 1 : size]:
+            is_superseded |= _rank(rows[later, LABEL]) == _rank(rows[row, LABEL])
+        if not is_superseded or not _is_eligible(rows, owner, rows[row, LABEL], rules):
             found[kept] = row
             kept += 1
+        elif row == owner:
+            rows[row, LABEL] = 0
+        else:
+            touch(t, row)
+            release(t, row)
     return kept
 
 
@@ -211,6 +245,7 @@ def _place_prediction(
         _set_hold(rows, owner, hold)
         rows[owner, TIME] = time_of(new, i) << TIME_SHIFT | flags
     size = _gather_labels(rows, work.found, size, owner, hold, rules)
+    size = _drop_superseded(t, owner, work.found, size, rules)
     _restate(t, owner, work.found[:size], rules)
     _enter(t, owner, work)
     return outcome
@@ -270,6 +305,7 @@ def _place_label(t: Table, new: Ints, i: int, size: int, rules: Rules, work: Wor
     count(t, owner, -1)
     size = _gather_labels(rows, work.found, size, owner, hold, rules)
     outcome, size = _store_label(t, new, i, size, rules, work)
+    size = _drop_superseded(t, owner, work.found, size, rules)
     _restate(t, owner, work.found[:size], rules)
     _enter(t, owner, work)
     return outcome

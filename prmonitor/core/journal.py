@@ -77,7 +77,7 @@ class Journal:
             yield _key(*items[place]), None
 
         added: list[tuple[int, int]] = []
-        latest, rows = items[-1][1] if items else 0, held.table.rows
+        latest, rows = items[-1][1] if len(items) > expired else 0, held.table.rows
         for start in range(0, len(numbers), _ROWS_PER_ITEM):
             part = numbers[start : start + _ROWS_PER_ITEM]
             item = np.empty(len(part) * (2 * rows.shape[1] + 1), np.uint32)

@@ -46,6 +46,8 @@ class Totals:
     unlabelled: int = 0
     shed: int = 0
     orphans: int = 0
+    delay_sum_ms: int = 0
+    """With delays of years it outgrows the kernels' 64 bits."""
     losses: int = 0
     last_loss_ms: int | None = None
     settled_before_s: int = 0
@@ -105,7 +107,7 @@ class Monitor:
             new = self.layout.pack_predictions(own, held[part], [c[part] for c in codes], level)
             t = self.held.reserve(len(new))
             join_predictions(t, new, new.view(np.float64), t.rows.view(np.float64), rules, work)
-            self._count_live(self.held.take_log())
+            self._count_joined()
 
     def add_labels(self, events: Labels) -> None:
         events, held = self._admit("labels", events, self.sampling.label_level)
@@ -116,7 +118,7 @@ class Monitor:
             new = self.layout.pack_labels(own, held[part])
             # A retraction takes a row, and so does the label that it displaces.
             join_labels(self.held.reserve(2 * len(new)), new, rules, work)
-            self._count_live(self.held.take_log())
+            self._count_joined()
 
     def note_arrivals(self, summary: Ints) -> None:
         self.outages.note(self.spec, summary, self._now_s)
@@ -207,7 +209,7 @@ class Monitor:
             matched_labels=sum(delays),
             orphan_labels=totals.orphans,
             delay_counts=tuple(delays),
-            delay_sum_s=delay_sum_ms / 1000,
+            delay_sum_s=(totals.delay_sum_ms + delay_sum_ms) / 1000,
             feeds=self.outages.states(self.spec, self._now_s),
             held=len(self.held),
             held_bytes=self.held.nbytes,
@@ -251,6 +253,11 @@ class Monitor:
             spec.wait_ms, spec.wait_s, spec.wait_s + extra_s, self._oldest_ms(),
             layout.first_score, layout.end_of_scores, layout.end_of_prediction,
         )  # fmt: skip
+
+    def _count_joined(self) -> None:
+        self._count_live(self.held.take_log())
+        self.totals.delay_sum_ms += int(self.delays[-1])
+        self.delays[-1] = 0
 
     def _count_live(self, rows: Ints) -> None:
         self._live.add(rows, self.is_weighted_by_sampling)

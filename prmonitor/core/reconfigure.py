@@ -36,7 +36,7 @@ def reconfigure(monitor: Monitor, spec: MonitorSpec) -> None:
             added.append(tally)
 
     donors = {tally: donor for tally in added if (donor := _best_donor(tally, old))}
-    settled = _without_held(monitor, set(donors.values()))
+    settled = without_held(monitor, set(donors.values()))
     for tally, donor in donors.items():
         for part in (settled[donor], *old.inherited.get(donor, ())):
             _hand_down(part, tally, new)
@@ -48,7 +48,7 @@ def reconfigure(monitor: Monitor, spec: MonitorSpec) -> None:
         monitor.held.table.registers[HORIZON] = new.clock_ms + spec.ahead_ms
         monitor.held.rebuild()
     monitor.use(new)
-    _count_held(monitor, [new.tallies[tally] for tally in added], remove=False)
+    count_held(monitor, [new.tallies[tally] for tally in added], remove=False)
     new.slide(new.clock_ms)
 
 
@@ -70,14 +70,14 @@ def _best_donor(spec: TallySpec, old: Counts) -> TallySpec | None:
     return max(filter(fits, old.tallies), key=worth, default=None)
 
 
-def _without_held(monitor: Monitor, specs: set[TallySpec]) -> dict[TallySpec, Tally]:
+def without_held(monitor: Monitor, specs: set[TallySpec]) -> dict[TallySpec, Tally]:
     copies = {}
     for spec in specs:
         original = monitor.counts.tallies[spec]
         copies[spec] = copy = monitor.counts.new_tally(spec)
         copy.first = original.first
         copy.inherit(original)
-    _count_held(monitor, list(copies.values()), remove=True)
+    count_held(monitor, list(copies.values()), remove=True)
     return copies
 
 
@@ -92,7 +92,7 @@ def _hand_down(part: Tally, spec: TallySpec, counts: Counts) -> None:
         counts.inherited.setdefault(spec, []).append(heir)
 
 
-def _count_held(monitor: Monitor, tallies: list[Tally], remove: bool) -> None:
+def count_held(monitor: Monitor, tallies: list[Tally], remove: bool) -> None:
     live = [tally for tally in tallies if tally.spec.view == "live"]
     counting = Counting(monitor.counts, live)
     for rows in monitor.held.slices() if live else ():

@@ -153,9 +153,13 @@ class Tally:
         self.cells[start : start + buckets, :groups, offset : offset + bins] += cells
         self.stamps[start : start + buckets][cells.any(axis=(1, 2, 3, 4))] = self.version
 
-    def inherit(self, other: "Tally") -> None:
+    def inherit(self, other: "Tally", before_ms: int | None = None) -> None:
         """Add the counts of a tally whose buckets and bins each lie within one of ours."""
         cells = other.cells
+        if before_ms is not None:
+            cells = cells[: max(other.bucket(before_ms) - other.first, 0)]
+            if not len(cells):
+                return
         if self.spec.thresholds and other.spec.thresholds:
             edges = [other.spec.thresholds.index(edge) + 1 for edge in self.spec.thresholds]
             cells = np.add.reduceat(cells, [0, *edges], axis=2)

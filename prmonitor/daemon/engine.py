@@ -35,6 +35,12 @@ class Engine(Protocol):
 
     def ledger(self, monitor: str) -> Ledger: ...
 
+    def has_counts(self, monitor: str) -> bool:
+        """If not, `counts` and `ledger` are only blanks."""
+
+    def is_ready(self) -> bool:
+        """Has the stored state been read?"""
+
     def status(self) -> SourceStatus: ...
 
     def problems(self) -> tuple[Problem, ...]:

@@ -37,6 +37,13 @@ def stragglers_until_ms(spec: MonitorSpec, now_ms: int) -> int:
     return now_ms + min(spec.wait_ms, _STRAGGLERS_MS)
 
 
+def _what_is_read(config: Config) -> object:
+    return config.kafka, {
+        name: (own.predictions, own.labels, own.segments, own.classes, own.windows)
+        for name, own in config.monitors.items()
+    }
+
+
 class LocalEngine:
     def __init__(
         self, config: Config, config_name: str, open_source: OpenSource, clock: Clock
@@ -76,6 +83,12 @@ class LocalEngine:
 
     def ledger(self, monitor: str) -> Ledger:
         return self._kept[monitor].monitor.ledger()
+
+    def has_counts(self, monitor: str) -> bool:
+        return True
+
+    def is_ready(self) -> bool:
+        return True
 
     def status(self) -> SourceStatus:
         return self._source.status()
@@ -122,8 +135,9 @@ class LocalEngine:
         if self._write_error:
             raise WriteError(self._write_error)
         self._adopt(config)
-        self._source.close()
-        self._source = self._connect(config)
+        if _what_is_read(config) != self._read:
+            self._source.close()
+            self._source = self._connect(config)
 
     def close(self) -> None:
         self._source.close()
@@ -155,6 +169,7 @@ class LocalEngine:
             raise self._store.damaged(f"items of monitor {name!r} are missing") from None
 
     def _connect(self, config: Config) -> Source:
+        self._read = _what_is_read(config)
         positions = {name: kept.position for name, kept in self._kept.items()}
         clocks = {name: kept.monitor.clock_ms for name, kept in self._kept.items()}
         return self._open_source(config, positions, clocks, self._clock)

@@ -12,10 +12,11 @@ from itertools import count
 from typing import Any
 
 from prmonitor.alerting.judge import Judge
+from prmonitor.alerting.wording import duration
 from prmonitor.clock import Clock
 from prmonitor.config.schema import Config, MonitorConfig
 from prmonitor.core.counts import Counts
-from prmonitor.core.reports import SourceStatus
+from prmonitor.core.reports import Problem, SourceStatus
 from prmonitor.core.snapshot import Snapshot
 from prmonitor.daemon.announcer import Announcer
 from prmonitor.daemon.engine import Engine, Judging
@@ -59,10 +60,12 @@ class Daemon:
         self._load_config, self._open_engine = load_config, open_engine
         self._read_reference, self._clock, self._now = read_reference, clock, clock.now_ms
         self.config = load_config()
-        self.web = WebServer(self.config.web, self.status, lambda: self._is_ready)
+        self.web = WebServer(
+            self.config.web, self.status, lambda: self._is_ready and self._engine.is_ready()
+        )
         self._watches: dict[str, _Watch] = {}
         self._source_status = SourceStatus()
-        self._is_ready = self._wants_stop = self._wants_reload = False
+        self._is_ready = self._wants_stop = self._wants_reload = self._doubts_clock = False
         self._reload_ok, self._reloaded_ms, self._evaluated_ms = True, self._now(), 0
 
     def __enter__(self) -> "Daemon":
@@ -150,7 +153,7 @@ class Daemon:
             return Status(
                 now_ms=self._now(),
                 monitors=tuple(self._monitor_status(name, with_history) for name in self._watches),
-                problems=self._engine.problems(),
+                problems=self._problems(),
                 reload_ok=self._reload_ok,
                 reloaded_at_ms=self._reloaded_ms,
                 checkpointed_at_ms=self._engine.checkpointed_at_ms,
@@ -194,6 +197,7 @@ class Daemon:
             problems=source.problems.get(name, ()),
             refusals=watch.refusals.recent(),
             caught_up=name in source.caught_up,
+            has_counts=self._engine.has_counts(name),
         )
 
     def _references(self, config: Config) -> dict[str, Counts | None]:
@@ -208,11 +212,29 @@ class Daemon:
             watches[name] = _Watch(config, judge, Announcer(name, saved["announced"]), refusals)
         self._watches = watches
 
+    def _problems(self) -> tuple[Problem, ...]:
+        problems = self._engine.problems()
+        if not (ahead_ms := self._clock.disagreement_ms()):
+            return problems
+        side = "ahead of" if ahead_ms > 0 else "behind"
+        detail = (
+            f"The host's clock is {duration(abs(ahead_ms))} {side} the time that the monotonic "
+            "clock, the stored state or the records give. Windows go by the earlier of the two "
+            "until they agree. Check NTP"
+        )
+        return (*problems, Problem("clock", "", detail))
+
     def _evaluate(self) -> None:
         engine = self._engine
+        doubt = next((problem for problem in self._problems() if problem.kind == "clock"), None)
+        if doubt and not self._doubts_clock:
+            log.warning("%s.", doubt.detail)
+        elif self._doubts_clock and not doubt:
+            log.info("The clocks agree again.")
+        self._doubts_clock = doubt is not None
         self._evaluated_ms, self._source_status = self._now(), engine.status()
         for name, watch in self._watches.items():
-            problems = (*self._source_status.problems.get(name, ()), *engine.problems())
+            problems = (*self._source_status.problems.get(name, ()), *self._problems())
             with engine.lock:
                 ledger = engine.ledger(name)
                 watch.refusals.note_unused(ledger, self._now())

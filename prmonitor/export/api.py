@@ -13,6 +13,7 @@ from prmonitor.core.snapshot import FATES, OUTCOMES, STREAMS, Ledger, Table
 from prmonitor.core.spec import FOREVER_MS, View
 from prmonitor.core.timeline import Timeline
 from prmonitor.core.withheld import EXPLANATIONS
+from prmonitor.errors import Failure
 from prmonitor.export.limits import Box, boxes
 from prmonitor.export.readings import (
     CELLS,
@@ -32,13 +33,17 @@ FILTERS = ("monitor", "window", "view", "class")
 
 def document(status: Status, only: Mapping[str, str]) -> Json:
     """Every monitor, with those of its tables that match `only`, whose keys are FILTERS."""
+    if not (monitors := [monitor for monitor in status.monitors if monitor.has_counts]):
+        problems = (*status.problems, *(p for own in status.monitors for p in own.problems))
+        details = dict.fromkeys(problem.detail for problem in problems)
+        raise Failure(" ".join(["This replica has no counts yet.", *details]))
     return {
         "now": iso(status.now_ms),
         "problems": [asdict(problem) for problem in status.problems],
         "reload_ok": status.reload_ok,
         "alertmanagers": {url: asdict(sends) for url, sends in status.sends.items()},
         "reasons": EXPLANATIONS,
-        "monitors": [_monitor(monitor, only) for monitor in status.monitors],
+        "monitors": [_monitor(monitor, only) for monitor in monitors],
     }
 
 

@@ -40,12 +40,17 @@ def render(status: Status) -> bytes:
     _daemon(out, status)
     for monitor in status.monitors:
         labels: Labels = {"monitor": monitor.name}
+        _source(out, labels, monitor)
+        for alert in monitor.verdict.alerts:
+            if monitor.has_counts or alert.firing:
+                out.add(names.ALERT_FIRING, alert_labels(monitor.name, alert), alert.firing)
+        if not monitor.has_counts:
+            continue
         for table in monitor.snapshot.tables:
             _table(out, labels, table, monitor.snapshot.spec)
         _top_class(out, monitor)
         _verdict(out, monitor)
         _ledger(out, labels, monitor.snapshot.ledger)
-        _source(out, labels, monitor)
     return out.finish() + generate_latest(ProcessCollector(registry=None))
 
 
@@ -131,8 +136,6 @@ def _top_class(out: Exposition, monitor: MonitorStatus) -> None:
 
 
 def _verdict(out: Exposition, monitor: MonitorStatus) -> None:
-    for alert in monitor.verdict.alerts:
-        out.add(names.ALERT_FIRING, alert_labels(monitor.name, alert), alert.firing)
     for box in boxes(monitor):
         bound, advice = box.bound, box.advice
         labels: Labels = {"monitor": monitor.name, "bound": bound.name, "window": bound.window.text}

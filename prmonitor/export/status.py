@@ -23,6 +23,8 @@ class MonitorStatus:
     refusals: tuple[Refusal, ...] = ()
     """The most recent few for each reason."""
     caught_up: bool = True
+    has_counts: bool = True
+    """False in a replica that has yet to get them. Its snapshot is blank, and is not shown."""
 
 
 @dataclass(frozen=True)

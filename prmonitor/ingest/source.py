@@ -8,13 +8,16 @@ from typing import Any, Protocol
 from prmonitor.core.events import Labels, Predictions
 from prmonitor.core.monitor import Monitor
 from prmonitor.core.reports import Loss, Refusal, SourceStatus
+from prmonitor.core.rewind import rewind
 from prmonitor.core.snapshot import Stream
 
 
 @dataclass
 class Delivery:
-    """What one monitor gets from one read. Apply the events, then the losses, then the clock."""
+    """What one monitor gets from one read. Apply its fields in their order."""
 
+    rewind_ms: int | None = field(default=None, kw_only=True)
+    """The clock was in the future, and goes back to this time."""
     predictions: list[Predictions] = field(default_factory=list)
     labels: list[Labels] = field(default_factory=list)
     refused: Counter[tuple[Stream, str, str]] = field(default_factory=Counter)
@@ -30,6 +33,8 @@ class Delivery:
         return sum(map(len, self.predictions)) + sum(map(len, self.labels))
 
     def apply(self, monitor: Monitor) -> None:
+        if self.rewind_ms is not None:
+            rewind(monitor, self.rewind_ms)
         for predictions in self.predictions:
             monitor.add_predictions(predictions)
         for labels in self.labels:

@@ -14,7 +14,22 @@ DAY_MS = 86_400_000
 MAX_KINDS = 20
 MAX_SEGMENTS = 3
 USUAL_THRESHOLDS = (0.3, 0.5, 0.7, 0.9)
-WAITS = ("10m", "30m", "1h", "3h", "6h", "12h", "1d", "3d", "7d", "14d", "30d", "60d", "90d")
+WAITS: tuple[str, ...] = (
+    "10m",
+    "30m",
+    "1h",
+    "3h",
+    "6h",
+    "12h",
+    "1d",
+    "3d",
+    "7d",
+    "14d",
+    "30d",
+    "60d",
+    "90d",
+)
+WAITS += ("180d", "1y", "2y", "5y", "10y")
 
 
 def _kinds(table: Table) -> list[Column]:

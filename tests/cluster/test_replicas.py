@@ -65,7 +65,7 @@ def test_a_rolling_change_keeps_history_and_a_reset_reads_back(kafka, settings, 
         return count(replica)
 
     def count(replica):
-        found = replica.until(lambda metrics: metrics.value("events_total") >= traffic.sent)
+        found = replica.until(lambda metrics: (metrics.value("events_total") or 0) >= traffic.sent)
         assert found.value("events_total") == traffic.sent
         return found
 
@@ -80,7 +80,9 @@ def test_a_rolling_change_keeps_history_and_a_reset_reads_back(kafka, settings, 
 
         newcomer = replicas.start(settings=new)
         newcomer.until(lambda metrics: 'kind="config_differs"' in metrics.text)
-        assert send_and_count(newcomer).value("confusion") == 0
+        send_and_count(old)
+        assert newcomer.metrics().value("confusion") is None
+        assert newcomer.get("/-/ready").is_success  # Or a rolling change would stop here.
         assert "1 other replica(s) will stand by" in old.log
         assert "2 replica(s) running" in reset().stderr
 
@@ -96,7 +98,7 @@ def test_a_rolling_change_keeps_history_and_a_reset_reads_back(kafka, settings, 
             assert "config_differs" not in found.text
 
         with traffic:  # So that parcels are left in the shuffle.
-            eventually(lambda sent=traffic.sent: old.metrics().value("events_total") > sent)
+            eventually(lambda sent=traffic.sent: (old.metrics().value("events_total") or 0) > sent)
             replicas.stop(*replicas.running)
         weighted = changed(new, predictions=monitor["predictions"] | {"weight": "one"})
         message = refusal(tmp_path, weighted)
@@ -117,10 +119,15 @@ def test_a_replica_that_starts_without_kafka_says_so_and_then_counts(kafka, sett
             for replica in replicas.running:
                 replica.until(lambda metrics: metrics.value("source_problem", kind="unreachable"))
                 assert replica.log.count("Waiting for Kafka") == 1
+                names = ("confusion", "events_total", "pending_predictions", "alert_firing")
+                assert [replica.metrics().value(name) for name in names] == [None] * 4
+                assert replica.get("/-/ready").status_code == 503
+                assert "has no counts yet" in replica.get("/api/v1/monitors").text
             replicas.stop(replicas.running[0])
             gate.open()
             found = replica.until(lambda metrics: metrics.value("events_total") == 10)
             assert not found.value("source_problem", kind="unreachable")
+            assert found.value("alert_firing") == 0 and replica.get("/-/ready").is_success
 
 
 def test_shards_wait_for_stragglers_after_an_outage_that_ended_the_term(settings, tmp_path):

@@ -168,6 +168,20 @@ def test_a_loss_counts_once_and_blinds_every_shard():
     assert (paper.total.ledger.losses, paper.total.ledger.fates["unlabelled"]) == (1, 300)
 
 
+def test_shards_come_back_from_the_future():
+    paper = Paper(make_config(labels={"topic": "l", "wait": "3h", "missing": "unknown"}))
+    predictions, labels = traffic(1, T0, T0 + 2 * MINUTE, 600, SECOND)
+    paper.run(predictions, labels, T0 + MINUTE)
+    paper.run([], [], T0 + 61 * MINUTE, 60 * MINUTE)
+    assert not paper.total.counts.tables()[0].total.cells.any()
+    for receiver in (lambda own: own.apply(paper.single), *(box.add for box in paper.outboxes)):
+        receiver(Delivery(rewind_ms=T0 + MINUTE))
+    paper.run(predictions, labels, T0 + 3 * MINUTE)
+    pairs = oracle.standing(predictions, labels, MINUTE)
+    assert cells(paper.total.counts.tables()[0].total)[1] == oracle.confusion(pairs, 0.5)
+    paper.assert_same()
+
+
 def test_weights_leave_nothing_behind():
     paper = Paper(make_config(weight="w"))
     predictions, labels = traffic(1, T0, T0 + MINUTE, 500, 30 * SECOND)

@@ -11,9 +11,9 @@ BROKEN = [
      "4: ~labels.wait: got 10, expected a duration with a unit, such as 30s, 10m, 1h30m or"
      " 60d"),
     (config_text(labels="wait: 0s, missing: unknown"),
-     "4: ~labels.wait: got 0s, expected a duration from 1ms to 400d"),
-    (config_text(labels="wait: 3000d, missing: unknown"),
-     "4: ~labels.wait: got 3000d, expected a duration from 1ms to 400d"),
+     "4: ~labels.wait: got 0s, expected a duration from 1ms to 3653d"),
+    (config_text(labels="wait: 4000d, missing: unknown"),
+     "4: ~labels.wait: got 4000d, expected a duration from 1ms to 3653d"),
     (config_text(labels="wiat: 10m, missing: unknown"),
      "4: ~labels.wiat: unknown key; did you mean wait?"),
     (config_text(labels="wait: 10m"),

@@ -9,7 +9,7 @@ from prmonitor.errors import InputError
 from tests.support import oracle
 from tests.support.daemon import write_config
 from tests.support.kafka import eventually
-from tests.support.monitors import HOUR, MINUTE, T0, between, traffic
+from tests.support.monitors import DAY, HOUR, MINUTE, T0, between, traffic
 from tests.support.script import Script, settings
 
 WAIT = 2 * MINUTE
@@ -43,6 +43,32 @@ def test_a_reload_adds_monitors_bounds_and_thresholds_and_keeps_history(tmp_path
     assert live(metrics) == live(metrics, "other") == expected(script)
     assert 0 < sum(live(metrics, threshold=0.3)) < sum(live(metrics)) / 3
     assert metrics.firing() == {"RecallLow"}
+
+
+def test_a_reload_reconnects_only_if_something_else_is_to_be_read(tmp_path):
+    script = Script(*EVENTS)
+    with script.daemon(tmp_path, settings()) as daemon:
+        for new in (settings(), settings(), settings(bounds=UNREACHABLE_RECALL)):
+            script.play(daemon, script.now_ms + MINUTE)
+            assert reload(daemon, tmp_path, new) == 1
+        assert script.connections == 1
+        assert reload(daemon, tmp_path, settings(segments=["region", "shop"])) == 1
+        assert script.connections == 2
+        assert live(script.play(daemon, T0 + 10 * MINUTE)) == expected(script)
+
+
+def test_labels_may_take_ten_years(tmp_path):
+    year = 365 * DAY
+    predictions, labels = traffic(1, T0, T0 + 30 * DAY, 2000, 11 * year)
+    script = Script(predictions, labels)
+    config = settings(labels={"topic": "l", "wait": "10y", "missing": "unknown"}, windows=["400d"])
+    config["monitors"]["m"]["bounds"] = UNREACHABLE_RECALL
+    for end_ms in (T0 + 5 * year, T0 + 10 * year + 40 * DAY):
+        with script.daemon(tmp_path, config) as daemon:
+            metrics = script.play(daemon, end_ms, step_ms=60 * DAY)
+    pairs = oracle.standing(predictions, labels, 10 * year)
+    assert metrics.cells(view="settled") == oracle.confusion(pairs, 0.5)
+    assert "RecallLow" in metrics.firing()
 
 
 @pytest.mark.parametrize(

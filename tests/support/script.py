@@ -22,7 +22,7 @@ class Script:
 
     def __init__(self, predictions, labels, now_ms=T0):
         self.predictions, self.labels, self.now_ms = predictions, labels, now_ms
-        self.read_step_ms = float("inf")
+        self.read_step_ms, self.connections = float("inf"), 0
 
     def daemon(self, folder, settings):
         clock = Clock(lambda: self.now_ms, lambda: self.now_ms)
@@ -40,6 +40,7 @@ class _Source:
         self._script, self._config = script, config
         self._read_to = {name: positions[name] or clock for name, clock in clocks.items()}
         self._caught_up = set()
+        script.connections += 1
 
     def poll(self, timeout_s):
         script, deliveries = self._script, {}

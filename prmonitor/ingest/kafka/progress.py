@@ -119,6 +119,16 @@ class Progress:
                 if cursor.paused:
                     cursor.at_end = False
 
+    def rewind(self, to_ms: int, read_again: bool) -> None:
+        """Take back every claim to have read beyond this time."""
+        self.clock_ms, self._ahead, self._records_ahead = to_ms, [], 0
+        for topic, cursors in self.cursors.items():
+            self._since_ms[topic] = to_ms if read_again else min(self._since_ms[topic], to_ms)
+            while read_again and cursors:
+                self._reader.remove(cursors.pop())
+            for cursor in cursors:
+                cursor.reached_ms = min(cursor.reached_ms, to_ms)
+
     def is_at_end(self) -> bool:
         return all(self.cursors.values()) and all(cursor.at_end for cursor in self)
 

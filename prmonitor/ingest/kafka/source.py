@@ -4,15 +4,18 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from prmonitor.clock import Clock
 from prmonitor.config.schema import Config
 from prmonitor.core.reports import Problem, SourceStatus
 from prmonitor.ingest.kafka.feed import Feed
 from prmonitor.ingest.kafka.group import Group
 from prmonitor.ingest.kafka.progress import Progress, read_back_ms
-from prmonitor.ingest.kafka.reader import Reader
+from prmonitor.ingest.kafka.reader import Reader, Round
 from prmonitor.ingest.kafka.requests import Place
 from prmonitor.ingest.source import Delivery
+from prmonitor.model.text import iso
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +47,9 @@ class KafkaSource:
             self._monitors[name] = Progress(
                 name, monitor, self._reader, clock_ms, positions.get(name)
             )
+        if resumed_ms := [clocks[name] for name in self._monitors if positions.get(name)]:
+            clock.resume(max(resumed_ms))
+        self._config = config
         self._feed = Feed(config, self._reader, self._monitors)
         self._group = (
             Group(config.kafka.group, self._reader.brokers) if config.kafka.group else None
@@ -56,7 +62,12 @@ class KafkaSource:
         self._review_at = 0.0
 
     def poll(self, timeout_s: float) -> Mapping[str, Delivery]:
-        deliveries = self._feed.deliver(self._reader.read(timeout_s))
+        done = self._reader.read(timeout_s)
+        self._check_clock(done)
+        rewound = {name: self._rewind(name) for name in self._monitors}
+        deliveries = self._feed.deliver(done)
+        for name, delivery in deliveries.items():
+            delivery.rewind_ms = rewound[name]
         for name in self._monitors.keys() - self._caught_up:
             if self._monitors[name].is_at_end():
                 self._caught_up.add(name)
@@ -85,6 +96,36 @@ class KafkaSource:
         if self._group:
             self._group.flush(1)
         self._reader.close()
+
+    def _check_clock(self, done: Round) -> None:
+        is_caught_up = len(self._caught_up) == len(self._monitors)
+        for read in done.reads:
+            if len(messages := read.messages):
+                # The first and the last record of each partition.
+                ends = np.flatnonzero(np.diff(messages.partition, append=-1))
+                first_ms = int(messages.timestamp[np.append(0, ends[:-1] + 1)].min())
+                delay_ms = min(step.reached_ms for step in read.steps) - first_ms
+                last_ms = int(messages.timestamp[ends].max())
+                self._clock.note_record(messages.topic, last_ms, delay_ms, is_caught_up)
+        self._clock.review(is_caught_up)
+
+    def _rewind(self, name: str) -> int | None:
+        """Bring back a monitor that has followed a wrong clock into the future."""
+        progress, now_ms = self._monitors[name], self._clock.earliest_ms()
+        furthest_ms = max([progress.clock_ms, *(cursor.reached_ms for cursor in progress)])
+        if not self._clock.is_in_the_future(furthest_ms):
+            return None
+        back_ms = read_back_ms(self._config.monitors[name])
+        # No window has anything left that could count twice. A replica cannot know that of others.
+        read_again = progress.clock_ms - back_ms > now_ms and self._config.cluster is None
+        to_ms = max(now_ms - back_ms, 0) if read_again else min(now_ms, progress.clock_ms)
+        log.warning(
+            "Monitor %s had reached %s, which is in the future. It goes back to %s.",
+            name, iso(furthest_ms), iso(to_ms),
+        )  # fmt: skip
+        progress.rewind(to_ms, read_again)
+        self._caught_up.discard(name)
+        return to_ms
 
     def _review_problems(self) -> None:
         moment = self._clock.timer_s()

@@ -1,0 +1,94 @@
+"""Which reading of the time is believed, as timelines."""
+
+import pytest
+
+from prmonitor.clock import Clock
+from prmonitor.core.events import MAX_AHEAD_MS
+from tests.support.monitors import DAY, HOUR, MINUTE, SECOND, T0
+
+
+class Host(Clock):
+    """`true_ms` passes, and the wall clock is `error_ms` ahead of it."""
+
+    def __init__(self, error_ms=0, downtime_ms=None):
+        self.true_ms, self.error_ms = T0, error_ms
+        super().__init__(lambda: self.true_ms + self.error_ms, lambda: self.true_ms - T0)
+        if downtime_ms is not None:
+            self.resume(T0 - downtime_ms)
+
+    def timer_s(self):
+        return self.true_ms / 1000
+
+    def run(self, duration_ms, delay_ms=0, records=True):
+        """Return how far ahead of the true time a watermark could have gone."""
+        ahead_ms = []
+        for _ in range(duration_ms // SECOND):
+            self.true_ms += SECOND
+            if records:
+                self.note_record("scores", self.true_ms - delay_ms, delay_ms, is_live=True)
+            self.review(is_caught_up=True)
+            ahead_ms.append(self.earliest_ms() - self.true_ms)
+            assert self.latest_ms() + MAX_AHEAD_MS >= self.true_ms - delay_ms or not records
+        return max(ahead_ms)
+
+    def is_right(self):
+        return (self.earliest_ms(), self.now_ms(), self.disagreement_ms()) == (
+            self.true_ms,
+        ) * 2 + (0,)
+
+
+@pytest.mark.parametrize("delay_ms", [0, 3 * HOUR])
+@pytest.mark.parametrize("records", [True, False])
+@pytest.mark.parametrize("step_ms", [20 * SECOND, 2 * HOUR, -10 * MINUTE, -400 * DAY])
+def test_a_wrong_step_is_never_believed(step_ms, records, delay_ms):
+    host = Host()
+    host.run(MINUTE, delay_ms)
+    host.error_ms = step_ms
+    assert host.run(HOUR, delay_ms, records) <= 0
+    assert (host.now_ms(), host.disagreement_ms()) == (host.true_ms, step_ms)
+    host.error_ms = 0
+    assert host.is_right()
+
+
+@pytest.mark.parametrize("error_ms", [-2 * HOUR, -20 * SECOND, 20 * SECOND, 2 * HOUR])
+def test_a_correction_is_believed_once_it_has_lasted(error_ms):
+    host = Host(error_ms)
+    host.run(MINUTE)
+    host.error_ms = 0
+    host.run(20 * SECOND)
+    assert host.disagreement_ms() == -error_ms
+    host.run(20 * SECOND)
+    assert host.is_right()
+    assert host.is_in_the_future(host.true_ms + error_ms) == (error_ms == 2 * HOUR)
+
+
+@pytest.mark.parametrize("delay_ms", [0, 2 * MINUTE, 3 * HOUR])
+def test_records_confirm_a_downtime_at_once_however_late_they_usually_come(delay_ms):
+    host = Host(downtime_ms=DAY)
+    host.run(SECOND, delay_ms)
+    assert host.is_right()
+
+
+@pytest.mark.parametrize(("downtime_ms", "doubt_ms"), [(MINUTE, 6 * SECOND), (3 * DAY, MINUTE)])
+def test_quiet_topics_get_a_moment_to_contradict_a_downtime(downtime_ms, doubt_ms):
+    host = Host(downtime_ms=downtime_ms)
+    assert host.run(doubt_ms, records=False) == -downtime_ms
+    assert not host.disagreement_ms()
+    host.run(SECOND, records=False)
+    assert host.is_right()
+
+
+@pytest.mark.parametrize("downtime_ms", [SECOND, HOUR])
+@pytest.mark.parametrize("error_ms", [2 * HOUR, -10 * MINUTE])
+def test_a_step_across_a_restart_is_never_believed(error_ms, downtime_ms):
+    host = Host(error_ms, downtime_ms)
+    assert host.run(HOUR) <= 0
+    assert host.disagreement_ms() == pytest.approx(error_ms, abs=SECOND)
+    assert not host.is_in_the_future(T0 - downtime_ms)
+
+
+def test_a_producer_with_a_fast_clock_does_not_outvote_a_confirmed_host():
+    host = Host()
+    host.run(SECOND)
+    host.note_record("scores", T0 + HOUR, 0, is_live=True)
+    assert host.latest_ms() == host.true_ms and host.is_right()
