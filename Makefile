@@ -1,13 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := .venv/lowest
 
-.PHONY: demo test lint kafka bench
+.PHONY: demo test test-brokers test-lowest lint kafka bench
 
 demo: .venv/installed
 	$(BIN)/prmonitor demo
 
 test: .venv/installed-dev
 	$(BIN)/pytest
+
+test-brokers: .venv/installed-dev
+	$(BIN)/python -m tests.kafka.brokers
+
+# Another numba would overwrite the compiled code beside the source.
+test-lowest: $(LOWEST)/installed
+	NUMBA_CACHE_DIR=$(abspath $(LOWEST))/kernels $(LOWEST)/bin/pytest $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -31,3 +39,13 @@ $(BIN)/pip:
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev,registry]'
 	touch $@ .venv/installed
+
+# Our direct dependencies at their floors; the test tools at the newest versions that fit them.
+$(LOWEST)/installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/pip install --quiet uv
+	$(LOWEST)/bin/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct --no-deps \
+		--extra registry --output-file $(LOWEST)/floors.txt pyproject.toml
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --constraint $(LOWEST)/floors.txt \
+		--editable '.[dev,registry]'
+	touch $@

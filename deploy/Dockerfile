@@ -7,11 +7,10 @@ ENV PATH=/opt/prmonitor/bin:$PATH \
 FROM base AS build
 COPY pyproject.toml README.md /src/
 COPY prmonitor /src/prmonitor
-# Of plotly only one script is served, and numba's own tests are never run.
+# numba's own tests are never run.
 RUN python -m venv --without-pip /opt/prmonitor \
  && pip --python /opt/prmonitor/bin/python install --no-cache-dir /src \
  && cd /opt/prmonitor/lib/python3*/site-packages \
- && find plotly -type f ! -path plotly/__init__.py ! -name plotly.min.js -delete \
  && rm -rf numba/tests numba/cuda/tests \
  && NUMBA_CACHE_DIR=/opt/prmonitor/kernels prmonitor compile \
  && chmod -R a+rX /opt/prmonitor/kernels

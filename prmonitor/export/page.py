@@ -15,7 +15,8 @@ _SCRIPTS = ("dom.js", "charts.js", "model.js", "health.js", "app.js")
 
 
 def plotly_script() -> Path:
-    return Path(str(files("plotly") / "package_data" / "plotly.min.js"))
+    """From npm's plotly.js-basic-dist-min, unchanged. It has scatter, bar and pie traces."""
+    return Path(str(files(__package__) / "assets" / "plotly" / "plotly-basic.min.js"))
 
 
 @cache
