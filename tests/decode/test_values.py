@@ -195,3 +195,8 @@ def test_arrival_is_never_in_the_future_or_unknown():
     decoded = decode(monitor(), "p", values, timestamps=stamps)
     assert decoded.arrival == [NOW, NOON]
     assert decoded.refused == {"future_time": 1, "missing_time": 1}
+
+
+def test_a_nul_or_a_bad_byte_stays_in_its_own_text():
+    texts = Cells.of_bytes([b"1\x002", b"", b"\xe2\x82", "é".encode()]).strings()
+    assert texts.to_list() == ["1\ufffd2", "", "\ufffd", "é"]

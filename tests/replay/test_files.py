@@ -70,6 +70,10 @@ FORMS = {
     "untidy JSON Lines": "\ufeff" + "\r\n\r\n".join(map(json.dumps, objects())),
     "JSON array": json.dumps([row | {"note": '}\\"{['} for row in objects()]),
     "pretty JSON array": json.dumps(objects(), indent=2),
+    "JSON array with a BOM": "\ufeff" + json.dumps(objects(), indent=2).replace("\n", "\r\n"),
+    "a bad byte in a JSON array": json.dumps(objects())
+    .replace("}", ', "ü": 1}', 1)
+    .encode("cp1252"),
     "pretty JSON objects": "\n".join(json.dumps(row, indent=2) for row in objects()),
     "gzipped JSON array": gzip.compress(json.dumps(objects()).encode()),
 }
@@ -186,6 +190,8 @@ def test_the_other_numbers_say_what_a_separator_means(saved, any_blocks, text, t
         (CLEAN, {"source": {"value": 1}}, "fixed `value`"),
         ("\n", {}, "it is empty"),
         (CLEAN.encode("utf-16"), {}, "not UTF-8"),
+        (CLEAN.encode("utf-16-le"), {}, "not UTF-8"),
+        (FORMS["JSON Lines"].encode("utf-16"), {}, "not UTF-8"),
         (CLEAN.replace("DE", "Zürich").encode("cp1252"), {}, "not UTF-8"),
         (b"PK\3\4\x14\0\6\0", {}, "not CSV, TSV"),
         (gzip.compress(CLEAN.encode())[:-12], {}, "ended before"),

@@ -131,12 +131,12 @@ class Cells:
         return cells
 
     def strings(self) -> pl.Series:
-        """The text of each span."""
-        data = self.packed(gap=1).data.tobytes().decode(errors="replace")
-        parts = pl.Series([data]).str.split("\0")[0]
-        if data.count("\0") == len(self):
-            return pl.Series(parts[:-1])
-        return pl.Series([self.text(row) for row in range(len(self))], dtype=pl.String)
+        """The text of each span. A NUL, like a byte that is not UTF-8, becomes U+FFFD."""
+        packed = self.packed(gap=1)
+        data = np.where(packed.data, packed.data, np.uint8(0xFF))
+        data[packed.end] = 0
+        text = data.tobytes().decode(errors="replace")
+        return pl.Series(pl.Series([text]).str.split("\0")[0][: len(self)])
 
     def raw(self, row: int) -> bytes:
         return self.data[self.start[row] : self.end[row]].tobytes()

@@ -14,6 +14,7 @@ from prmonitor.ingest.files.header import match_columns
 from prmonitor.ingest.files.numbers import Numbers
 from prmonitor.ingest.files.table import (
     BLOCK_BYTES,
+    ENCODING,
     MAX_LINE_BYTES,
     Chunk,
     Name,
@@ -82,7 +83,7 @@ class DelimitedTable:
     @contextmanager
     def _text(self) -> Iterator[tuple[IO[str], IO[bytes]]]:
         with opened(self._path) as (content, file):
-            yield io.TextIOWrapper(content, encoding="utf-8-sig"), file
+            yield io.TextIOWrapper(content, encoding=ENCODING), file
 
     def _read_regular(self, data: bytes, lines: int, typed: bool) -> pl.DataFrame | None:
         """The fast way, for a block in which each line is one well-formed row."""

@@ -3,9 +3,9 @@
 import csv
 import re
 import shutil
+import string
 import tempfile
 import zlib
-from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -16,10 +16,10 @@ from prmonitor.errors import InputError
 from prmonitor.ingest.files.delimited import DelimitedTable
 from prmonitor.ingest.files.frames import FrameTable
 from prmonitor.ingest.files.jsonfile import JsonTable
-from prmonitor.ingest.files.table import Table, Wanted, opened
+from prmonitor.ingest.files.table import ENCODING, Table, Wanted, opened
 
 _HEAD_BYTES = 1 << 16
-_NOT_UTF8 = "it is not UTF-8 text. Save it as UTF-8 (in Excel: CSV UTF-8)"
+_SAVE_AS = "Save it as UTF-8 (in Excel: CSV UTF-8)"
 
 
 def open_table(title: str, path: Path, wanted: Wanted) -> Table:
@@ -33,18 +33,20 @@ def open_table(title: str, path: Path, wanted: Wanted) -> Table:
         if head.startswith(b"PAR1"):
             source = path if content is file else head + content.read()
             return FrameTable(title, pl.scan_parquet(source, glob=False), wanted)
-    text = head.removeprefix(BOM_UTF8).lstrip()
-    if head.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
-        raise InputError(f"Cannot read {title}: {_NOT_UTF8}.")
+    # The head may end within a character. Bad bytes are for the format's own reader to judge.
+    text = head.decode(ENCODING, "replace").lstrip(string.whitespace)
     if not text:
         raise InputError(f"Cannot read {title}: it is empty.")
-    if re.match(rb"\[\s*[{\]]|\{\s*\n", text):
+    if re.match(r"\[\s*[{\]]|\{\s*\n", text):
         return JsonTable(title, path, wanted, in_lines=False)
     # The first line may be cut short, as `tail -c` leaves it.
-    if re.match(rb'([^\n]*\n\s*)?\{\s*"', text):
+    if re.match(r'([^\n]*\n\s*)?\{\s*"', text):
         return JsonTable(title, path, wanted, in_lines=True)
     if b"\0" in head[:16]:
-        raise InputError(f"Cannot read {title}: it is not CSV, TSV, JSON Lines, JSON or Parquet.")
+        raise InputError(
+            f"Cannot read {title}: it is not UTF-8 text, so not CSV, TSV, JSON Lines or JSON, "
+            f"and it is not Parquet. {_SAVE_AS}."
+        )
     return DelimitedTable(title, path, wanted)
 
 
@@ -54,7 +56,7 @@ def explained(title: str) -> Iterator[None]:
     try:
         yield
     except UnicodeDecodeError as error:
-        raise InputError(f"Cannot read {title}: {_NOT_UTF8}.") from error
+        raise InputError(f"Cannot read {title}: it is not UTF-8 text. {_SAVE_AS}.") from error
     except (OSError, EOFError, zlib.error, csv.Error, pl.exceptions.PolarsError) as error:
         why = getattr(error, "strerror", None) or str(error).partition("\n")[0]
         raise InputError(f"Cannot read {title}: {why}.") from error

@@ -1,8 +1,8 @@
 """JSON Lines, and JSON arrays or pretty-printed objects, which are turned into JSON Lines."""
 
+import io
 import json
 import re
-from codecs import BOM_UTF8
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
@@ -16,6 +16,7 @@ from prmonitor.core.events import Ints
 from prmonitor.errors import InputError
 from prmonitor.ingest.files.table import (
     BLOCK_BYTES,
+    ENCODING,
     MAX_LINE_BYTES,
     Chunk,
     Name,
@@ -57,9 +58,9 @@ class JsonTable:
     def chunks(self) -> Iterator[Chunk]:
         size = self._path.stat().st_size
         with opened(self._path) as (content, file):
-            if content.read(len(BOM_UTF8)) != BOM_UTF8:
-                content.seek(0)
-            for chunk in self._lines(content) if self._in_lines else self._objects(content):
+            # A bad byte is passed on as it is, so that it concerns only its own event.
+            text = io.TextIOWrapper(content, ENCODING, "surrogateescape", newline="")
+            for chunk in self._lines(content) if self._in_lines else self._objects(text):
                 yield replace(chunk, done=file.tell() / size)
 
     def _lines(self, content: IO[bytes]) -> Iterator[Chunk]:
@@ -70,9 +71,9 @@ class JsonTable:
             first, line = line, line + count_lines(block)
             yield Chunk(block, range(first, line + 1))
 
-    def _objects(self, content: IO[bytes]) -> Iterator[Chunk]:
+    def _objects(self, text: IO[str]) -> Iterator[Chunk]:
         line, rest = 1, b""
-        while new := content.read(BLOCK_BYTES):
+        while new := text.read(BLOCK_BYTES).encode(errors="surrogateescape"):
             block = rest + new
             places = np.empty(block.count(b"}") + 1, np.int64)
             flat = np.empty(len(block) + len(places), np.uint8)

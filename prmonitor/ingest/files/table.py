@@ -16,6 +16,7 @@ from prmonitor.errors import InputError
 Name = tuple[str, ...]
 """The keys that lead to a field. List indexes are left out."""
 
+ENCODING = "utf-8-sig"
 BLOCK_BYTES = 4 << 20
 MAX_LINE_BYTES = 32 << 20
 
@@ -63,7 +64,7 @@ class Wanted:
 
 def plain(name: str) -> str:
     """`Request ID`, `request_id` and `requestId` are one column."""
-    return re.sub(r"[\s_\-\ufeff]+", "", name).casefold()
+    return re.sub(r"[\s_\-]+", "", name).casefold()
 
 
 @contextmanager
