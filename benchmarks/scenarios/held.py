@@ -23,8 +23,8 @@ from benchmarks.topics import Backlog, empty_topics, send
 from benchmarks.workload import COUNTRIES, Workload, generate
 from prmonitor.alerting.plan import monitor_spec
 from prmonitor.clock import wall_ms
-from prmonitor.config.identity import counting_identity
 from prmonitor.config.load import config_from
+from prmonitor.config.monitor import counting_identity
 from prmonitor.core.checkpoint import Checkpointer
 from prmonitor.core.events import Labels, Predictions, Segment
 from prmonitor.core.monitor import Monitor

@@ -2,6 +2,8 @@
 
 The data is built from the parser's events rather than by `yaml.safe_load`, which reads `NO` as
 false and `007` as 7, lets a repeated key win silently, and expands aliases without limit.
+`yaml.compose` refuses an anchor that is defined again, forgets where an alias stood, and would
+still need this walk for limits and merge keys.
 """
 
 import re
@@ -28,6 +30,14 @@ _HINTS = {
     "could not find expected ':'": "write key: value, with a space after the colon",
     "UTF-8": "save the file as UTF-8",
 }
+
+MAX_SHOWN = 60
+
+_SECRET_KEYS = {"options", "oauth", "basic_auth", "token"}
+_NEAR_SECRETS = {*_SECRET_KEYS, "schema_registry", "alertmanagers"}
+_PUBLIC_KEYS = {"security_protocol", "sasl_mechanism", "api_version"}
+# What the model has and shorthand leaves out: an inline label source, a list of one, a plain URL.
+_IMPLIED = ("sources", 0, "url")
 
 
 class Malformed(Exception):
@@ -179,3 +189,81 @@ def _mapping(line: int, items: Iterator[Node]) -> Node:
         else:
             own[key.value] = replace(value, line=key.line)
     return Node(line, merged | own, repeated=repeated)
+
+
+def printable(text: str) -> str:
+    text = text if len(text) <= MAX_SHOWN else text[: MAX_SHOWN - 3] + "..."
+    return text if text and text.isprintable() and text == text.strip() else repr(text)
+
+
+@dataclass(frozen=True)
+class WrittenSetting:
+    """A setting's line, and its key and value as they may be shown."""
+
+    line: int
+    """Of the setting or, if it is not written, of the nearest that would enclose it."""
+    steps: Location
+    node: Node | None
+
+    @property
+    def _in_monitors(self) -> bool:
+        return self.steps[:1] == ("monitors",)
+
+    def _is_under(self, keys: set[str]) -> bool:
+        return not self._in_monitors and not keys.isdisjoint(self.steps)
+
+    @property
+    def key(self) -> str:
+        parts = (f"[{s}]" if isinstance(s, int) else f".{printable(s)}" for s in self.steps)
+        return "".join(parts).removeprefix(".")
+
+    @property
+    def unknown_key(self) -> str:
+        """In {password: a,b} or {user:password}, part of a secret becomes a key with no value."""
+        if self._is_under(_NEAR_SECRETS) and self.node and _is_empty(self.node):
+            return replace(self, steps=(*self.steps[:-1], "(a key with no value)")).key
+        return self.key
+
+    @property
+    def value(self) -> str | None:
+        """As written, so never what a variable holds. None if it could be a secret."""
+        if not self.node or (self._is_under(_SECRET_KEYS) and self.steps[-1] not in _PUBLIC_KEYS):
+            return None
+        text = _written(self.node)
+        if not self._in_monitors:
+            # A URL may hold credentials before an @, or in its query. And without a space after
+            # its colon, `password:x` is the value of the key above.
+            text = re.sub(r"(?is)(password|secret|token)\W.*", r"\1***", text)
+            text = re.sub(r"(?s)\?.*", "?***", re.sub(r"(?s)^(\w+://)?.*@", r"\1***@", text))
+        return printable(text)
+
+
+def _is_empty(node: Node) -> bool:
+    return node.value == "" and node.plain
+
+
+def _written(node: Node) -> str:
+    if isinstance(node.value, dict):
+        return "a mapping" if node.value else "{}"
+    if isinstance(node.value, list):
+        return f"[{', '.join(map(_written, node.value[:MAX_SHOWN]))}]"
+    return "nothing" if _is_empty(node) else node.value
+
+
+def locate(root: Node, location: Location) -> WrittenSetting:
+    node = root
+    steps: list[str | int] = []
+    for i, step in enumerate(location):
+        child: Node | None = None
+        if isinstance(node.value, dict) and isinstance(step, str):
+            child = node.value.get(step)
+        elif isinstance(node.value, list) and isinstance(step, int) and step < len(node.value):
+            child = node.value[step]
+        is_last_key = step == "url" and isinstance(node.value, dict)
+        if child is not None:
+            node = child
+            steps.append(step)
+        elif step not in _IMPLIED or is_last_key:
+            rest = (later for later in location[i + 1 :] if later not in _IMPLIED)
+            return WrittenSetting(node.line, (*steps, step, *rest), None)
+    return WrittenSetting(node.line, tuple(steps), node)

@@ -20,13 +20,13 @@ from prmonitor.config.monitor import LabelsConfig, LabelSource
 from prmonitor.config.settings import Model
 from prmonitor.model.text import closest
 
-MAX_FAULTS = 200
+MAX_VIOLATIONS = 200
 """A file with more is no config at all, and the rest are only counted."""
 MAX_LISTED_KEYS = 30
 
 
 @dataclass(frozen=True)
-class Fault:
+class Violation:
     location: Location
     message: str
     about_value: bool = True
@@ -34,7 +34,7 @@ class Fault:
     is_unknown_key: bool = False
 
 
-Rule = Callable[[Any], Iterable[Fault]]
+Rule = Callable[[Any], Iterable[Violation]]
 
 
 class _Unreadable(Exception):
@@ -87,7 +87,7 @@ def _adapter(model: type[Model], name: str) -> TypeAdapter[Any]:
 class Drafter:
     def __init__(self, rules: Mapping[type[Model], Sequence[Rule]]) -> None:
         self._rules = rules
-        self.faults: list[Fault] = []
+        self.violations: list[Violation] = []
         self._misspelt: set[Location] = set()
         """Reported as unknown keys already, so not again as missing."""
 
@@ -110,12 +110,14 @@ class Drafter:
             elif name not in values and (field := model.model_fields[name]).is_required():
                 values[name] = BROKEN
                 purpose = (field.description or "").rstrip(".")
-                self.faults.append(Fault((*at, key), f"required. {purpose}", about_value=False))
+                self.violations.append(
+                    Violation((*at, key), f"required. {purpose}", about_value=False)
+                )
         draft = model.model_construct(**values)
         for rule in self._rules.get(model, ()):
             with unless_broken:
-                for fault in rule(draft):
-                    self.faults.append(replace(fault, location=(*at, *fault.location)))
+                for violation in rule(draft):
+                    self.violations.append(replace(violation, location=(*at, *violation.location)))
         return draft
 
     def _field(self, model: type[Model], name: str, value: Any, at: Location) -> Any:
@@ -124,7 +126,7 @@ class Drafter:
             try:
                 return BROKEN if _is_broken(value) else _adapter(model, name).validate_python(value)
             except ValidationError as error:
-                self.faults += _faults(error, at)
+                self.violations += _violations(error, at)
                 return BROKEN
         container = typing.get_origin(field.annotation)
         if container is tuple:
@@ -142,14 +144,14 @@ class Drafter:
 
     def _refuse(self, at: Location, value: object, message: str) -> Any:
         if value is not BROKEN:
-            self.faults.append(Fault(at, message))
+            self.violations.append(Violation(at, message))
         return BROKEN
 
     def _unknown(self, model: type[Model], key: str, at: Location) -> None:
         known = [*keys_of(model)]
         # The keys of a single label source stand among those of `labels`.
         outer = [*keys_of(LabelsConfig)] if model is LabelSource else []
-        meant = closest(key, known + outer) if len(self.faults) < MAX_FAULTS else None
+        meant = closest(key, known + outer) if len(self.violations) < MAX_VIOLATIONS else None
         if reason := model.refused.get(key.replace(".", "_")):
             message = reason
         elif meant:
@@ -162,10 +164,12 @@ class Drafter:
             message = "unknown key; docs/config.md lists those that are accepted"
         else:
             message = f"unknown key; expected {either(known)}"
-        self.faults.append(Fault((*at, key), message, about_value=False, is_unknown_key=True))
+        self.violations.append(
+            Violation((*at, key), message, about_value=False, is_unknown_key=True)
+        )
 
 
-def _faults(error: ValidationError, at: Location) -> Iterator[Fault]:
+def _violations(error: ValidationError, at: Location) -> Iterator[Violation]:
     for detail in error.errors():
         context = detail.get("ctx", {})
         if detail["type"] == "value_error":
@@ -176,4 +180,4 @@ def _faults(error: ValidationError, at: Location) -> Iterator[Fault]:
             # Every other type is read by a function of ours.
             message = "expected a mapping, as {NAME: VALUE}"
         is_key = detail["loc"][-1:] == ("[key]",)
-        yield Fault((*at, *detail["loc"][: -1 if is_key else None]), message, not is_key)
+        yield Violation((*at, *detail["loc"][: -1 if is_key else None]), message, not is_key)

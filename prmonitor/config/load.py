@@ -1,21 +1,26 @@
 """Read a config file, or say everything that is wrong with it."""
 
+import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 from prmonitor.config import document
-from prmonitor.config.document import Location, Node
-from prmonitor.config.draft import BROKEN, MAX_FAULTS, Drafter, Fault
-from prmonitor.config.places import locate
+from prmonitor.config.document import Location, Node, locate
+from prmonitor.config.draft import BROKEN, MAX_VIOLATIONS, Drafter, Violation
+from prmonitor.config.rules import all_rules
 from prmonitor.config.schema import Config
-from prmonitor.config.service_rules import all_rules
 from prmonitor.config.settings import Model
-from prmonitor.config.variables import substitute
 from prmonitor.errors import InputError
 
 M = TypeVar("M", bound=Model)
+
+MAX_FILE_BYTES = 1 << 16
+
+_REFERENCE = re.compile(r"\$\$\{|\$\{([^}]*)(\}?)")
+_VARIABLE = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)(?::-(.*))?", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -26,8 +31,8 @@ class ConfigFile:
 
     def where(self, *location: str | int) -> str:
         """`file:line: key` for a setting, written or not. Label sources are under `sources`."""
-        place = locate(self.root, location)
-        return f"{self.path}:{place.line}: {place.key}"
+        written = locate(self.root, location)
+        return f"{self.path}:{written.line}: {written.key}"
 
     def __repr__(self) -> str:
         # The root holds secrets as they were written.
@@ -51,10 +56,10 @@ def read_config(path: Path, *, needs_kafka: bool = True) -> ConfigFile:
     folder = path.absolute().parent
     reader = _Reader(root, folder)
     data = reader.data(needs_kafka)
-    faults = reader.faults + _faults(Config, data, needs_kafka)
-    if problems := reader.repeats + [_describe(root, fault) for fault in faults]:
+    violations = reader.violations + _violations(Config, data, needs_kafka)
+    if problems := reader.repeats + [_describe(root, violation) for violation in violations]:
         problems.sort(key=lambda problem: problem[0])
-        raise _refusal([f"{path}:{line}: {message}" for line, message in problems])
+        raise _input_error([f"{path}:{line}: {message}" for line, message in problems])
     return ConfigFile(path, Config.model_validate(data, context=folder), root)
 
 
@@ -64,30 +69,30 @@ def config_from(data: Mapping[str, Any], *, needs_kafka: bool = True) -> Config:
 
 
 def section_from(model: type[M], data: Mapping[str, Any], *, needs_kafka: bool = True) -> M:
-    if faults := _faults(model, dict(data), needs_kafka):
-        raise _refusal([f"{'.'.join(map(str, f.location))}: {f.message}" for f in faults])
+    if violations := _violations(model, dict(data), needs_kafka):
+        raise _input_error([f"{'.'.join(map(str, f.location))}: {f.message}" for f in violations])
     return model.model_validate(dict(data))
 
 
-def _faults(model: type[Model], data: object, needs_kafka: bool) -> list[Fault]:
+def _violations(model: type[Model], data: object, needs_kafka: bool) -> list[Violation]:
     drafter = Drafter(all_rules(needs_kafka))
     drafter.draft(model, data)
-    return drafter.faults
+    return drafter.violations
 
 
-def _describe(root: Node, fault: Fault) -> tuple[int, str]:
-    place = locate(root, fault.location)
-    key = place.unknown_key if fault.is_unknown_key else place.key
+def _describe(root: Node, violation: Violation) -> tuple[int, str]:
+    written = locate(root, violation.location)
+    key = written.unknown_key if violation.is_unknown_key else written.key
     if not key:
         # A file that is no config at all may be a private key or a password: do not quote it.
-        return place.line, fault.message
-    got = f"got {place.value}, " if fault.about_value and place.value else ""
-    return place.line, f"{key}: {got}{fault.message}"
+        return written.line, violation.message
+    got = f"got {written.value}, " if violation.about_value and written.value else ""
+    return written.line, f"{key}: {got}{violation.message}"
 
 
-def _refusal(lines: list[str]) -> InputError:
-    if len(lines) > MAX_FAULTS:
-        lines[MAX_FAULTS:] = [f"and {len(lines) - MAX_FAULTS:,} more"]
+def _input_error(lines: list[str]) -> InputError:
+    if len(lines) > MAX_VIOLATIONS:
+        lines[MAX_VIOLATIONS:] = [f"and {len(lines) - MAX_VIOLATIONS:,} more"]
     return InputError("\n".join(lines))
 
 
@@ -97,7 +102,7 @@ class _Reader:
     def __init__(self, root: Node, folder: Path) -> None:
         self._root = root
         self._folder = folder
-        self.faults: list[Fault] = []
+        self.violations: list[Violation] = []
         self.repeats: list[tuple[int, str]] = []
 
     def data(self, needs_kafka: bool) -> Any:
@@ -110,11 +115,11 @@ class _Reader:
             # As in Compose files, keys that begin with x- are room for anchors.
             if key.startswith("x-"):
                 continue
-            known = len(self.faults)
+            known = len(self.violations)
             data[key] = self._read(node, (key,))
-            if not needs_kafka and key != "monitors" and len(self.faults) > known:
+            if not needs_kafka and key != "monitors" and len(self.violations) > known:
                 # Replaying files on a laptop should not need the secrets of production.
-                del data[key], self.faults[known:]
+                del data[key], self.violations[known:]
         return data
 
     def _read(self, node: Node, at: Location) -> Any:
@@ -125,7 +130,7 @@ class _Reader:
             if at[2:3] == ("thresholds",) and (pair := document.decimal_comma(node.value)):
                 one, two = pair.replace(",", "."), pair.replace(",", ", ")
                 message = f"{pair} is ambiguous; write {one} for one threshold, or {two} for two"
-                self.faults.append(Fault(at, message, about_value=False))
+                self.violations.append(Violation(at, message, about_value=False))
                 return BROKEN
             return [self._read(child, (*at, i)) for i, child in enumerate(node.value)]
         if "${" not in node.value:
@@ -133,10 +138,49 @@ class _Reader:
         try:
             return substitute(node.value, self._folder)
         except ValueError as error:
-            self.faults.append(Fault(at, str(error), about_value=False))
+            self.violations.append(Violation(at, str(error), about_value=False))
             return BROKEN
 
     def _note_repeats(self, node: Node, at: Location) -> None:
         for key, line in node.repeated:
             first = locate(self._root, (*at, key))
             self.repeats.append((line, f"{first.key}: repeated; also set on line {first.line}"))
+
+
+def substitute(text: str, folder: Path) -> str:
+    """Fill in `${VAR}`, `${VAR:-default}` and `${file:PATH}`. What they yield is never parsed.
+
+    Raise ValueError if something referred to is not there.
+    """
+
+    def resolve(reference: re.Match[str]) -> str:
+        if reference[0] == "$${":
+            return "${"
+        inside, closed = reference.groups()
+        if closed and inside.startswith("file:"):
+            return _read_file(folder / inside.removeprefix("file:").strip())
+        if not closed or not (variable := _VARIABLE.fullmatch(inside)):
+            raise ValueError(
+                "expected ${VAR}, ${VAR:-default} or ${file:PATH}; write $${ for a plain ${"
+            )
+        name, default = variable.groups()
+        if default is not None:
+            return os.environ.get(name) or default
+        if name not in os.environ:
+            raise ValueError(f"the environment variable {name} is not set")
+        return os.environ[name]
+
+    return _REFERENCE.sub(resolve, text)
+
+
+def _read_file(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise ValueError(f"{path} is larger than {MAX_FILE_BYTES >> 10} KiB")
+        return content.decode("utf-8-sig").rstrip("\r\n")
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} is not UTF-8 text") from None

@@ -1,8 +1,11 @@
-"""Rules between the settings of a monitor. They see drafts, so each stands alone: see draft.py."""
+"""Rules between settings. They see drafts, so each stands alone: see draft.py."""
 
+import re
 from collections.abc import Iterator
 
-from prmonitor.config.draft import Fault, Rule, either, keys_of, unless_broken
+from prmonitor.config.document import Location
+from prmonitor.config.draft import Rule, Violation, either, keys_of, unless_broken
+from prmonitor.config.kafka_options import KafkaOptions
 from prmonitor.config.monitor import (
     METRICS,
     Bound,
@@ -12,16 +15,17 @@ from prmonitor.config.monitor import (
     MonitorConfig,
     PredictionsConfig,
 )
-from prmonitor.config.settings import Model, Scalar
+from prmonitor.config.schema import Config, Endpoint, KafkaConfig, StreamConfig
+from prmonitor.config.settings import NAME_PATTERN, Model, Scalar
 from prmonitor.config.values import DEFAULT_NEGATIVE, DEFAULT_POSITIVE, as_text, spelling
 from prmonitor.model.text import closest
 
-Faults = Iterator[Fault]
+Violations = Iterator[Violation]
 
 
-def says(*location: str | int, that: str) -> Fault:
+def says(*location: str | int, that: str) -> Violation:
     """A fault that its value would not help to explain."""
-    return Fault(location, that, about_value=False)
+    return Violation(location, that, about_value=False)
 
 
 def is_set(model: Model, key: str) -> bool:
@@ -29,7 +33,7 @@ def is_set(model: Model, key: str) -> bool:
 
 
 def exclusive(first: str, second: str) -> Rule:
-    def rule(model: Model) -> Faults:
+    def rule(model: Model) -> Violations:
         if is_set(model, first) and is_set(model, second):
             yield says(second, that=f"set either {first} or {second}, not both")
 
@@ -37,74 +41,74 @@ def exclusive(first: str, second: str) -> Rule:
 
 
 def needs(key: str, other: str, hint: str = "") -> Rule:
-    def rule(model: Model) -> Faults:
+    def rule(model: Model) -> Violations:
         if is_set(model, key) and not is_set(model, other):
             yield says(key, that=f"needs {other} beside it{hint}")
 
     return rule
 
 
-def _meanings_differ(source: LabelSource) -> Faults:
+def _meanings_differ(source: LabelSource) -> Violations:
     meanings: dict[str | None, str] = {}
     for key in ("positive", "negative", "ignore"):
         values = getattr(source, key)
         for i, value in enumerate(() if values in (None, "other") else values):
             if (first := meanings.setdefault(spelling(value), key)) != key:
-                yield Fault((key, i), f"expected a value that is not also under {first}")
+                yield Violation((key, i), f"expected a value that is not also under {first}")
 
 
-def _limit_is_set(limit: Limit) -> Faults:
+def _limit_is_set(limit: Limit) -> Violations:
     if limit.min is None and limit.max is None and limit.max_drop is None:
         yield says(that="expected min, max or max_drop")
 
 
-def _limit_can_be_met(limit: Limit) -> Faults:
+def _limit_can_be_met(limit: Limit) -> Violations:
     if limit.min is not None and limit.max is not None and limit.min > limit.max:
-        yield Fault(("min",), f"expected at most max, which is {limit.max:g}")
+        yield Violation(("min",), f"expected at most max, which is {limit.max:g}")
 
 
-def _bounds_something(bound: Bound) -> Faults:
+def _bounds_something(bound: Bound) -> Violations:
     if not any(is_set(bound, key) for key in (*METRICS, "f1")):
         yield says(that=f"expected a limit on {either(METRICS)}, such as recall: {{min: 0.8}}")
 
 
-def _keys_fit_rule(bound: Bound) -> Faults:
+def _keys_fit_rule(bound: Bound) -> Violations:
     plain = bound.rule == "plain"
     for key in ("false_alerts",) if plain else ("view", "for", "min_labels"):
         if is_set(bound, key):
             yield says(key, that=f"applies only with rule: {'evidence' if plain else 'plain'}")
 
 
-def _baseline_is_used(bound: Bound) -> Faults:
+def _baseline_is_used(bound: Bound) -> Violations:
     limits = (*bound.limits.values(), bound.f1)
     if is_set(bound, "baseline") and all(x is None or x.max_drop is None for x in limits):
         yield says("baseline", that="applies only to a limit with max_drop")
 
 
-def _estimate_is_used(bound: Bound) -> Faults:
+def _estimate_is_used(bound: Bound) -> Violations:
     if bound.estimated and not any(
         is_set(bound, k) for k in ("precision", "recall", "f_score", "f1")
     ):
         yield says("estimated", that="applies only to a limit on precision, recall or f_score")
 
 
-def _has_thresholds(monitor: MonitorConfig) -> Faults:
+def _has_thresholds(monitor: MonitorConfig) -> Violations:
     if not is_set(monitor, "thresholds") and monitor.predictions.decision is None:
         yield says("thresholds", that="required. The scores at which to count, such as [0.5, 0.9]")
 
 
-def _decision_thresholds(monitor: MonitorConfig) -> Faults:
+def _decision_thresholds(monitor: MonitorConfig) -> Violations:
     if monitor.predictions.decision is not None:
         listed = monitor.candidates(Bound())
         message = "expected above 0 and at most 1, or none at all: a decision counts as 1 or 0"
         if not all(0 < threshold <= 1 for threshold in listed):
-            yield Fault(("thresholds",), message)
+            yield Violation(("thresholds",), message)
         for i, bound in enumerate(monitor.bounds):
             if bound.threshold <= 0 or bound.threshold > 1:
-                yield Fault(("bounds", i, "threshold"), message)
+                yield Violation(("bounds", i, "threshold"), message)
 
 
-def _estimates_have_scores(monitor: MonitorConfig) -> Faults:
+def _estimates_have_scores(monitor: MonitorConfig) -> Violations:
     if monitor.predictions.decision is not None:
         message = "needs predictions.score; a decision is not enough to estimate from"
         if monitor.estimate:
@@ -114,13 +118,15 @@ def _estimates_have_scores(monitor: MonitorConfig) -> Faults:
                 yield says("bounds", i, "estimated", that=message)
 
 
-def _classes_differ(monitor: MonitorConfig) -> Faults:
+def _classes_differ(monitor: MonitorConfig) -> Violations:
     if len(monitor.classes) == 1:
-        yield Fault(("classes",), "expected two or more; for a yes-or-no model leave classes out")
+        yield Violation(
+            ("classes",), "expected two or more; for a yes-or-no model leave classes out"
+        )
     spellings = [spelling(name) for name in monitor.classes]
     for i, name in enumerate(spellings):
         if name in spellings[:i]:
-            yield Fault(("classes", i), "expected each class once, whatever its case")
+            yield Violation(("classes", i), "expected each class once, whatever its case")
 
 
 def _not_a_class(name: str, classes: tuple[str, ...]) -> str:
@@ -131,7 +137,7 @@ def _not_a_class(name: str, classes: tuple[str, ...]) -> str:
     return f"expected one of the classes ({either(classes)})"
 
 
-def _one_for_each_class(setting: object, classes: tuple[str, ...], *at: str) -> Faults:
+def _one_for_each_class(setting: object, classes: tuple[str, ...], *at: str) -> Violations:
     if not isinstance(setting, dict):
         return
     if not classes:
@@ -144,20 +150,20 @@ def _one_for_each_class(setting: object, classes: tuple[str, ...], *at: str) -> 
         yield says(*at, that=f"expected an entry for every class; none for {either(absent)}")
 
 
-def _thresholds_fit_classes(monitor: MonitorConfig) -> Faults:
+def _thresholds_fit_classes(monitor: MonitorConfig) -> Violations:
     yield from _one_for_each_class(monitor.thresholds, monitor.classes, "thresholds")
 
 
-def _scores_fit_classes(monitor: MonitorConfig) -> Faults:
+def _scores_fit_classes(monitor: MonitorConfig) -> Violations:
     score, classes, at = monitor.predictions.score, monitor.classes, ("predictions", "score")
     yield from _one_for_each_class(score, classes, *at)
     if isinstance(score, tuple) and not classes:
-        yield Fault(at, "expected one path, or {first_of: [...]}; a list needs classes")
+        yield Violation(at, "expected one path, or {first_of: [...]}; a list needs classes")
     elif isinstance(score, tuple) and len(score) != len(classes):
-        yield Fault(at, f"expected {len(classes)} paths, one for each class")
+        yield Violation(at, f"expected {len(classes)} paths, one for each class")
 
 
-def _labels_fit_classes(monitor: MonitorConfig) -> Faults:
+def _labels_fit_classes(monitor: MonitorConfig) -> Violations:
     for i, source in enumerate(monitor.labels.sources):
         with unless_broken:
             at = ("labels", "sources", i)
@@ -171,10 +177,10 @@ def _labels_fit_classes(monitor: MonitorConfig) -> Faults:
             )
             if spelling(source.value) not in map(spelling, known):
                 words = either(as_text(value) or "null" for value in known)
-                yield Fault((*at, "value"), f"expected {words}")
+                yield Violation((*at, "value"), f"expected {words}")
 
 
-def _bounds_fit_monitor(monitor: MonitorConfig) -> Faults:
+def _bounds_fit_monitor(monitor: MonitorConfig) -> Violations:
     for i, bound in enumerate(monitor.bounds):
         with unless_broken:
             if bound.target is not None and bound.target not in monitor.classes:
@@ -189,7 +195,7 @@ def _bounds_fit_monitor(monitor: MonitorConfig) -> Faults:
                 yield says("bounds", i, "baseline", that="needs reference files on the monitor")
 
 
-def _bound_names_differ(monitor: MonitorConfig) -> Faults:
+def _bound_names_differ(monitor: MonitorConfig) -> Violations:
     names = set()
     for i, bound in enumerate(monitor.bounds):
         with unless_broken:
@@ -197,7 +203,7 @@ def _bound_names_differ(monitor: MonitorConfig) -> Faults:
                 continue
             name = bound.name or monitor.filled(bound).name
             if name in names and bound.name:
-                yield Fault(("bounds", i, "name"), "expected a name that no other bound has")
+                yield Violation(("bounds", i, "name"), "expected a name that no other bound has")
             elif name in names:
                 yield says("bounds", i, that=f"needs a name: an earlier bound is also {name}")
             names.add(name)
@@ -235,3 +241,80 @@ MONITOR_RULES: dict[type[Model], list[Rule]] = {
         _bound_names_differ,
     ],
 }
+
+
+def _protocol_fits_options(options: KafkaOptions) -> Violations:
+    """Otherwise kafka-python would ignore them and connect in the clear."""
+    protocol = options.security_protocol or ""
+    for part, choices in (("SSL", "SSL or SASL_SSL"), ("SASL", "SASL_SSL or SASL_PLAINTEXT")):
+        keys = [key for key in KafkaOptions.model_fields if key.startswith(part.lower())]
+        if part not in protocol and (used := [key for key in keys if is_set(options, key)]):
+            yield says(used[0], that=f"has no effect unless security_protocol is {choices}")
+
+
+def _has_credentials(options: KafkaOptions) -> Violations:
+    mechanism = options.sasl_mechanism or ""
+    if mechanism.startswith(("PLAIN", "SCRAM")):
+        for key in ("sasl_plain_username", "sasl_plain_password"):
+            if not is_set(options, key):
+                yield says(key, that=f"required. {mechanism} needs it")
+
+
+def _sasl_is_complete(kafka: KafkaConfig) -> Violations:
+    # In a draft the options are still a model.
+    options = dict(kafka.options)
+    sasl = "SASL" in (options.get("security_protocol") or "")
+    mechanism = options.get("sasl_mechanism")
+    if kafka.oauth is not None:
+        if not sasl or mechanism not in (None, "OAUTHBEARER"):
+            wanted = "security_protocol: SASL_SSL and sasl_mechanism: OAUTHBEARER"
+            yield says("oauth", that=f"needs kafka.options with {wanted}")
+    elif mechanism == "OAUTHBEARER":
+        yield says("options", "sasl_mechanism", that="OAUTHBEARER needs kafka.oauth")
+    elif sasl and mechanism is None:
+        message = "required. SASL needs one, such as PLAIN or SCRAM-SHA-512"
+        yield says("options", "sasl_mechanism", that=message)
+
+
+def _certificates_are_used(endpoint: Endpoint) -> Violations:
+    if endpoint.ca_file is not None and not endpoint.url.startswith("https://"):
+        yield says("ca_file", that="has no effect unless url begins with https://")
+
+
+def _monitors_are_named(config: Config) -> Violations:
+    for name in config.monitors:
+        if not re.fullmatch(NAME_PATTERN, str(name)):
+            yield says("monitors", name, that="expected a name of 1 to 128 characters on one line")
+
+
+def _streams(config: Config) -> Iterator[tuple[Location, StreamConfig]]:
+    for name, monitor in config.monitors.items():
+        with unless_broken:
+            yield ("monitors", name, "predictions"), monitor.predictions
+            for i, source in enumerate(monitor.labels.sources):
+                yield ("monitors", name, "labels", "sources", i), source
+
+
+def _streams_can_be_read(config: Config) -> Violations:
+    for at, stream in _streams(config):
+        with unless_broken:
+            if stream.topic is None:
+                yield says(*at, "topic", that="required. The Kafka topic to read")
+            if stream.format != "json" and config.kafka.schema_registry is None:
+                yield says(*at, "format", that=f"{stream.format} needs kafka.schema_registry")
+
+
+def all_rules(needs_kafka: bool) -> dict[type[Model], list[Rule]]:
+    return MONITOR_RULES | {
+        KafkaOptions: [
+            _protocol_fits_options,
+            _has_credentials,
+            exclusive("proxy_url", "socks5_proxy"),
+            needs("ssl_certfile", "ssl_keyfile", ", even if one file holds both"),
+            needs("ssl_keyfile", "ssl_certfile"),
+            needs("ssl_password", "ssl_keyfile"),
+        ],
+        KafkaConfig: [_sasl_is_complete],
+        Endpoint: [exclusive("basic_auth", "token"), _certificates_are_used],
+        Config: [_monitors_are_named, *([_streams_can_be_read] if needs_kafka else [])],
+    }

@@ -1,9 +1,12 @@
 """The model of the config file. Attribute docstrings become the JSON Schema's descriptions."""
 
+import json
 import pathlib
 from typing import Annotated, Any
 
 import pydantic
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import core_schema
 
 from prmonitor.config.kafka_options import Options
 from prmonitor.config.monitor import (
@@ -34,6 +37,7 @@ from prmonitor.config.settings import (
     Token,
     Topic,
     Url,
+    listed,
     one_or_more,
     split_address,
     text,
@@ -169,3 +173,31 @@ class Config(Model):
     """Every alert is sent to each of these."""
     monitors: dict[Name, MonitorConfig]
     """One entry for each model to watch, under a name of your choice."""
+
+
+class _Generator(GenerateJsonSchema):
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
+        """Descriptions give the defaults, most of which are not JSON. Any key may be left empty."""
+        inner = self.generate_inner(schema["schema"])
+        if "type" in inner and "enum" not in inner:
+            return inner | {"type": [*dict.fromkeys([*listed(inner["type"]), "null"])]}
+        return self.get_union_of_schemas([inner, {"type": "null"}])
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def json_schema() -> str:
+    """For editors."""
+    schema = Config.model_json_schema(schema_generator=_Generator)
+    models = schema["$defs"]
+    # The shorthand that `expand` and the loader accept.
+    labels = models["LabelsConfig"]
+    labels["properties"] |= models["LabelSource"]["properties"]
+    labels["required"].remove("sources")
+    models["Endpoint"]["type"] = ["object", "string"]
+    schema["patternProperties"] = {"^x-": {}}
+    for model in models.values():
+        del model["title"]
+    schema |= {"$schema": _Generator.schema_dialect, "title": "prmonitor"}
+    return json.dumps(schema, indent=2, sort_keys=True) + "\n"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from prmonitor.alerting.plan import monitor_spec
-from prmonitor.config.identity import counting_identity
+from prmonitor.config.monitor import counting_identity
 from prmonitor.config.schema import Config, MonitorConfig
 from prmonitor.core.checkpoint import Change, Checkpointer, IncompleteState
 from prmonitor.core.monitor import Monitor

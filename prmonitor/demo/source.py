@@ -15,7 +15,7 @@ from prmonitor.core.events import Labels, Predictions, Segment
 from prmonitor.core.reports import SourceStatus
 from prmonitor.demo.traffic import Event, Traffic
 from prmonitor.errors import Failure
-from prmonitor.ingest.decode.ids import hash_ids
+from prmonitor.ingest.decode.values.ids import hash_ids
 from prmonitor.ingest.kafka.client import client_options
 from prmonitor.ingest.source import Delivery
 

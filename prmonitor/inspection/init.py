@@ -8,9 +8,8 @@ from typing import Any
 
 from prmonitor.clock import Clock
 from prmonitor.config.draft import keys_of
-from prmonitor.config.load import section_from
+from prmonitor.config.load import section_from, substitute
 from prmonitor.config.schema import Endpoint, KafkaConfig, StreamConfig
-from prmonitor.config.variables import substitute
 from prmonitor.errors import Failure, InputError
 from prmonitor.ingest.decode.decoder import Decoder
 from prmonitor.inspection import sampling

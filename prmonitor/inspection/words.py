@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from prmonitor.config.places import printable
+from prmonitor.config.document import printable
 
 _UNITS = (("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000))
 

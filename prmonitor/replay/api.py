@@ -11,7 +11,7 @@ import polars as pl
 from prmonitor.config.load import config_from, load_config
 from prmonitor.config.schema import Config
 from prmonitor.errors import InputError
-from prmonitor.ingest.files.pandas_frames import from_pandas
+from prmonitor.ingest.files.formats.frames import from_pandas
 from prmonitor.ingest.files.reading import Input, silent
 from prmonitor.replay.engine import chosen_monitors, histories_in_files, replay_histories
 from prmonitor.replay.result import Result

@@ -17,8 +17,7 @@ from prmonitor.core.reports import Loss, Refusal
 from prmonitor.core.snapshot import Stream
 from prmonitor.core.spec import MonitorSpec
 from prmonitor.errors import InputError
-from prmonitor.ingest.files.ahead import ahead
-from prmonitor.ingest.files.reading import Input, Progress, Reading
+from prmonitor.ingest.files.reading import Input, InputReader, Progress, read_ahead
 from prmonitor.ingest.source import Delivery
 from prmonitor.replay.lookup import find, prediction_arrivals
 from prmonitor.replay.ordering import Batch, E, Ordering
@@ -71,7 +70,7 @@ class History:
                 self.examples.append(new)
 
     def batches(self) -> Iterator[Batch]:
-        for batch in ahead(self.ordering.batches()):
+        for batch in read_ahead(self.ordering.batches()):
             # Times that only the labels have still decide their order, and so which one stands.
             yield batch if self.is_dated else Batch(batch.predictions, _undated(batch.labels))
 
@@ -97,12 +96,12 @@ def read_files(
     cleanup: ExitStack,
     progress: Progress,
 ) -> History:
-    reading = Reading(config, predictions, labels)
+    reading = InputReader(config, predictions, labels)
     history = History.empty(cleanup)
     history.is_dated, history.notes = reading.is_dated, reading.notes
     history.labels_are_dated = reading.is_dated and reading.labels_are_dated
     undated = History.empty(cleanup).ordering
-    for delivery in ahead(reading.deliveries(progress)):
+    for delivery in read_ahead(reading.deliveries(progress)):
         for part in list(delivery.labels) if reading.is_dated else ():
             if int(part.source[0]) in reading.undated_sources:
                 undated.add(part)

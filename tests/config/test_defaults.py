@@ -8,8 +8,8 @@ import pytest
 from kafka import KafkaConsumer
 from kafka.net.manager import KafkaConnectionManager
 
-from prmonitor.config.identity import counting_identity
 from prmonitor.config.kafka_options import KafkaOptions
+from prmonitor.config.monitor import counting_identity
 from prmonitor.config.values import Duration, Path
 from tests.support.configs import LABELS, config_text
 

@@ -10,8 +10,8 @@ import yaml
 
 from prmonitor.config import schema
 from prmonitor.config.draft import keys_of
-from prmonitor.config.json_schema import json_schema
 from prmonitor.config.kafka_options import KafkaOptions, UnusedOptions
+from prmonitor.config.schema import json_schema
 from prmonitor.config.settings import Model
 from tests.support.configs import config_text
 

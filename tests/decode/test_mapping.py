@@ -7,9 +7,9 @@ import weakref
 import pytest
 
 from prmonitor.core.events import MISSING_SEGMENT, RETRACTED
-from prmonitor.ingest.decode import scanner
+from prmonitor.ingest.decode.column import MAX_SEGMENT_BYTES
 from prmonitor.ingest.decode.decoder import Decoder
-from prmonitor.ingest.decode.limits import MAX_SEGMENT_BYTES
+from prmonitor.ingest.decode.json import scanner
 from tests.support.decoding import NOW, RECORD_TIME, decode, hashed, labels, monitor, predictions
 from tests.support.messages import make_messages
 

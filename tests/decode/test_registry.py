@@ -13,8 +13,8 @@ from confluent_kafka.schema_registry import Schema, SchemaReference
 
 from prmonitor.config.schema import Endpoint
 from prmonitor.errors import InputError
+from prmonitor.ingest.decode.column import MAX_MESSAGE_BYTES
 from prmonitor.ingest.decode.decoder import Decoder, RegistryUnavailable
-from prmonitor.ingest.decode.limits import MAX_MESSAGE_BYTES
 from prmonitor.ingest.decode.registry import transcoder
 from tests.support.decoding import NOW, decode, hashed, monitor
 from tests.support.kafka import eventually
@@ -237,12 +237,12 @@ def test_an_outage_rejects_nothing_and_passes(registry, attempt, status):
 
 
 def test_a_silent_registry_is_waited_for_once(registry, attempt, monkeypatch):
-    monkeypatch.setattr(transcoder, "PATIENCE_S", 0.01)
+    monkeypatch.setattr(transcoder, "RETRY_DEADLINE_S", 0.01)
     registry.answering.clear()
     decode = attempt()
     with pytest.raises(RegistryUnavailable, match="has not answered"):
         decode()
-    monkeypatch.setattr(transcoder, "PATIENCE_S", 600)
+    monkeypatch.setattr(transcoder, "RETRY_DEADLINE_S", 600)
     assert not succeeds(decode)
     registry.answering.set()
     assert eventually(lambda: succeeds(decode))

@@ -6,11 +6,10 @@ import random
 
 import pytest
 
-from prmonitor.ingest.decode import cells as kinds
-from prmonitor.ingest.decode.cells import Cells
-from prmonitor.ingest.decode.limits import MAX_DEPTH, MAX_MESSAGE_BYTES
-from prmonitor.ingest.decode.scanner import documents
-from prmonitor.ingest.decode.tree import Outline, Tree
+from prmonitor.ingest.decode import column as kinds
+from prmonitor.ingest.decode.column import MAX_DEPTH, MAX_MESSAGE_BYTES, Column
+from prmonitor.ingest.decode.json.scanner import documents
+from prmonitor.ingest.decode.json.tree import JsonTree, PathCache
 from tests.support.decoding import decode, hashed, monitor, predictions
 
 NAMES = ["a", "b", "", "país", "seven77", "eight888", "eight889", 'q"\\', "long" * 12, "😀"]
@@ -50,10 +49,10 @@ def follow(value, steps):
     return value
 
 
-def as_python(cells, row):
-    if cells.kind[row] == kinds.ABSENT:
+def as_python(column, row):
+    if column.kind[row] == kinds.ABSENT:
         return ABSENT
-    return cells.text(row) if cells.kind[row] == kinds.TEXT else json.loads(cells.raw(row))
+    return column.text(row) if column.kind[row] == kinds.TEXT else json.loads(column.raw(row))
 
 
 def damaged(rng, text):
@@ -66,19 +65,19 @@ def damaged(rng, text):
 
 
 def tree_of(texts, outline=None):
-    return Tree(documents(Cells.of_bytes(texts)), outline or Outline())
+    return JsonTree(documents(Column.of_bytes(texts)), outline or PathCache())
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_every_path_finds_what_json_finds(seed):
-    rng, outline = random.Random(seed), Outline()
+    rng, outline = random.Random(seed), PathCache()
     paths = [rng.choices([*NAMES, "a", "b", 0, 1, 2], k=rng.randint(1, 3)) for _ in range(60)]
     for _ in range(2):  # The second batch takes all names in one pass.
         values = [any_map(rng, 3) if rng.random() < 0.9 else any_value(rng, 2) for _ in range(300)]
         tree = tree_of([written(rng, value) for value in values], outline)
         for steps in paths:
-            cells = tree.at(steps).cells
-            found = [as_python(cells, row) for row in range(len(values))]
+            column = tree.at(steps).column
+            found = [as_python(column, row) for row in range(len(values))]
             assert found == [follow(value, steps) for value in values]
 
 
@@ -87,24 +86,24 @@ def test_a_damaged_map_is_refused_exactly_when_json_refuses_it():
     texts = [damaged(rng, written(rng, any_map(rng, 0))) for _ in range(20_000)]
     # What lies inside a nested value is only checked when a path leads there.
     texts = [t for t in texts if t[:1] == b"{" and t.count(b"{") == 1 and b"[" not in t]
-    cells = tree_of(texts).at(["a"]).cells
+    column = tree_of(texts).at(["a"]).column
     refused = 0
     for row, text in enumerate(texts):
         try:
             expected = json.loads(text.decode("latin-1"), strict=False)
         except ValueError:
             refused += 1
-            assert cells.kind[row] == kinds.MALFORMED, text
+            assert column.kind[row] == kinds.MALFORMED, text
         else:
-            assert (cells.kind[row] > kinds.ABSENT) == ("a" in expected), text
-            assert cells.kind[row] >= kinds.ABSENT, text
+            assert (column.kind[row] > kinds.ABSENT) == ("a" in expected), text
+            assert column.kind[row] >= kinds.ABSENT, text
     assert 1000 < refused < len(texts) - 1000
 
 
 def test_a_message_cut_anywhere_is_refused_whatever_follows_it():
     whole = json.dumps({"id": "a", "score": 0.5, "x": {"y": ['"]}', {}]}, "z": True}).encode()
     for cut in range(1, len(whole)):
-        kind = tree_of([whole, whole[:cut], whole[cut:]]).at(["id"]).cells.kind
+        kind = tree_of([whole, whole[:cut], whole[cut:]]).at(["id"]).column.kind
         assert kind[:2].tolist() == [kinds.TEXT, kinds.MALFORMED]
 
 

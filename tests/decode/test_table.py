@@ -8,7 +8,8 @@ import polars as pl
 import pytest
 
 from prmonitor.core.events import MISSING_SEGMENT
-from prmonitor.ingest.decode.table import Role, TableDecoder
+from prmonitor.ingest.decode.mapping import Role
+from prmonitor.ingest.decode.table import TableDecoder
 from tests.support.decoding import NOW, Decoded, hashed, monitor
 
 NOON = datetime(2026, 3, 1, 12)

@@ -11,16 +11,15 @@ import pytest
 import xxhash
 
 from prmonitor.core.events import MAX_AHEAD_MS
-from prmonitor.ingest.decode.cells import Cells
-from prmonitor.ingest.decode.limits import MAX_ID_BYTES
-from prmonitor.ingest.decode.numbers import numbers
+from prmonitor.ingest.decode.column import MAX_ID_BYTES, Column
+from prmonitor.ingest.decode.values.numbers import numbers
 from tests.support.decoding import NOW, RECORD_TIME, decode, hashed, labels, monitor, predictions
 
 NOON = int(datetime(2026, 3, 1, 12, tzinfo=UTC).timestamp()) * 1000
 
 
 def parsed(texts):
-    return numbers(Cells.of_bytes([text.encode() for text in texts]))
+    return numbers(Column.of_bytes([text.encode() for text in texts]))
 
 
 def test_floats_are_rounded_as_python_rounds_them():
@@ -198,5 +197,5 @@ def test_arrival_is_never_in_the_future_or_unknown():
 
 
 def test_a_nul_or_a_bad_byte_stays_in_its_own_text():
-    texts = Cells.of_bytes([b"1\x002", b"", b"\xe2\x82", "é".encode()]).strings()
+    texts = Column.of_bytes([b"1\x002", b"", b"\xe2\x82", "é".encode()]).strings()
     assert texts.to_list() == ["1\ufffd2", "", "\ufffd", "é"]

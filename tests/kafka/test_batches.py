@@ -7,7 +7,7 @@ import pytest
 from kafka.record import MemoryRecords
 from kafka.record.legacy_records import LegacyRecordBatchBuilder
 
-from prmonitor.ingest.decode.headers import all_headers
+from prmonitor.ingest.decode.topic import all_headers
 from prmonitor.ingest.kafka import batches
 from prmonitor.ingest.kafka.batches import MAX_BATCH_BYTES, Fetched, Splitter
 from tests.support.kafka_batches import (

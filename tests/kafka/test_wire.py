@@ -10,7 +10,7 @@ import pytest
 
 from prmonitor.clock import wall_ms
 from prmonitor.config.schema import KafkaConfig
-from prmonitor.ingest.decode.headers import all_headers
+from prmonitor.ingest.decode.topic import all_headers
 from prmonitor.ingest.kafka.cursor import Cursor
 from prmonitor.ingest.kafka.patience import find_topics
 from prmonitor.ingest.kafka.reader import Reader

@@ -9,7 +9,8 @@ import polars as pl
 import pytest
 
 from prmonitor.errors import InputError
-from prmonitor.ingest.files import delimited, jsonfile, table
+from prmonitor.ingest.files import table
+from prmonitor.ingest.files.formats import delimited, jsonfile
 from tests.support.histories import apart, cases, cells, replayed
 
 CLEAN = """\

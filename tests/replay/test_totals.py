@@ -6,7 +6,7 @@ import pytest
 from sklearn import metrics
 
 from prmonitor.errors import InputError
-from prmonitor.ingest.files import frames
+from prmonitor.ingest.files.formats import frames
 from prmonitor.replay import ordering
 from tests.support import oracle
 from tests.support.histories import DAY, HOUR, MINUTE, START_MS, apart, cases, cells, replayed

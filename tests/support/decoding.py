@@ -3,7 +3,7 @@
 from prmonitor.config.schema import MonitorConfig
 from prmonitor.core.events import Labels, Predictions
 from prmonitor.ingest.decode.decoder import Decoder
-from prmonitor.ingest.decode.ids import hash_ids
+from prmonitor.ingest.decode.values.ids import hash_ids
 from tests.support.messages import make_messages
 
 NOW = 1_790_000_000_000

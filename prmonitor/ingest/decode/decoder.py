@@ -12,15 +12,14 @@ from pydantic import BaseModel
 from prmonitor.config.schema import Endpoint, MonitorConfig
 from prmonitor.config.values import Field, Path
 from prmonitor.core.snapshot import Stream
-from prmonitor.ingest.decode.categories import categories
-from prmonitor.ingest.decode.cells import Cells
-from prmonitor.ingest.decode.headers import all_headers
-from prmonitor.ingest.decode.ids import id_texts
+from prmonitor.ingest.decode.column import Column
+from prmonitor.ingest.decode.json.tree import PathCache
 from prmonitor.ingest.decode.mapping import LabelMapping, Role, StreamMapping, mapping_for
 from prmonitor.ingest.decode.registry.client import RegistryUnavailable
 from prmonitor.ingest.decode.registry.transcoder import Transcoder, require_extra
-from prmonitor.ingest.decode.topic import TopicRecords
-from prmonitor.ingest.decode.tree import Outline
+from prmonitor.ingest.decode.topic import TopicRecords, all_headers
+from prmonitor.ingest.decode.values.categories import categories
+from prmonitor.ingest.decode.values.ids import id_texts
 from prmonitor.ingest.messages import Messages
 from prmonitor.ingest.source import Delivery
 
@@ -52,7 +51,7 @@ class Decoder:
             for source in (None, *range(len(monitor.labels.sources))):
                 mapping = mapping_for(monitor, Role(source))
                 self._readers[mapping.config.topic].append((name, mapping))
-        self._outlines: defaultdict[str, Outline] = defaultdict(Outline)
+        self._path_caches: defaultdict[str, PathCache] = defaultdict(PathCache)
         self._sampler = Transcoder(registry, None) if registry else None
         self._transcoder = None
         if registry and any(m.needs_registry for on in self._readers.values() for _, m in on):
@@ -90,7 +89,7 @@ class Decoder:
 
         A key or value that cannot be parsed is given as text.
         """
-        records = TopicRecords(messages, Outline(), self._sampler)
+        records = TopicRecords(messages, PathCache(), self._sampler)
         values, keys = records.texts("value"), records.texts("key")
         return [
             {
@@ -104,7 +103,7 @@ class Decoder:
 
     def _records(self, messages: Messages, mapping: StreamMapping) -> TopicRecords:
         transcoder = self._transcoder if mapping.needs_registry else None
-        return TopicRecords(messages, self._outlines[messages.topic], transcoder)
+        return TopicRecords(messages, self._path_caches[messages.topic], transcoder)
 
 
 def _names(setting: object) -> Iterator[str]:
@@ -120,22 +119,22 @@ def _names(setting: object) -> Iterator[str]:
 
 
 def _survey(mapping: StreamMapping, records: TopicRecords) -> Seen:
-    screen = mapping.select(records, Delivery())
-    parts = [screen.records.read(id_texts, part) for part in mapping.config.id]
-    has_id = np.all([screen.standing, *(part.is_scalar for part in parts)], axis=0)
+    validator = mapping.select(records, Delivery())
+    parts = [validator.records.read(id_texts, part) for part in mapping.config.id]
+    has_id = np.all([validator.valid, *(part.is_scalar for part in parts)], axis=0)
     rows = np.flatnonzero(has_id)[:_SAMPLE_IDS].tolist()
     ids = [",".join(part.text(row) for part in parts) for row in rows]
     if not isinstance(mapping, LabelMapping):
         return Seen(mapping.stream, 0, ids, Counter())
     labels: Counter[str] = Counter()
     if mapping.source.value is None:
-        found = screen.records.read(categories, mapping.source.label)
-        values = (found.values[code] for code in found.codes[screen.standing])
+        found = validator.records.read(categories, mapping.source.label)
+        values = (found.values[code] for code in found.codes[validator.valid])
         labels.update(value for value in values if value is not None)
     return Seen(mapping.stream, mapping.role.source or 0, ids, labels)
 
 
-def _plain(texts: Cells, row: int) -> Any:
+def _plain(texts: Column, row: int) -> Any:
     if not texts[row : row + 1].is_present[0]:
         return None
     try:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from prmonitor.config.schema import Scalar, StreamConfig
+from prmonitor.config.schema import PredictionsConfig, Scalar, StreamConfig
 from prmonitor.config.values import Field, Path, spelling
 from prmonitor.core.events import (
     MAX_AHEAD_MS,
@@ -16,17 +16,30 @@ from prmonitor.core.events import (
     Ints,
     Segment,
 )
-from prmonitor.ingest.decode.categories import categories
-from prmonitor.ingest.decode.cells import ABSENT, NULL, Cells, Mask
-from prmonitor.ingest.decode.ids import composite_hashes, id_texts
-from prmonitor.ingest.decode.limits import MAX_ID_BYTES, MAX_SEGMENT_BYTES
-from prmonitor.ingest.decode.numbers import numbers
+from prmonitor.ingest.decode.column import (
+    ABSENT,
+    LIST,
+    MAX_ID_BYTES,
+    MAX_SEGMENT_BYTES,
+    NULL,
+    Column,
+    Mask,
+)
+from prmonitor.ingest.decode.json.tree import Step
 from prmonitor.ingest.decode.records import Items, Records
-from prmonitor.ingest.decode.screen import Screen, named
-from prmonitor.ingest.decode.times import NO_TIME, times
+from prmonitor.ingest.decode.validator import RowValidator, named
+from prmonitor.ingest.decode.values.categories import categories
+from prmonitor.ingest.decode.values.ids import composite_hashes, id_texts
+from prmonitor.ingest.decode.values.numbers import numbers
+from prmonitor.ingest.decode.values.times import NO_TIME, times
 from prmonitor.kernels.hashing import Hashes
 
 DEFAULT_TIME = Field.parse("timestamp")
+
+_ROW_LISTS = ("predictions", "instances", "ndarray")
+"""Serving protocols put one item for each row under these names."""
+_FLAT_TENSORS = ("data", "values")
+"""And under these, the numbers of all rows in one list, beside its `shape`."""
 
 
 class Conditions:
@@ -38,31 +51,31 @@ class Conditions:
             for path, values in settings.items()
         ]
 
-    def judge(self, records: Records) -> tuple[Mask, list[Cells]]:
-        """Where a condition is known to fail, and the cells that were looked at."""
+    def evaluate(self, records: Records) -> tuple[Mask, list[Column]]:
+        """Where a condition is known to fail, and the columns that were looked at."""
         fails = np.zeros(records.count, np.bool_)
         for field, wanted in self._tests:
-            cells, found = records.cells(field), records.read(categories, field)
+            column, found = records.column(field), records.read(categories, field)
             differs = np.array([spelling(value) not in wanted for value in found.values], np.bool_)
-            fails |= (differs.take(found.codes) | cells.is_container) & (cells.kind >= ABSENT)
-        return fails, [records.cells(field) for field, _ in self._tests]
+            fails |= (differs.take(found.codes) | column.is_container) & (column.kind >= ABSENT)
+        return fails, [records.column(field) for field, _ in self._tests]
 
 
-def unusable_ids(texts: Cells) -> Mask:
+def unusable_ids(texts: Column) -> Mask:
     return ~texts.is_scalar | (texts.end - texts.start > MAX_ID_BYTES)
 
 
-def read_ids(screen: Screen, parts: tuple[Field, ...]) -> Hashes:
-    records = screen.records
+def read_ids(validator: RowValidator, parts: tuple[Field, ...]) -> Hashes:
+    records = validator.records
     texts = [records.read(id_texts, part) for part in parts]
     for part, text in zip(parts, texts, strict=True):
         expected = f"not a text or number of 1 to {MAX_ID_BYTES} bytes"
-        screen.reject_field(unusable_ids(text), part, "id", expected)
+        validator.reject_field(unusable_ids(text), part, "id", expected)
     if isinstance(records, Items):
         own = np.any([records.has_own(path) for part in parts for path in part.paths], axis=0)
-        shared = screen.standing & ~own
+        shared = validator.valid & ~own
         sharers = np.bincount(records.owner[shared], minlength=records.messages.count)
-        screen.reject(
+        validator.reject(
             shared & (sharers[records.owner] > 1),
             "several_rows",
             lambda _: f"several items share the message's {named(parts[0])}; each needs its own id",
@@ -70,41 +83,43 @@ def read_ids(screen: Screen, parts: tuple[Field, ...]) -> Hashes:
     return records.once((composite_hashes, parts), lambda: composite_hashes(texts))
 
 
-def read_times(screen: Screen, config: StreamConfig, now_ms: int, undated: Mask | None) -> Ints:
+def read_times(
+    validator: RowValidator, config: StreamConfig, now_ms: int, undated: Mask | None
+) -> Ints:
     """Events in `undated` may lack their time field, as all may when `time` is not set."""
-    records, field = screen.records, config.time or DEFAULT_TIME
+    records, field = validator.records, config.time or DEFAULT_TIME
     time = records.read(times, field, config.time_unit, config.time_format, config.time_zone)
     latest = min(now_ms + MAX_AHEAD_MS, MAX_TIME_MS - 1)
     if time.min(initial=0) >= 0 and time.max(initial=0) <= latest:
         return time
-    cells = records.cells(field)
+    column = records.column(field)
     if records.arrival is not None:
-        lacking = (cells.kind == ABSENT) | (cells.kind == NULL)
+        lacking = (column.kind == ABSENT) | (column.kind == NULL)
         lacking &= config.time is None
         if undated is not None:
-            lacking |= undated & ~cells.is_present
+            lacking |= undated & ~column.is_present
         time = np.where(lacking, records.arrival, time)
     expected = (
         f"not a time in the format {config.time_format}"
         if config.time_format
         else "not an epoch number or an ISO 8601 time; other layouts need `time_format`"
     )
-    screen.reject_field(time == NO_TIME, field, "time", expected)
-    screen.reject_field(time < 0, field, "time", "which is before 1970")
+    validator.reject_field(time == NO_TIME, field, "time", expected)
+    validator.reject_field(time < 0, field, "time", "which is before 1970")
 
     def explain(row: int) -> str:
-        source = f"{named(field)} is {cells.shown(row)}, which" if cells.kind[row] > NULL else ""
+        source = f"{named(field)} is {column.shown(row)}, which" if column.kind[row] > NULL else ""
         return f"{source or 'the Kafka time'} is {(time[row] - now_ms) // 60_000} minutes ahead"
 
-    screen.reject(time > latest, "future_time", explain)
+    validator.reject(time > latest, "future_time", explain)
     return time
 
 
-def read_weights(screen: Screen, field: Field, exempt: Mask | None) -> Floats:
-    weight = screen.records.read(numbers, field)
+def read_weights(validator: RowValidator, field: Field, exempt: Mask | None) -> Floats:
+    weight = validator.records.read(numbers, field)
     if exempt is not None:
         weight = np.where(exempt, 1.0, weight)
-    screen.reject_field(
+    validator.reject_field(
         ~((weight >= 0) & (weight <= MAX_WEIGHT)),
         field,
         "weight",
@@ -113,18 +128,18 @@ def read_weights(screen: Screen, field: Field, exempt: Mask | None) -> Floats:
     return weight
 
 
-def read_segment(screen: Screen, field: Field) -> Segment:
-    segment, unusable = screen.records.once((Segment, field), lambda: _segment(screen, field))
+def read_segment(validator: RowValidator, field: Field) -> Segment:
+    segment, unusable = validator.records.once((Segment, field), lambda: _segment(validator, field))
     expected = f"not a single value of at most {MAX_SEGMENT_BYTES} bytes"
-    screen.reject_field(unusable, field, "segment", expected)
+    validator.reject_field(unusable, field, "segment", expected)
     return segment
 
 
-def _segment(screen: Screen, field: Field) -> tuple[Segment, Mask]:
-    cells, found = screen.records.cells(field), screen.records.read(categories, field)
-    unusable = cells.end - cells.start > MAX_SEGMENT_BYTES
+def _segment(validator: RowValidator, field: Field) -> tuple[Segment, Mask]:
+    column, found = validator.records.column(field), validator.records.read(categories, field)
+    unusable = column.end - column.start > MAX_SEGMENT_BYTES
     if None in found.values:
-        unusable = unusable & cells.is_present | cells.is_container | (cells.kind < ABSENT)
+        unusable = unusable & column.is_present | column.is_container | (column.kind < ABSENT)
     names = tuple(map(_segment_name, found.values))
     segment = Segment(found.codes, names)
     # Cells that differ may have one name, as 1 and "1" do, and concatenating merges them.
@@ -135,4 +150,68 @@ def _segment_name(value: str | None) -> str:
     """Composed, or "é" could be two values that look alike."""
     return (
         unicodedata.normalize("NFC", (value or "")[:MAX_SEGMENT_BYTES].strip()) or MISSING_SEGMENT
+    )
+
+
+class ScoreReader:
+    """One number, or one for each class."""
+
+    def __init__(self, config: PredictionsConfig, classes: Sequence[str]) -> None:
+        setting = config.score
+        self._surplus: Field | None = None
+        if isinstance(setting, dict):
+            self.fields = [setting[name] for name in classes]
+        elif isinstance(setting, tuple):
+            self.fields = list(setting)
+        elif classes:
+            self.fields = [_inside(setting, name, i) for i, name in enumerate(classes)]
+            self._surplus = _inside(setting, len(classes))
+        else:
+            self.fields = [setting]
+        self._settings = [setting] if isinstance(setting, Field) else self.fields
+
+    def read(self, validator: RowValidator) -> Floats:
+        records = validator.records
+        for field in self._settings:
+            reject_several_rows(validator, field)
+        if self._surplus:
+            detail = f"{named(self._settings[0])} has more scores than there are classes"
+            validator.reject(
+                records.column(self._surplus).is_present, "bad_score", lambda _: detail
+            )
+        columns = [records.read(numbers, field) for field in self.fields]
+        for field, score in zip(self.fields, columns, strict=True):
+            validator.reject_field(np.isnan(score), field, "score", "not a finite number")
+        return columns[0][:, None] if len(columns) == 1 else np.stack(columns, axis=1)
+
+
+def reject_several_rows(validator: RowValidator, field: Field) -> None:
+    """A path that picks from the first row must not hide that there are others."""
+
+    def explain(row: int) -> str:
+        return f"{named(field)} is in the first of several rows under one id"
+
+    for path in field.paths:
+        for depth, step in enumerate(path.steps):
+            if isinstance(step, int):
+                several = _has_several_rows(validator.records, path, depth)
+                validator.reject(several, "several_rows", explain)
+
+
+def _has_several_rows(records: Records, path: Path, depth: int) -> Mask:
+    above, index = path.steps[:depth], path.steps[depth]
+    name = above[-1] if above else None
+    several = np.zeros(records.count, np.bool_)
+    if index == 0:
+        second = records.at(Path.of(path.root, (*above, 1)))
+        several |= second.kind > ABSENT if name in _ROW_LISTS else second.kind == LIST
+    if name in _FLAT_TENSORS:
+        rows, width = (records.at(Path.of(path.root, (*above[:-1], "shape", i))) for i in (0, 1))
+        several |= (numbers(rows) > 1) & (width.is_present | (index == 0))
+    return several
+
+
+def _inside(field: Field, *steps: Step) -> Field:
+    return Field(
+        tuple(Path.of(path.root, (*path.steps, step)) for path in field.paths for step in steps)
     )

@@ -1,26 +1,30 @@
 """The field mapping: from a batch of any format to one stream's events."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from prmonitor.config.schema import MonitorConfig, StreamConfig
-from prmonitor.config.values import Field, spelling
+from prmonitor.config.schema import LabelSource, MonitorConfig, Scalar, StreamConfig
+from prmonitor.config.values import DEFAULT_NEGATIVE, DEFAULT_POSITIVE, Field, spelling
 from prmonitor.core.events import RETRACTED, Labels, Predictions
 from prmonitor.core.snapshot import Stream
 from prmonitor.ingest.decode import fields
-from prmonitor.ingest.decode.categories import categories
-from prmonitor.ingest.decode.cells import ABSENT, TOMBSTONE, Mask
-from prmonitor.ingest.decode.ids import id_texts
+from prmonitor.ingest.decode.column import ABSENT, TOMBSTONE, Mask
+from prmonitor.ingest.decode.fields import ScoreReader, reject_several_rows
 from prmonitor.ingest.decode.records import Records
-from prmonitor.ingest.decode.scores import Scores, reject_several_rows
-from prmonitor.ingest.decode.screen import Screen
-from prmonitor.ingest.decode.vocabulary import IGNORED, UNKNOWN, Vocabulary
+from prmonitor.ingest.decode.validator import RowValidator
+from prmonitor.ingest.decode.values.categories import categories
+from prmonitor.ingest.decode.values.ids import id_texts
 from prmonitor.ingest.source import Delivery
 from prmonitor.kernels.hashing import SPREAD, Hashes
+
+UNKNOWN, IGNORED = -2, -3
+
+_LISTED_VALUES = 8
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,40 @@ class Role:
     """If not, every event is at time 0."""
     optional: bool = False
     """A row without a label is no event, where it would otherwise be rejected."""
+
+
+class Vocabulary:
+    """What the values of a label, or of a decision, mean."""
+
+    def __init__(self, source: LabelSource, classes: Sequence[str]) -> None:
+        self._otherwise = 0 if source.negative == "other" else UNKNOWN
+        negative = () if isinstance(source.negative, str) else source.negative or DEFAULT_NEGATIVE
+        positive = source.positive or DEFAULT_POSITIVE
+        meanings: list[tuple[Scalar, int]]
+        if classes:
+            meanings = [(name, i) for i, name in enumerate(classes)]
+            self.expected = f"not one of the classes ({_listed(classes)})"
+        else:
+            meanings = [(value, 0) for value in negative] + [(value, 1) for value in positive]
+            self.expected = (
+                f"neither positive ({_listed(positive)}) nor negative ({_listed(negative)})"
+            )
+        meanings += [(value, IGNORED) for value in source.ignore]
+        self._meanings = {spelling(value): meaning for value, meaning in meanings}
+        # Classes may differ only in case.
+        self._exact = {value: meaning for value, meaning in meanings if isinstance(value, str)}
+
+    def meaning(self, value: Scalar) -> int:
+        """0, 1, a class index, IGNORED or UNKNOWN. Lacking a value is never `other`."""
+        if isinstance(value, str) and value in self._exact:
+            return self._exact[value]
+        text = spelling(value)
+        return self._meanings.get(text, UNKNOWN if text in (None, "nan") else self._otherwise)
+
+
+def _listed(values: Sequence[Scalar]) -> str:
+    shown = [str(v).lower() if isinstance(v, bool) else str(v) for v in values[:_LISTED_VALUES]]
+    return ", ".join(shown) + (", ..." if len(values) > _LISTED_VALUES else "")
 
 
 class StreamMapping(ABC):
@@ -56,43 +94,47 @@ class StreamMapping(ABC):
     def events(self, records: Records) -> Records:
         return records.each(self.config.each) if self.config.each else records
 
-    def select(self, records: Records, delivery: Delivery, spared: Mask | None = None) -> Screen:
+    def select(
+        self, records: Records, delivery: Delivery, spared: Mask | None = None
+    ) -> RowValidator:
         """Apply `each` and `where`. Rows in `spared` need not be readable."""
-        screen = Screen(self.events(records), self.stream, delivery)
-        needed = screen.standing.copy() if spared is None else ~spared
+        validator = RowValidator(self.events(records), self.stream, delivery)
+        needed = validator.valid.copy() if spared is None else ~spared
         if self.config.where:
-            fails, looked_at = self._where.judge(screen.records)
-            screen.filter(fails)
-            for cells in looked_at:
-                screen.reject_faults(needed, cells)
+            fails, looked_at = self._where.evaluate(validator.records)
+            validator.filter(fails)
+            for column in looked_at:
+                validator.reject_faults(needed, column)
         if each := self.config.each:
             items = records.each(each).items
-            screen.reject_faults(needed, items)
+            validator.reject_faults(needed, items)
             detail = f"`{each.text}` is missing or not a list"
-            screen.reject(items.kind == ABSENT, "bad_each", lambda _: detail)
-        return screen
+            validator.reject(items.kind == ABSENT, "bad_each", lambda _: detail)
+        return validator
 
-    def _ids(self, screen: Screen) -> Hashes:
+    def _ids(self, validator: RowValidator) -> Hashes:
         if self.role.has_id:
-            return fields.read_ids(screen, self.config.id)
-        first, self._numbered = self._numbered + 1, self._numbered + screen.records.count
+            return fields.read_ids(validator, self.config.id)
+        first, self._numbered = self._numbered + 1, self._numbered + validator.records.count
         # An odd multiplier keeps them distinct and spreads them like hashes.
         return np.arange(first, self._numbered + 1, dtype=np.uint64) * SPREAD
 
-    def _common(self, screen: Screen, now_ms: int, retracted: Mask | None) -> dict[str, Any]:
+    def _common(
+        self, validator: RowValidator, now_ms: int, retracted: Mask | None
+    ) -> dict[str, Any]:
         """The time and weight columns."""
         if self.role.has_time:
-            time = fields.read_times(screen, self.config, now_ms, retracted)
+            time = fields.read_times(validator, self.config, now_ms, retracted)
         else:
-            time = np.zeros(screen.records.count, np.int64)
-        arrival, weight = screen.records.arrival, self.config.weight
+            time = np.zeros(validator.records.count, np.int64)
+        arrival, weight = validator.records.arrival, self.config.weight
         if arrival is not None and arrival.min(initial=0) < 0:
             arrival = np.where(arrival < 0, time, arrival)
         return {
             "time": time,
             # A record dated in the future would otherwise be held until then.
             "arrival": time if arrival is None else np.minimum(arrival, now_ms),
-            "weight": fields.read_weights(screen, weight, retracted) if weight else None,
+            "weight": fields.read_weights(validator, weight, retracted) if weight else None,
         }
 
 
@@ -102,23 +144,23 @@ class PredictionMapping(StreamMapping):
     def __init__(self, monitor: MonitorConfig, role: Role) -> None:
         super().__init__(monitor.predictions, role)
         self._decision = monitor.predictions.decision
-        self._scores = Scores(monitor.predictions, monitor.classes)
+        self._scores = ScoreReader(monitor.predictions, monitor.classes)
         self._vocabulary = Vocabulary(monitor.labels.sources[0], monitor.classes)
         self._classes = len(monitor.classes)
         self._segments = monitor.segments
 
     def deliver(self, records: Records, now_ms: int, delivery: Delivery) -> None:
-        screen = self.select(records, delivery)
-        ids = self._ids(screen)
+        validator = self.select(records, delivery)
+        ids = self._ids(validator)
         if self._decision:
-            chosen = _meanings(screen, self._decision, self._vocabulary, "decision")
+            chosen = _meanings(validator, self._decision, self._vocabulary, "decision")
             targets = np.arange(self._classes) if self._classes else 1
             score = (chosen[:, None] == targets).astype(np.float64)
         else:
-            score = self._scores.read(screen)
-        common = self._common(screen, now_ms, None)
-        segments = tuple(fields.read_segment(screen, field) for field in self._segments)
-        events = Predictions(id=ids, score=score, segments=segments, **common)[screen.rows()]
+            score = self._scores.read(validator)
+        common = self._common(validator, now_ms, None)
+        segments = tuple(fields.read_segment(validator, field) for field in self._segments)
+        events = Predictions(id=ids, score=score, segments=segments, **common)[validator.rows()]
         if len(events):
             delivery.predictions.append(events)
 
@@ -134,62 +176,68 @@ class LabelMapping(StreamMapping):
 
     def deliver(self, records: Records, now_ms: int, delivery: Delivery) -> None:
         if self.source.retract:
-            screen, retracted = self._select_with_retractions(records, delivery)
+            validator, retracted = self._select_with_retractions(records, delivery)
         else:
-            screen, retracted = self.select(records, delivery), None
+            validator, retracted = self.select(records, delivery), None
         if self.role.optional and self.source.value is None:
-            found = screen.records.read(categories, self.source.label)
-            cells = screen.records.cells(self.source.label)
+            found = validator.records.read(categories, self.source.label)
+            column = validator.records.column(self.source.label)
             unlabelled = found.map(lambda value: spelling(value) is None, np.bool_)
-            unlabelled &= (cells.kind >= ABSENT) & ~cells.is_container
-            screen.standing &= ~unlabelled if retracted is None else ~unlabelled | retracted
-        value = self._values(screen, retracted)
-        ids = self._ids(screen)
-        common = self._common(screen, now_ms, retracted)
+            unlabelled &= (column.kind >= ABSENT) & ~column.is_container
+            validator.valid &= ~unlabelled if retracted is None else ~unlabelled | retracted
+        value = self._values(validator, retracted)
+        ids = self._ids(validator)
+        common = self._common(validator, now_ms, retracted)
         source = np.full(len(ids), self.role.source, np.uint8)
-        events = Labels(id=ids, value=value, source=source, **common)[screen.rows()]
+        events = Labels(id=ids, value=value, source=source, **common)[validator.rows()]
         if len(events):
             delivery.labels.append(events)
 
-    def _select_with_retractions(self, records: Records, delivery: Delivery) -> tuple[Screen, Mask]:
+    def _select_with_retractions(
+        self, records: Records, delivery: Delivery
+    ) -> tuple[RowValidator, Mask]:
         events = self.events(records)
-        fails, looked_at = self._retract.judge(events)
-        tombstone = events.cells(self.source.label).kind == TOMBSTONE
-        screen = self.select(records, delivery, spared=tombstone)
-        for cells in looked_at:
-            screen.reject_faults(~tombstone, cells)
+        fails, looked_at = self._retract.evaluate(events)
+        tombstone = events.column(self.source.label).kind == TOMBSTONE
+        validator = self.select(records, delivery, spared=tombstone)
+        for column in looked_at:
+            validator.reject_faults(~tombstone, column)
         # A tombstone that names no id only follows a delete, which has done the retracting.
         for part in self.source.id:
-            screen.filter(tombstone & ~events.read(id_texts, part).is_present)
-        return screen, tombstone | ~fails
+            validator.filter(tombstone & ~events.read(id_texts, part).is_present)
+        return validator, tombstone | ~fails
 
-    def _values(self, screen: Screen, retracted: Mask | None) -> NDArray[np.int16]:
+    def _values(self, validator: RowValidator, retracted: Mask | None) -> NDArray[np.int16]:
         if self.source.value is None:
-            value = _meanings(screen, self.source.label, self._vocabulary, "label", retracted)
+            value = _meanings(validator, self.source.label, self._vocabulary, "label", retracted)
         else:
             fixed = self._vocabulary.meaning(self.source.value)
-            value = np.full(screen.records.count, fixed, np.int16)
+            value = np.full(validator.records.count, fixed, np.int16)
             detail = f"`value` is {self._vocabulary.expected}"
-            screen.reject(value < 0, "bad_label", lambda _: detail)
+            validator.reject(value < 0, "bad_label", lambda _: detail)
         if retracted is not None:
             value[retracted] = RETRACTED
         return value
 
 
 def _meanings(
-    screen: Screen, field: Field, vocabulary: Vocabulary, noun: str, exempt: Mask | None = None
+    validator: RowValidator,
+    field: Field,
+    vocabulary: Vocabulary,
+    noun: str,
+    exempt: Mask | None = None,
 ) -> NDArray[np.int16]:
-    reject_several_rows(screen, field)
-    found = screen.records.read(categories, field)
+    reject_several_rows(validator, field)
+    found = validator.records.read(categories, field)
     value = found.map(vocabulary.meaning, np.int16)
     if value.min(initial=0) >= 0 and exempt is None and None not in found.values:
         return value
-    cells = screen.records.cells(field)
-    value[(cells.kind < ABSENT) | cells.is_container] = UNKNOWN
+    column = validator.records.column(field)
+    value[(column.kind < ABSENT) | column.is_container] = UNKNOWN
     if exempt is not None:
         value[exempt] = RETRACTED
-    screen.filter(value == IGNORED)
-    screen.reject_field(value == UNKNOWN, field, noun, vocabulary.expected)
+    validator.filter(value == IGNORED)
+    validator.reject_field(value == UNKNOWN, field, noun, vocabulary.expected)
     return value
 
 

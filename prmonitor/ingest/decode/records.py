@@ -9,10 +9,9 @@ import numpy as np
 
 from prmonitor.config.values import Field, Path
 from prmonitor.core.events import Ints
-from prmonitor.ingest.decode import scanner
-from prmonitor.ingest.decode.cells import ABSENT, INTEGER, MAP, Cells, Mask
-from prmonitor.ingest.decode.limits import MAX_ID_BYTES
-from prmonitor.ingest.decode.tree import Outline, Step, Tree
+from prmonitor.ingest.decode.column import ABSENT, INTEGER, MAP, MAX_ID_BYTES, Column, Mask
+from prmonitor.ingest.decode.json import scanner
+from prmonitor.ingest.decode.json.tree import JsonTree, PathCache, Step
 
 Result = TypeVar("Result")
 
@@ -20,21 +19,21 @@ Result = TypeVar("Result")
 class Records(ABC):
     """Whatever is worked out from a batch is kept, because monitors share topics and fields."""
 
-    def __init__(self, count: int, arrival: Ints | None, outline: Outline) -> None:
+    def __init__(self, count: int, arrival: Ints | None, path_cache: PathCache) -> None:
         self.count = count
         self.arrival = arrival
         """None in files."""
-        self.outline = outline
+        self.path_cache = path_cache
         self._known: dict[Hashable, Any] = {}
 
     @abstractmethod
-    def find(self, path: Path) -> Cells: ...
+    def find(self, path: Path) -> Column: ...
 
     @abstractmethod
     def place(self, row: int) -> str:
         """Where the user can find this event."""
 
-    def container(self, path: Path) -> Cells:
+    def container(self, path: Path) -> Column:
         """Like `at`, for a field that is meant to hold a list or a map."""
         return self.at(path)
 
@@ -43,30 +42,30 @@ class Records(ABC):
             self._known[key] = compute()
         return cast(Result, self._known[key])
 
-    def at(self, path: Path) -> Cells:
+    def at(self, path: Path) -> Column:
         return self.once(path.text, lambda: self.find(path))
 
-    def cells(self, field: Field) -> Cells:
+    def column(self, field: Field) -> Column:
         if len(field.paths) == 1:
             return self.at(field.paths[0])
         return self.once(field, lambda: self._first_of(field.paths))
 
     def read(self, convert: Callable[..., Result], field: Field, *options: Hashable) -> Result:
-        cells = self.cells(field)
-        return self.once((convert, id(cells), options), lambda: convert(cells, *options))
+        column = self.column(field)
+        return self.once((convert, id(column), options), lambda: convert(column, *options))
 
     def each(self, path: Path) -> "Items":
         return self.once((Items, path), lambda: Items(self, path))
 
-    def _first_of(self, paths: tuple[Path, ...]) -> Cells:
-        cells = self.at(paths[0])
+    def _first_of(self, paths: tuple[Path, ...]) -> Column:
+        column = self.at(paths[0])
         for path in paths[1:]:
-            if (is_open := ~cells.is_present).any():
+            if (is_open := ~column.is_present).any():
                 others = self.at(path)
                 # With no value anywhere, a fault is the better explanation.
-                rows = is_open & (others.is_present | (others.kind < cells.kind))
-                cells = cells.replaced(rows, others[rows])
-        return cells
+                rows = is_open & (others.is_present | (others.kind < column.kind))
+                column = column.replaced(rows, others[rows])
+        return column
 
 
 class Items(Records):
@@ -78,24 +77,24 @@ class Items(Records):
         counts, self.items = scanner.items(messages.container(path))
         self.owner = np.repeat(np.arange(messages.count), counts)
         arrival = None if messages.arrival is None else messages.arrival[self.owner]
-        super().__init__(len(self.owner), arrival, messages.outline.below[f"$each.{path.text}"])
-        self._tree = Tree(self.items, self.outline)
+        super().__init__(len(self.owner), arrival, messages.path_cache.below[f"$each.{path.text}"])
+        self._tree = JsonTree(self.items, self.path_cache)
 
-    def find(self, path: Path) -> Cells:
+    def find(self, path: Path) -> Column:
         if path.root != "value":
             return self._inherited(path, self.owner)
-        cells = self._tree.at(path.steps).cells
-        if not (rows := cells.kind == ABSENT).any():
-            return cells
-        return cells.replaced(rows, self._inherited(path, self.owner[rows]))
+        column = self._tree.at(path.steps).column
+        if not (rows := column.kind == ABSENT).any():
+            return column
+        return column.replaced(rows, self._inherited(path, self.owner[rows]))
 
-    def _inherited(self, path: Path, owners: Ints) -> Cells:
+    def _inherited(self, path: Path, owners: Ints) -> Column:
         """Cut just past the longest usable value, or one long field would cost every item."""
-        cells = self.messages.at(path)[owners]
+        column = self.messages.at(path)[owners]
         np.minimum(
-            cells.end, cells.start + MAX_ID_BYTES + 1, out=cells.end, where=cells.kind < INTEGER
+            column.end, column.start + MAX_ID_BYTES + 1, out=column.end, where=column.kind < INTEGER
         )
-        return cells
+        return column
 
     def place(self, row: int) -> str:
         return self.messages.place(int(self.owner[row]))
@@ -104,13 +103,13 @@ class Items(Records):
         """Where the item itself has this field."""
         if path.root != "value":
             return np.zeros(self.count, np.bool_)
-        return self._tree.at(path.steps).cells.is_present
+        return self._tree.at(path.steps).column.is_present
 
 
-def in_document(tree: Tree, steps: tuple[Step, ...]) -> Cells:
+def in_document(tree: JsonTree, steps: tuple[Step, ...]) -> Column:
     """Follow a path, looking inside Kafka Connect's `{"schema": ..., "payload": ...}` as well."""
-    cells = tree.at(steps).cells
-    if not cells.has(ABSENT) or not (payload := tree.at(["payload"])).cells.has(MAP):
-        return cells
-    rows = (cells.kind == ABSENT) & (tree.at(["schema"]).cells.kind != ABSENT)
-    return cells.replaced(rows, payload.at(steps).cells[rows])
+    column = tree.at(steps).column
+    if not column.has(ABSENT) or not (payload := tree.at(["payload"])).column.has(MAP):
+        return column
+    rows = (column.kind == ABSENT) & (tree.at(["schema"]).column.kind != ABSENT)
+    return column.replaced(rows, payload.at(steps).column[rows])

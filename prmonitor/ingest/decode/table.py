@@ -7,15 +7,28 @@ import polars as pl
 
 from prmonitor.config.schema import MonitorConfig
 from prmonitor.config.values import Path
-from prmonitor.ingest.decode import scanner
-from prmonitor.ingest.decode.cells import ABSENT, EMPTY, Cells
-from prmonitor.ingest.decode.columns import FrameRecords
+from prmonitor.ingest.decode.column import (
+    ABSENT,
+    BARE,
+    BOOLEAN,
+    EMPTY,
+    FLOAT,
+    INSTANT,
+    INTEGER,
+    LOCAL_TIME,
+    NULL,
+    NUMBER,
+    Column,
+)
+from prmonitor.ingest.decode.json import scanner
+from prmonitor.ingest.decode.json.tree import JsonTree, PathCache, Step
 from prmonitor.ingest.decode.mapping import Role, mapping_for
 from prmonitor.ingest.decode.records import Records, in_document
-from prmonitor.ingest.decode.tree import Outline, Tree
+from prmonitor.ingest.decode.values.numbers import shortest_decimals
 from prmonitor.ingest.source import Delivery
+from prmonitor.kernels.intrinsics import buffer
 
-__all__ = ["Role", "TableDecoder"]
+_FALSE_TRUE = buffer(b"falsetrue")
 
 
 class TableDecoder:
@@ -24,15 +37,15 @@ class TableDecoder:
     def __init__(self, monitor: MonitorConfig, now_ms: int, roles: Sequence[Role]) -> None:
         self._mappings = [mapping_for(monitor, role) for role in roles]
         self._now_ms = now_ms
-        self._outline = Outline()
+        self._path_cache = PathCache()
 
     def decode(self, rows: pl.DataFrame | bytes, place: Callable[[int], str]) -> Delivery:
         """Bytes are whole lines of JSON Lines. `place` names the row or line with this index."""
         records: Records
         if isinstance(rows, pl.DataFrame):
-            records = FrameRecords(rows, self._outline, place)
+            records = FrameRecords(rows, self._path_cache, place)
         else:
-            records = _Lines(rows, self._outline, place)
+            records = _Lines(rows, self._path_cache, place)
         delivery = Delivery()
         for mapping in self._mappings:
             mapping.deliver(records, self._now_ms, delivery)
@@ -40,21 +53,110 @@ class TableDecoder:
 
 
 class _Lines(Records):
-    def __init__(self, lines: bytes, outline: Outline, place: Callable[[int], str]) -> None:
-        cells = scanner.documents(scanner.lines(lines))
-        self._lines = np.flatnonzero(cells.kind != EMPTY)
-        super().__init__(len(self._lines), None, outline)
-        self._tree = Tree(cells[self._lines], outline)
+    def __init__(self, lines: bytes, path_cache: PathCache, place: Callable[[int], str]) -> None:
+        column = scanner.documents(scanner.lines(lines))
+        self._lines = np.flatnonzero(column.kind != EMPTY)
+        super().__init__(len(self._lines), None, path_cache)
+        self._tree = JsonTree(column[self._lines], path_cache)
         self._place = place
 
-    def find(self, path: Path) -> Cells:
+    def find(self, path: Path) -> Column:
         """As in a table, a member may be named by the whole path."""
         if path.root != "value":
-            return self._tree.at([path.text]).cells
-        cells = in_document(self._tree, path.steps)
-        if len(path.steps) > 1 and (rows := cells.kind == ABSENT).any():
-            return cells.replaced(rows, self._tree.at([path.text]).cells[rows])
-        return cells
+            return self._tree.at([path.text]).column
+        column = in_document(self._tree, path.steps)
+        if len(path.steps) > 1 and (rows := column.kind == ABSENT).any():
+            return column.replaced(rows, self._tree.at([path.text]).column[rows])
+        return column
 
     def place(self, row: int) -> str:
         return self._place(int(self._lines[row]))
+
+
+class FrameRecords(Records):
+    def __init__(
+        self, frame: pl.DataFrame, path_cache: PathCache, place: Callable[[int], str]
+    ) -> None:
+        super().__init__(frame.height, None, path_cache)
+        self._frame, self._place, self._names = frame, place, set(frame.columns)
+
+    def place(self, row: int) -> str:
+        return self._place(row)
+
+    def find(self, path: Path) -> Column:
+        series, steps = self._locate(path)
+        if series is None:
+            return Column.filled(self.count, ABSENT)
+        if steps or series.dtype.is_nested():
+            return self._tree(series, path.steps[: len(path.steps) - len(steps)]).at(steps).column
+        return _column(series)
+
+    def container(self, path: Path) -> Column:
+        series, steps = self._locate(path)
+        return self.at(path) if series is None or steps else self._tree(series, path.steps).column
+
+    def _locate(self, path: Path) -> tuple[pl.Series | None, tuple[Step, ...]]:
+        """The column named by the longest beginning of the path, and the steps that remain."""
+        for taken in range(len(path.steps), -1 if path.root == "key" else 0, -1):
+            text = (
+                path.text
+                if taken == len(path.steps)
+                else Path.of(path.root, path.steps[:taken]).text
+            )
+            texts = [text, *path.steps[:1]] if taken == 1 and path.root == "value" else [text]
+            for name in texts:
+                if isinstance(name, str) and name in self._names:
+                    return _into_structs(self._frame[name], path.steps[taken:])
+        return None, ()
+
+    def _tree(self, series: pl.Series, steps: tuple[Step, ...]) -> JsonTree:
+        key = f"{series.name}{steps}"
+        return self.once((JsonTree, key), lambda: _as_json(series, self.path_cache.below[key]))
+
+
+def _into_structs(series: pl.Series, steps: tuple[Step, ...]) -> tuple[pl.Series, tuple[Step, ...]]:
+    while steps and series.dtype == pl.Struct and steps[0] in series.struct.fields:
+        series, steps = series.struct.field(str(steps[0])), steps[1:]
+    return series, steps
+
+
+def _as_json(series: pl.Series, path_cache: PathCache) -> JsonTree:
+    """Lists are read through their JSON text, as are those in the cells of a CSV file."""
+    if series.dtype.is_nested():
+        texts = series.to_frame("value").to_struct().struct.json_encode()
+        return JsonTree(scanner.documents(Column.of_strings(texts, BARE)), path_cache).at(["value"])
+    column = scanner.documents(_column(series).spelled())
+    np.maximum(column.kind, ABSENT, out=column.kind)  # Plain text just has no fields.
+    return JsonTree(column, path_cache)
+
+
+def _column(series: pl.Series) -> Column:
+    dtype = series.dtype
+    if dtype == pl.Float32:
+        series = shortest_decimals(series)
+    if dtype.is_float():
+        series = series.cast(pl.Float64).fill_nan(None)
+        return _values(series, FLOAT)
+    if dtype in (pl.UInt64, pl.Int128, pl.UInt128) or dtype.is_decimal():
+        return Column.of_strings(series.cast(pl.String), NUMBER)
+    if dtype.is_integer():
+        return _values(series.cast(pl.Int64), INTEGER)
+    if dtype in (pl.Datetime, pl.Date):
+        has_zone = isinstance(dtype, pl.Datetime) and dtype.time_zone
+        return _values(series.dt.epoch("ms"), INSTANT if has_zone else LOCAL_TIME)
+    if dtype == pl.Boolean:
+        truth = _values(series.cast(pl.Int64), BOOLEAN)
+        return Column(_FALSE_TRUE, truth.kind, 5 * truth.start, 5 + 4 * truth.start)
+    if dtype == pl.Binary:
+        column = Column.of_bytes(series.fill_null(b"").to_list(), BARE)
+    else:
+        column = Column.of_strings(series.cast(pl.String), BARE)
+    column.kind[column.start == column.end] = NULL
+    return column
+
+
+def _values(series: pl.Series, kind: int) -> Column:
+    kinds = np.full(len(series), kind, np.uint8)
+    if series.has_nulls():
+        kinds[series.is_null().to_numpy()] = NULL
+    return Column.of_values(kinds, series.fill_null(0).to_numpy(writable=True).view(np.int64))

@@ -1,32 +1,35 @@
 """Kafka messages as records: paths lead into the value, the key or a header."""
 
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from prmonitor.config.values import Path
 from prmonitor.core.events import Ints
-from prmonitor.ingest.decode import scanner
-from prmonitor.ingest.decode.cells import ABSENT, BARE, NULL, TEXT, TOMBSTONE, Cells
-from prmonitor.ingest.decode.headers import header
+from prmonitor.ingest.decode.column import ABSENT, BARE, NULL, TEXT, TOMBSTONE, Column
+from prmonitor.ingest.decode.json import scanner
+from prmonitor.ingest.decode.json.tree import JsonTree, PathCache
 from prmonitor.ingest.decode.records import Records, in_document
 from prmonitor.ingest.decode.registry.transcoder import Transcoder
-from prmonitor.ingest.decode.tree import Outline, Tree
 from prmonitor.ingest.messages import Messages
-from prmonitor.kernels.intrinsics import buffer
+from prmonitor.kernels.intrinsics import Bytes, buffer, byte
+from prmonitor.kernels.jit import kernel
+from prmonitor.kernels.varint import read_varint
 
 Part = Literal["key", "value"]
 
 
 class TopicRecords(Records):
-    def __init__(self, messages: Messages, outline: Outline, transcoder: Transcoder | None) -> None:
-        super().__init__(len(messages), messages.timestamp, outline)
+    def __init__(
+        self, messages: Messages, path_cache: PathCache, transcoder: Transcoder | None
+    ) -> None:
+        super().__init__(len(messages), messages.timestamp, path_cache)
         self.messages = messages
         self.data = buffer(messages.data)
         self._transcoder = transcoder
 
-    def find(self, path: Path) -> Cells:
+    def find(self, path: Path) -> Column:
         if path.root == "value":
             return in_document(self._values, path.steps)
         if path.root == "header":
@@ -34,15 +37,15 @@ class TopicRecords(Records):
         if path.steps:
             return _absent_if_faulty(in_document(self._keys, path.steps))
         # A JSON serializer puts quotes around a key; a string serializer does not.
-        is_quoted = self._keys.cells.kind == TEXT
-        return self.texts("key").replaced(is_quoted, self._keys.cells[is_quoted])
+        is_quoted = self._keys.column.kind == TEXT
+        return self.texts("key").replaced(is_quoted, self._keys.column[is_quoted])
 
     def place(self, row: int) -> str:
         messages = self.messages
         return f"{messages.topic} partition {messages.partition[row]} offset {messages.offset[row]}"
 
-    def texts(self, part: Part) -> Cells:
-        return self.once((Cells, part), lambda: self._texts(part))
+    def texts(self, part: Part) -> Column:
+        return self.once((Column, part), lambda: self._texts(part))
 
     def formats(self) -> list[str]:
         """Of each value, as the `format` setting spells it."""
@@ -50,39 +53,76 @@ class TopicRecords(Records):
             return self._transcoder.formats(*self._framed("value"))
         return ["json"] * self.count
 
-    def _texts(self, part: Part) -> Cells:
+    def _texts(self, part: Part) -> Column:
         return (
             self._transcoder.to_json(*self._framed(part)) if self._transcoder else self._raw(part)
         )
 
-    def _framed(self, part: Part) -> tuple[Cells, Cells]:
+    def _framed(self, part: Part) -> tuple[Column, Column]:
         return self._raw(part), self._header(f"__{part}_schema_id")
 
-    def _raw(self, part: Part) -> Cells:
+    def _raw(self, part: Part) -> Column:
         messages = self.messages
         if part == "key":
             return self._spans(messages.key_start, messages.key_length, NULL)
         return self._spans(messages.value_start, messages.value_length, TOMBSTONE)
 
-    def _spans(self, start: Ints, length: Ints, null: int) -> Cells:
+    def _spans(self, start: Ints, length: Ints, null: int) -> Column:
         kind = np.full(self.count, BARE, np.uint8)
         if length.min(initial=0) < 0:
             kind[length < 0] = null
             start, length = np.where(length < 0, 0, start), np.maximum(length, 0)
-        return Cells(self.data, kind, np.ascontiguousarray(start), start + length)
+        return Column(self.data, kind, np.ascontiguousarray(start), start + length)
 
-    def _header(self, name: str) -> Cells:
-        return header(self.data, self.messages.headers_start, name)
-
-    @cached_property
-    def _values(self) -> Tree:
-        return Tree(scanner.documents(self.texts("value")), self.outline.below["value"])
+    def _header(self, name: str) -> Column:
+        return _header_column(self.data, self.messages.headers_start, name)
 
     @cached_property
-    def _keys(self) -> Tree:
-        return Tree(scanner.documents(self.texts("key")), self.outline.below["key"])
+    def _values(self) -> JsonTree:
+        return JsonTree(scanner.documents(self.texts("value")), self.path_cache.below["value"])
+
+    @cached_property
+    def _keys(self) -> JsonTree:
+        return JsonTree(scanner.documents(self.texts("key")), self.path_cache.below["key"])
 
 
-def _absent_if_faulty(cells: Cells) -> Cells:
+def _absent_if_faulty(column: Column) -> Column:
     """A key that is not JSON is ordinary, and just has no fields."""
-    return Cells(cells.data, np.maximum(cells.kind, ABSENT), cells.start, cells.end)
+    return Column(column.data, np.maximum(column.kind, ABSENT), column.start, column.end)
+
+
+def _header_column(data: Bytes, headers_start: Ints, name: str) -> Column:
+    """The last header of this name in each record, read from its encoding on the wire."""
+    column, wanted = Column.filled(len(headers_start), ABSENT, data), name.encode()
+    out = column.kind, column.start, column.end
+    _find_header(data, np.ascontiguousarray(headers_start), buffer(wanted), len(wanted), out)
+    return column
+
+
+def all_headers(data: Bytes, at: int) -> dict[str, str | None]:
+    count, at = read_varint(data, at)
+    texts: list[str | None] = []
+    for _ in range(2 * count):
+        length, at = read_varint(data, at)
+        texts.append(
+            data[at : at + length].tobytes().decode(errors="replace") if length >= 0 else None
+        )
+        at += max(length, 0)
+    return {name or "": value for name, value in zip(texts[::2], texts[1::2], strict=True)}
+
+
+@kernel
+def _find_header(data: Bytes, headers_start: Ints, name: Bytes, name_length: int, out: Any) -> None:
+    kind, start, end = out
+    for row in range(len(headers_start)):
+        count, at = read_varint(data, headers_start[row])
+        for _ in range(count):
+            length, at = read_varint(data, at)
+            same = 0
+            while same < length == name_length and byte(data, at + same) == byte(name, same):
+                same += 1
+            size, at = read_varint(data, at + length)
+            if same == length == name_length:
+                kind[row] = BARE if size >= 0 else NULL
+                start[row], end[row] = at, at + max(size, 0)
+            at += max(size, 0)

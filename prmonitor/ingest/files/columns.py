@@ -9,13 +9,13 @@ import polars as pl
 from prmonitor.config.monitor import LabelSource, MonitorConfig, PredictionsConfig
 from prmonitor.config.values import Field, Path
 from prmonitor.errors import InputError
-from prmonitor.ingest.files.table import Name, Wanted, plain
+from prmonitor.ingest.decode.fields import DEFAULT_TIME
+from prmonitor.ingest.files.table import Name, Projection, folded
 from prmonitor.model.text import closest
 
-Settings = PredictionsConfig | LabelSource
+StreamSettings = PredictionsConfig | LabelSource
 
 DEFAULT_ID = Field.parse("id")
-DEFAULT_TIME = Field.parse("timestamp")
 _NUMERIC = {"score", "weight", "label", "decision", "time"}
 _LISTED_COLUMNS = 20
 _USUAL_NAMES = {
@@ -27,7 +27,7 @@ _USUAL_NAMES = {
 
 
 @dataclass(frozen=True)
-class Need:
+class RequiredField:
     key: str
     """The setting that names the field."""
     field: Field
@@ -40,7 +40,7 @@ class Need:
                 yield _name(self.each) + _name(path)
 
 
-def needs_of(config: MonitorConfig, stream: Settings) -> list[Need]:
+def required_fields(config: MonitorConfig, stream: StreamSettings) -> list[RequiredField]:
     """Without these no event can be read. The id and the time are decided apart."""
     fields = [
         ("where", Field((path,))) for path, values in stream.where.items() if None not in values
@@ -55,35 +55,35 @@ def needs_of(config: MonitorConfig, stream: Settings) -> list[Need]:
         fields += [("score", f) for f in ([scores] if isinstance(scores, Field) else scores)]
     if isinstance(stream, PredictionsConfig):
         fields += [("segments", field) for field in config.segments]
-    return [Need(key, field, stream.each) for key, field in fields]
+    return [RequiredField(key, field, stream.each) for key, field in fields]
 
 
-def id_needs(stream: Settings) -> list[Need]:
-    return [Need("id", field, stream.each) for field in stream.id]
+def id_fields(stream: StreamSettings) -> list[RequiredField]:
+    return [RequiredField("id", field, stream.each) for field in stream.id]
 
 
-def time_need(stream: Settings) -> Need:
-    return Need("time", stream.time or DEFAULT_TIME, stream.each)
+def time_field(stream: StreamSettings) -> RequiredField:
+    return RequiredField("time", stream.time or DEFAULT_TIME, stream.each)
 
 
-def wanted_by(config: MonitorConfig, streams: Sequence[Settings]) -> Wanted:
-    needs = []
+def projection_of(config: MonitorConfig, streams: Sequence[StreamSettings]) -> Projection:
+    fields = []
     for stream in streams:
-        needs += [*needs_of(config, stream), *id_needs(stream), time_need(stream)]
+        fields += [*required_fields(config, stream), *id_fields(stream), time_field(stream)]
         conditions = [*stream.where, *(stream.retract if isinstance(stream, LabelSource) else ())]
-        needs += [Need("where", Field((path,)), stream.each) for path in conditions]
+        fields += [RequiredField("where", Field((path,)), stream.each) for path in conditions]
     uses: dict[str, set[str]] = {}
-    for need in needs:
-        for path in need.field.paths:
-            uses.setdefault(path.text, set()).add(need.key)
+    for required in fields:
+        for path in required.field.paths:
+            uses.setdefault(path.text, set()).add(required.key)
     types: dict[str, type[pl.DataType]] = {}
     for text, keys in uses.items():
         if keys <= {"score", "weight"}:
             types[text] = pl.Float64
         elif keys == {"time"} and not any(stream.time_format for stream in streams):
             types[text] = pl.Int64
-    return Wanted(
-        names=frozenset(name for need in needs for name in need.names()),
+    return Projection(
+        names=frozenset(name for required in fields for name in required.names()),
         texts=frozenset(uses),
         numbers=frozenset(text for text, keys in uses.items() if keys <= _NUMERIC),
         types=types,
@@ -91,14 +91,14 @@ def wanted_by(config: MonitorConfig, streams: Sequence[Settings]) -> Wanted:
 
 
 @dataclass(frozen=True)
-class Columns:
+class AvailableColumns:
     title: str
     names: Collection[Name]
-    wanted: Wanted
+    projection: Projection
 
-    def has(self, need: Need) -> bool:
-        literal = (tuple(path.text.split(".")) for path in need.field.paths)
-        return any(map(self._may_hold, (*need.names(), *literal)))
+    def has(self, required: RequiredField) -> bool:
+        literal = (tuple(path.text.split(".")) for path in required.field.paths)
+        return any(map(self._may_hold, (*required.names(), *literal)))
 
     def _may_hold(self, name: Name) -> bool:
         # An event that is a bare list has no names to check.
@@ -108,23 +108,25 @@ class Columns:
         parents = {known[:-1] for known in self.names}
         return any(name[:n] in self.names and name[:n] not in parents for n in range(1, len(name)))
 
-    def lookalike(self, need: Need) -> str | None:
+    def lookalike(self, required: RequiredField) -> str | None:
         """An unused column that may be the one that was meant."""
-        spare = {plain(".".join(n)): ".".join(n) for n in self.names if n not in self.wanted.names}
-        if close := closest(plain(need.field.text), spare):
+        spare = {
+            folded(".".join(n)): ".".join(n) for n in self.names if n not in self.projection.names
+        }
+        if close := closest(folded(required.field.text), spare):
             return spare[close]
-        usual = _USUAL_NAMES.get(need.key)
+        usual = _USUAL_NAMES.get(required.key)
         return next((n for n in spare.values() if usual and re.search(usual, n, re.I)), None)
 
-    def require(self, missing: Sequence[tuple[str, Need]], inline: bool) -> None:
-        """Each need comes with the name of its section of the config."""
+    def require(self, missing: Sequence[tuple[str, RequiredField]], inline: bool) -> None:
+        """Each field comes with the name of its section of the config."""
         lines = []
-        for section, need in missing:
-            setting = need.key if need.key == "segments" else f"{section}.{need.key}"
-            lines.append(f"{self.title} has no column {need.field.text!r} ({setting}).")
-            if guess := self.lookalike(need):
+        for section, required in missing:
+            setting = required.key if required.key == "segments" else f"{section}.{required.key}"
+            lines.append(f"{self.title} has no column {required.field.text!r} ({setting}).")
+            if guess := self.lookalike(required):
                 lines[-1] = f"{lines[-1][:-1]}; did you mean {guess!r}?"
-            elif inline and need.key == "label":
+            elif inline and required.key == "label":
                 lines[-1] += " If the labels are in another file, name it with --labels."
         if lines:
             columns = [repr(".".join(name)[:60]) for name in self.names]

@@ -1,9 +1,11 @@
 """Read one monitor's predictions and labels from files or data frames."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import polars as pl
 
@@ -13,16 +15,17 @@ from prmonitor.core.reports import Refusal
 from prmonitor.core.snapshot import Stream
 from prmonitor.errors import InputError
 from prmonitor.ingest.decode.table import TableDecoder
-from prmonitor.ingest.files.ahead import ahead
-from prmonitor.ingest.files.columns import Columns, wanted_by
-from prmonitor.ingest.files.formats import explained, open_table, rereadable
-from prmonitor.ingest.files.frames import FrameTable
-from prmonitor.ingest.files.layout import Layout, layout_of, settings_of
-from prmonitor.ingest.files.table import Chunk, Table
+from prmonitor.ingest.files.columns import AvailableColumns, projection_of
+from prmonitor.ingest.files.formats.detect import explained, open_table, rereadable
+from prmonitor.ingest.files.formats.frames import FrameTable
+from prmonitor.ingest.files.layout import FileLayout, layout_of, settings_of
+from prmonitor.ingest.files.table import Chunk, InputTable
 from prmonitor.ingest.source import Delivery
 
 Progress = Callable[[str, float], None]
 """Told what is being done, and what share of it is."""
+
+Item = TypeVar("Item")
 
 
 def silent(task: str, done: float) -> None:
@@ -39,7 +42,7 @@ class Input:
         return Input(str(path), rereadable(path, cleanup))
 
 
-class Reading:
+class InputReader:
     """Finds out what the inputs hold, or refuses them, before any row is decoded."""
 
     def __init__(self, config: MonitorConfig, predictions: Input, labels: Sequence[Input]) -> None:
@@ -67,25 +70,25 @@ class Reading:
             decoder = TableDecoder(layout.config, now_ms, layout.roles)
             stream: Stream = "predictions" if layout.roles[0].source is None else "labels"
             with explained(table.title):
-                for chunk in ahead(table.chunks()):
+                for chunk in read_ahead(table.chunks()):
                     yield _decode(table, chunk, decoder, stream)
                     progress(f"Reading {table.title}", chunk.done)
 
 
 def _open(
     config: MonitorConfig, given: Input, sources: Sequence[int | None]
-) -> tuple[Table, Layout]:
-    wanted = wanted_by(config, settings_of(config, sources))
+) -> tuple[InputTable, FileLayout]:
+    projection = projection_of(config, settings_of(config, sources))
     with explained(given.title):
         if isinstance(given.content, Path):
-            table = open_table(given.title, given.content, wanted)
+            table = open_table(given.title, given.content, projection)
         else:
-            table = FrameTable(given.title, given.content, wanted)
-        columns = Columns(given.title, table.names(), wanted)
+            table = FrameTable(given.title, given.content, projection)
+        columns = AvailableColumns(given.title, table.names(), projection)
     return table, layout_of(config, columns, sources)
 
 
-def _decode(table: Table, chunk: Chunk, decoder: TableDecoder, stream: Stream) -> Delivery:
+def _decode(table: InputTable, chunk: Chunk, decoder: TableDecoder, stream: Stream) -> Delivery:
     def place(number: int) -> str:
         return f"{table.title}, {table.unit} {number}"
 
@@ -94,3 +97,15 @@ def _decode(table: Table, chunk: Chunk, decoder: TableDecoder, stream: Stream) -
         delivery.refused[stream, "rejected", "malformed"] += 1
         delivery.examples.append(Refusal(stream, "malformed", why, place(line)))
     return delivery
+
+
+def read_ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """The same items, each made on another thread while the one before it is in use.
+
+    polars, numpy and the kernels all release the GIL.
+    """
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = thread.submit(next, items, None)
+            yield item

@@ -33,7 +33,7 @@ class Chunk:
     """Lines that could not be made into rows, and why."""
 
 
-class Table(Protocol):
+class InputTable(Protocol):
     title: str
     unit: str
     """What `Chunk.places` counts."""
@@ -45,7 +45,7 @@ class Table(Protocol):
 
 
 @dataclass(frozen=True)
-class Wanted:
+class Projection:
     """The fields that will be read."""
 
     names: frozenset[Name]
@@ -62,7 +62,7 @@ class Wanted:
         return starts | self.texts
 
 
-def plain(name: str) -> str:
+def folded(name: str) -> str:
     """`Request ID`, `request_id` and `requestId` are one column."""
     return re.sub(r"[\s_\-]+", "", name).casefold()
 
@@ -86,3 +86,18 @@ def rest_of_line(title: str, content: IO[AnyStr]) -> AnyStr:
 def count_lines(data: bytes) -> int:
     """Several times faster than `bytes.count`."""
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
+
+
+def match_columns(title: str, header: Sequence[str], projection: Projection) -> dict[str, int]:
+    """The position of each wanted column that exists. Its exact spelling wins over others."""
+    spellings = [folded(name) for name in header]
+    found = {}
+    for column in sorted(projection.columns()):
+        alike = [i for i, spelling in enumerate(spellings) if spelling == folded(column)]
+        places = [i for i in alike if header[i] == column] or alike
+        if len(places) > 1:
+            listed = " and ".join(f"{i + 1} ({header[i]!r})" for i in places)
+            raise InputError(f"{title}: {column!r} could be columns {listed}. Rename one of them.")
+        if places:
+            found[column] = places[0]
+    return found

@@ -9,7 +9,7 @@ from typing import Any
 import fastavro
 import numpy as np
 
-from prmonitor.ingest.decode.cells import Cells
+from prmonitor.ingest.decode.column import Column
 from prmonitor.ingest.decode.registry.bulk import as_json, delimited
 from prmonitor.ingest.decode.registry.client import Schema, Unreadable
 
@@ -38,11 +38,11 @@ class AvroReader:
             raise Unreadable(repr(error)) from error
         self._header = header.getvalue()
 
-    def __call__(self, payloads: Cells, indexes: tuple[int, ...]) -> Cells:
+    def __call__(self, payloads: Column, indexes: tuple[int, ...]) -> Column:
         failed: list[int] = []
         return as_json(self._values(payloads, failed), payloads, failed)
 
-    def _values(self, payloads: Cells, failed: list[int]) -> Iterator[Any]:
+    def _values(self, payloads: Column, failed: list[int]) -> Iterator[Any]:
         lengths = 2 * (payloads.end - payloads.start)  # Zigzag.
         blocks, edges = delimited(payloads, _ONE_RECORD, lengths, len(_SYNC))
         stream, row = io.BytesIO(self._header + blocks), 0

@@ -7,14 +7,14 @@ import msgspec
 import numpy as np
 
 from prmonitor.core.events import Ints
-from prmonitor.ingest.decode import scanner
-from prmonitor.ingest.decode.cells import MALFORMED, Cells, copy_spans
+from prmonitor.ingest.decode.column import MALFORMED, Column, copy_spans
+from prmonitor.ingest.decode.json import scanner
 from prmonitor.kernels.jit import kernel
 
 _ENCODER = msgspec.json.Encoder(decimal_format="number")
 
 
-def delimited(payloads: Cells, head: int, lengths: Ints, gap: int = 0) -> tuple[bytes, list[int]]:
+def delimited(payloads: Column, head: int, lengths: Ints, gap: int = 0) -> tuple[bytes, list[int]]:
     """Each payload after a byte and a varint length and before `gap` zeros, and their edges."""
     # Both formats allow a varint to be padded, so all can be as wide as the widest.
     width = int(lengths.max(initial=0)).bit_length() // 7 + 1
@@ -25,7 +25,7 @@ def delimited(payloads: Cells, head: int, lengths: Ints, gap: int = 0) -> tuple[
     return out.tobytes(), edges.tolist()
 
 
-def as_json(values: Iterable[Any], payloads: Cells, failed: Sequence[int]) -> Cells:
+def as_json(values: Iterable[Any], payloads: Column, failed: Sequence[int]) -> Column:
     """Rows that are in `failed` once the values are drawn keep their payload, as malformed."""
     texts = scanner.lines(_ENCODER.encode_lines(values))[: len(payloads)]
     if not failed:

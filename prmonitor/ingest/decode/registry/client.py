@@ -15,7 +15,7 @@ from prmonitor.config.http import http_client
 from prmonitor.config.schema import Endpoint
 from prmonitor.errors import Failure
 
-PATIENCE_S = 2.0
+RETRY_DEADLINE_S = 2.0
 """The longest that one batch waits for its schemas, and only while the registry seems well."""
 
 _SCHEMA_NOT_FOUND = 40403

@@ -14,10 +14,10 @@ from google.protobuf import descriptor_pb2, descriptor_pool, json_format, messag
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import DecodeError
 
-from prmonitor.ingest.decode.cells import Cells
-from prmonitor.ingest.decode.columns import shortest_decimals
+from prmonitor.ingest.decode.column import Column
 from prmonitor.ingest.decode.registry.bulk import as_json, delimited
 from prmonitor.ingest.decode.registry.client import Schema, Unreadable
+from prmonitor.ingest.decode.values.numbers import shortest_decimals
 
 _FIRST_FIELD = 0x0A
 _UNLISTED = ("confluent.", "google.type.")
@@ -40,7 +40,7 @@ class ProtobufReader:
         except (DecodeError, ImportError, TypeError, ValueError) as error:
             raise Unreadable(str(error)) from error
 
-    def __call__(self, payloads: Cells, indexes: tuple[int, ...]) -> Cells:
+    def __call__(self, payloads: Column, indexes: tuple[int, ...]) -> Column:
         if not (batch := self._batch_of(indexes or (0,))):
             return as_json([None] * len(payloads), payloads, range(len(payloads)))
         failed: list[int] = []
@@ -105,15 +105,15 @@ class ProtobufReader:
             is_set = list(map(methodcaller("HasField", field.name), messages))
             values = iter(self._values(list(map(get, compress(messages, is_set))), field))
             return [next(values) if has else None for has in is_set]
-        column = list(map(get, messages))
+        found = list(map(get, messages))
         if not field.is_repeated:
-            return self._values(column, field)
+            return self._values(found, field)
         if field.message_type and field.message_type.GetOptions().map_entry:
-            entries = [entry[key] for entry in column for key in entry]
+            entries = [entry[key] for entry in found for key in entry]
             values = iter(self._values(entries, field.message_type.fields_by_name["value"]))
-            return [{str(key): next(values) for key in entry} for entry in column]
-        values = iter(self._values(list(chain.from_iterable(column)), field))
-        return [list(islice(values, len(items))) for items in column]
+            return [{str(key): next(values) for key in entry} for entry in found]
+        values = iter(self._values(list(chain.from_iterable(found)), field))
+        return [list(islice(values, len(items))) for items in found]
 
     def _values(self, values: list[Any], field: Any) -> list[Any]:
         if field.message_type:
@@ -126,7 +126,7 @@ class ProtobufReader:
         return values
 
 
-def _parsed(batch: Any, payloads: Cells, failed: list[int]) -> Iterator[list[Any]]:
+def _parsed(batch: Any, payloads: Column, failed: list[int]) -> Iterator[list[Any]]:
     data, edges = delimited(payloads, _FIRST_FIELD, payloads.end - payloads.start)
     for first in range(0, len(payloads), _CHUNK):
         last, parsed = min(first + _CHUNK, len(payloads)), batch()

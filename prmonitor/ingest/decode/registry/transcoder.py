@@ -10,15 +10,29 @@ import numpy as np
 from prmonitor.config.schema import Endpoint
 from prmonitor.core.events import Ints
 from prmonitor.errors import InputError
-from prmonitor.ingest.decode.categories import grouped
-from prmonitor.ingest.decode.cells import BARE, MALFORMED, NULL, TOO_LARGE, UNKNOWN_SCHEMA, Cells
-from prmonitor.ingest.decode.limits import MAX_DEPTH, MAX_MESSAGE_BYTES
-from prmonitor.ingest.decode.registry.client import PATIENCE_S, Registry, Schema, Unreadable, shown
+from prmonitor.ingest.decode.column import (
+    BARE,
+    MALFORMED,
+    MAX_DEPTH,
+    MAX_MESSAGE_BYTES,
+    NULL,
+    TOO_LARGE,
+    UNKNOWN_SCHEMA,
+    Column,
+)
+from prmonitor.ingest.decode.registry.client import (
+    RETRY_DEADLINE_S,
+    Registry,
+    Schema,
+    Unreadable,
+    shown,
+)
+from prmonitor.ingest.decode.values.categories import grouped
 from prmonitor.kernels.intrinsics import Bytes, buffer
 from prmonitor.kernels.jit import kernel
 from prmonitor.kernels.varint import read_varint
 
-Reader = Callable[[Cells, tuple[int, ...]], Cells]
+Reader = Callable[[Column, tuple[int, ...]], Column]
 """From payloads, and their Protobuf message indexes, to JSON text."""
 
 _FORMATS = {"AVRO": "avro", "PROTOBUF": "protobuf", "JSON": "json_schema"}
@@ -43,7 +57,7 @@ class Transcoder:
         self._unusable: dict[bytes, str] = {}
         self._forget_at = 0.0
 
-    def to_json(self, raw: Cells, header: Cells) -> Cells:
+    def to_json(self, raw: Column, header: Column) -> Column:
         """Keys or values with no schema id, in a prefix or in the header, stay as they are."""
         parts = [
             p for group in self._by_schema(raw, header) for p in self._read(raw, header, *group)
@@ -53,13 +67,13 @@ class Transcoder:
         picks, taken = np.arange(len(raw)), len(raw)
         for rows, _ in parts:
             picks[rows], taken = np.arange(taken, taken + len(rows)), taken + len(rows)
-        return Cells.concatenate([raw, *(texts for _, texts in parts)])[picks]
+        return Column.concatenate([raw, *(texts for _, texts in parts)])[picks]
 
     def _read(
-        self, raw: Cells, header: Cells, schema_id: bytes, rows: Ints, frames: Cells
-    ) -> Iterator[tuple[Ints, Cells]]:
+        self, raw: Column, header: Column, schema_id: bytes, rows: Ints, frames: Column
+    ) -> Iterator[tuple[Ints, Column]]:
         if schema_id in self._unusable:
-            cause = Cells.of_bytes([self._unusable[schema_id].encode()], UNKNOWN_SCHEMA)
+            cause = Column.of_bytes([self._unusable[schema_id].encode()], UNKNOWN_SCHEMA)
             yield rows, cause[np.zeros(len(rows), np.int64)]
             return
         format, reader = self._readers[schema_id]
@@ -74,21 +88,21 @@ class Transcoder:
         for encoded, group in _groups(indexes).items():
             yield rows[group], reader(payloads[group], _numbers(encoded))
 
-    def formats(self, raw: Cells, header: Cells) -> list[str]:
+    def formats(self, raw: Column, header: Column) -> list[str]:
         formats = np.full(len(raw), "json", object)
         for schema_id, rows, _ in self._by_schema(raw, header):
             if schema_id in self._readers:
                 formats[rows] = self._readers[schema_id][0]
         return list(formats)
 
-    def _by_schema(self, raw: Cells, header: Cells) -> Iterator[tuple[bytes, Ints, Cells]]:
+    def _by_schema(self, raw: Column, header: Column) -> Iterator[tuple[bytes, Ints, Column]]:
         """Each schema id, the rows that have it, and what follows it in their prefix or header."""
         frames = raw.replaced(header.is_present, header[header.is_present])
         magic = frames.data[np.minimum(frames.start, len(frames.data) - 1)]
         after = frames.start + np.where(magic == 0, 5, 17)  # An id or a GUID.
         rows = np.flatnonzero(raw.is_present & (magic <= 1) & (after <= frames.end))
-        ids = Cells(frames.data, frames.kind, frames.start + 1, after)[rows]
-        rest = Cells(frames.data, frames.kind, after, frames.end)
+        ids = Column(frames.data, frames.kind, frames.start + 1, after)[rows]
+        rest = Column(frames.data, frames.kind, after, frames.end)
         groups = _groups(ids)
         self._learn(groups)
         for schema_id, group in groups.items():
@@ -97,7 +111,7 @@ class Transcoder:
             self._unusable, self._forget_at = {}, time.monotonic() + _FORGET_UNKNOWN_S
 
     def _learn(self, schema_ids: Collection[bytes]) -> None:
-        deadline = time.monotonic() + PATIENCE_S
+        deadline = time.monotonic() + RETRY_DEADLINE_S
         for schema_id in schema_ids:
             if schema_id in self._readers or schema_id in self._unusable:
                 continue
@@ -121,18 +135,18 @@ def _reader(schema: Schema, names: Collection[str] | None) -> Reader:
     return AvroReader(schema, names) if schema.kind == "AVRO" else ProtobufReader(schema, names)
 
 
-def _groups(cells: Cells) -> dict[bytes, Ints]:
+def _groups(column: Column) -> dict[bytes, Ints]:
     """The rows that hold each distinct span."""
-    codes, first = grouped(cells)
+    codes, first = grouped(column)
     if len(first) == 1:
-        return {cells.raw(0): np.arange(len(cells))}
+        return {column.raw(0): np.arange(len(column))}
     rows = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes)))
-    return dict(zip(map(cells.raw, first.tolist()), rows, strict=False))
+    return dict(zip(map(column.raw, first.tolist()), rows, strict=False))
 
 
-def _message_indexes(frames: Cells, is_protobuf: bool) -> Cells:
+def _message_indexes(frames: Column, is_protobuf: bool) -> Column:
     """After the schema id, Protobuf has a count and that many indexes. The others have none."""
-    indexes = Cells(
+    indexes = Column(
         frames.data, np.full(len(frames), BARE, np.uint8), frames.start, frames.end.copy()
     )
     if is_protobuf:

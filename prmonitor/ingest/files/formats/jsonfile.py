@@ -20,7 +20,7 @@ from prmonitor.ingest.files.table import (
     MAX_LINE_BYTES,
     Chunk,
     Name,
-    Wanted,
+    Projection,
     count_lines,
     opened,
     rest_of_line,
@@ -35,16 +35,16 @@ _OPEN_OBJECT, _CLOSE_OBJECT, _OPEN_LIST, _CLOSE_LIST = b"{}[]"
 class JsonTable:
     unit = "line"
 
-    def __init__(self, title: str, path: Path, wanted: Wanted, *, in_lines: bool) -> None:
+    def __init__(self, title: str, path: Path, projection: Projection, *, in_lines: bool) -> None:
         self.title = title
         self._path = path
-        self._wanted = wanted
+        self._projection = projection
         self._in_lines = in_lines
 
     def names(self) -> list[Name]:
         """Events differ, so look for each wanted field until it turns up or the file ends."""
         found: dict[Name, None] = {}
-        missing = self._wanted.names - {()}
+        missing = self._projection.names - {()}
         for number, chunk in enumerate(self.chunks()):
             assert isinstance(chunk.rows, bytes)
             keys = {json.dumps(n[-1], ensure_ascii=False) for n in missing}

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from prmonitor.core.events import Ints
-from prmonitor.ingest.decode.cells import (
+from prmonitor.ingest.decode.column import (
     ABSENT,
     BARE,
     EMPTY,
@@ -14,13 +14,13 @@ from prmonitor.ingest.decode.cells import (
     LIST,
     MALFORMED,
     MAP,
+    MAX_MESSAGE_BYTES,
     NULL,
     TEXT,
     TOO_LARGE,
-    Cells,
+    Column,
 )
-from prmonitor.ingest.decode.limits import MAX_MESSAGE_BYTES
-from prmonitor.ingest.decode.tokens import (
+from prmonitor.ingest.decode.json.tokens import (
     CLOSE_LIST,
     CLOSE_MAP,
     COLON,
@@ -39,72 +39,72 @@ from prmonitor.kernels.jit import inlined, kernel
 
 _BOM = int.from_bytes("\ufeff".encode(), "little")
 _LONGEST_ESCAPE = 6
-_LEADS = 512
-_NO_LEADS = np.tile([0, BLOCK + 1, -1], (_LEADS, 1))
+_PREFIXES = 512
+_NO_PREFIXES = np.tile([0, BLOCK + 1, -1], (_PREFIXES, 1))
 """Too long to match anything."""
 
 
-def lines(text: bytes) -> Cells:
+def lines(text: bytes) -> Column:
     """What follows the last line break is a line too, even if it is empty."""
     data = buffer(text)
     end = np.append(np.flatnonzero(data == ord("\n")), len(text))
-    return Cells(data, np.full(len(end), BARE, np.uint8), np.append(0, end[:-1] + 1), end)
+    return Column(data, np.full(len(end), BARE, np.uint8), np.append(0, end[:-1] + 1), end)
 
 
-def documents(texts: Cells) -> Cells:
+def documents(texts: Column) -> Column:
     """Take each span as a JSON document. A list or map is checked when it is opened."""
-    cells = Cells(texts.data, texts.kind.copy(), texts.start.copy(), texts.end.copy())
-    _documents(cells.data, cells.kind, cells.start, cells.end)
-    return _unescaped(cells)
+    column = Column(texts.data, texts.kind.copy(), texts.start.copy(), texts.end.copy())
+    _documents(column.data, column.kind, column.start, column.end)
+    return _unescaped(column)
 
 
-class Names:
+class MemberNames:
     """Member names, laid out for the scanner."""
 
     def __init__(self, names: Sequence[str]) -> None:
         encoded = [name.encode() for name in names]
-        self.cells = Cells.of_bytes(encoded)
+        self.column = Column.of_bytes(encoded)
         self.tags = np.array([_tag_of(name) for name in encoded], np.uint64)
         self.longest = max(map(len, encoded))
 
 
-def members(maps: Cells, names: Names) -> list[Cells]:
-    """The cells under each name. Of members with one name the last stands."""
+def members(maps: Column, names: MemberNames) -> list[Column]:
+    """The column under each name. Of members with one name the last stands."""
     shape = len(names.tags), len(maps)
     kind = np.full(shape, ABSENT, np.uint8)
     start, end = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
     scratch = np.empty(names.longest * _LONGEST_ESCAPE, np.uint8)
-    wanted = names.cells.data, names.cells.start, names.cells.end, names.tags, scratch
+    wanted = names.column.data, names.column.start, names.column.end, names.tags, scratch
     _members(
-        maps.data, maps.kind, maps.start, maps.end, wanted, _NO_LEADS.copy(), (kind, start, end)
+        maps.data, maps.kind, maps.start, maps.end, wanted, _NO_PREFIXES.copy(), (kind, start, end)
     )
-    return [_unescaped(Cells(maps.data, *found)) for found in zip(kind, start, end, strict=True)]
+    return [_unescaped(Column(maps.data, *found)) for found in zip(kind, start, end, strict=True)]
 
 
-def items(lists: Cells) -> tuple[Ints, Cells]:
+def items(lists: Column) -> tuple[Ints, Column]:
     """How many items each row has, and all of them.
 
     A row that is not a list has one item, which is ABSENT or a fault.
     """
     counts = np.empty(len(lists), np.int64)
-    found = Cells.filled(0, ABSENT, lists.data)
+    found = Column.filled(0, ABSENT, lists.data)
     for _ in ("count", "fill"):
         out = found.kind, found.start, found.end
         total = _items(lists.data, lists.kind, lists.start, lists.end, counts, out)
         if total > len(found):
-            found = Cells.filled(total, ABSENT, lists.data)
+            found = Column.filled(total, ABSENT, lists.data)
     return counts, _unescaped(found)
 
 
-def _unescaped(cells: Cells) -> Cells:
-    if not cells.has(ESCAPED):
-        return cells
-    rows = cells.kind == ESCAPED
-    texts = cells[rows]
+def _unescaped(column: Column) -> Column:
+    if not column.has(ESCAPED):
+        return column
+    rows = column.kind == ESCAPED
+    texts = column[rows]
     out = np.empty(int((texts.end - texts.start).sum()), np.uint8)
     _unescape_all(texts.data, texts.start, texts.end, out)
     texts.kind[:] = TEXT
-    return cells.replaced(rows, Cells(buffer(out), texts.kind, texts.start, texts.end))
+    return column.replaced(rows, Column(buffer(out), texts.kind, texts.start, texts.end))
 
 
 @kernel
@@ -177,7 +177,7 @@ def _index_of_escaped(data: Bytes, at: int, end: int, wanted: Any) -> int:
 
 
 @kernel
-def _lead(data: Bytes, at: int, end: int, wanted: Any) -> tuple[int, int]:
+def _read_prefix(data: Bytes, at: int, end: int, wanted: Any) -> tuple[int, int]:
     """Read from a `{` or `,` past a name and its colon. Give the name's index and the end, or 0."""
     at = skip_space(data, at + 1, end)
     kind, after = string(data, at + 1, end)
@@ -190,11 +190,13 @@ def _lead(data: Bytes, at: int, end: int, wanted: Any) -> tuple[int, int]:
 
 
 @inlined
-def _open_map(data: Bytes, at: int, end: int, wanted: Any, leads: Ints, out: Any, row: int) -> int:
+def _open_map(
+    data: Bytes, at: int, end: int, wanted: Any, prefixes: Ints, out: Any, row: int
+) -> int:
     """Note the wanted members of one map. Return MAP, or its fault.
 
-    A producer writes its names in the same order each time, so what leads up to a value is first
-    compared with what did so in the last map. `leads` has its start, length and name index.
+    A producer writes its names in the same order each time, so the prefix of a value, such as
+    `, "id":`, is first compared with the last map's. `prefixes` has start, length and name index.
     """
     out_kind, out_start, out_end = out
     member = 0
@@ -202,13 +204,13 @@ def _open_map(data: Bytes, at: int, end: int, wanted: Any, leads: Ints, out: Any
     if not more:
         at = skip_space(data, at + 1, end)
     while more:
-        length, i = leads[member, 1], leads[member, 2]
-        if at + length > end or trailing_zeros(~alike(data, at, leads[member, 0])) < length:
-            i, after = _lead(data, at, end, wanted)
+        length, i = prefixes[member, 1], prefixes[member, 2]
+        if at + length > end or trailing_zeros(~alike(data, at, prefixes[member, 0])) < length:
+            i, after = _read_prefix(data, at, end, wanted)
             if not after:
                 return MALFORMED
             length = after - at
-            leads[member, 0], leads[member, 1], leads[member, 2] = at, length, i
+            prefixes[member, 0], prefixes[member, 1], prefixes[member, 2] = at, length, i
         at = skip_space(data, at + length, end)
         kind, after = value(data, at, end)
         if kind < ABSENT:
@@ -216,7 +218,7 @@ def _open_map(data: Bytes, at: int, end: int, wanted: Any, leads: Ints, out: Any
         if i >= 0:
             quotes = byte(data, at) == QUOTE
             out_kind[i, row], out_start[i, row], out_end[i, row] = kind, at + quotes, after - quotes
-        at, member = skip_space(data, after, end), member + 1 & _LEADS - 1
+        at, member = skip_space(data, after, end), member + 1 & _PREFIXES - 1
         more = peek(data, at, end) == COMMA
     is_closed = peek(data, at, end) == CLOSE_MAP and skip_space(data, at + 1, end) == end
     return MAP if is_closed else MALFORMED
@@ -224,13 +226,13 @@ def _open_map(data: Bytes, at: int, end: int, wanted: Any, leads: Ints, out: Any
 
 @kernel
 def _members(
-    data: Bytes, kind: Any, start: Ints, end: Ints, wanted: Any, leads: Ints, out: Any
+    data: Bytes, kind: Any, start: Ints, end: Ints, wanted: Any, prefixes: Ints, out: Any
 ) -> None:
     out_kind, out_start, out_end = out
     for row in range(len(kind)):
         found = kind[row]
         if found == MAP:
-            found = _open_map(data, start[row], end[row], wanted, leads, out, row)
+            found = _open_map(data, start[row], end[row], wanted, prefixes, out, row)
         if found < ABSENT:
             for i in range(len(out_kind)):
                 out_kind[i, row], out_start[i, row], out_end[i, row] = found, start[row], end[row]

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prmonitor.core.events import Ints
-from prmonitor.ingest.decode.cells import FLOAT, INTEGER, LIST, MAP, NULL, NUMBER, Cells
-from prmonitor.ingest.decode.ids import plain_number
+from prmonitor.ingest.decode.column import FLOAT, INTEGER, LIST, MAP, NULL, NUMBER, Column
+from prmonitor.ingest.decode.values.ids import plain_number
 from prmonitor.kernels.hashing import SPREAD, xxh64
 from prmonitor.kernels.intrinsics import Bytes, word
 from prmonitor.kernels.jit import kernel
@@ -25,20 +25,20 @@ class Categories:
         return np.array([meaning(value) for value in self.values], dtype).take(self.codes)
 
 
-def grouped(cells: Cells) -> tuple[NDArray[np.int32], Ints]:
+def grouped(column: Column) -> tuple[NDArray[np.int32], Ints]:
     """A code for each row, shared by equal cells, and the first row with each code."""
-    codes, first = np.empty(len(cells), np.int32), np.empty(len(cells), np.int64)
-    slots = np.zeros(1 << (len(cells) * 3 // 2).bit_length(), np.int32)
-    keys = np.empty(len(cells), np.uint64)
+    codes, first = np.empty(len(column), np.int32), np.empty(len(column), np.int64)
+    slots = np.zeros(1 << (len(column) * 3 // 2).bit_length(), np.int32)
+    keys = np.empty(len(column), np.uint64)
     count = _number_values(
-        cells.data, cells.kind, cells.start, cells.end, slots, keys, first, codes
+        column.data, column.kind, column.start, column.end, slots, keys, first, codes
     )
     return codes, first[:count]
 
 
-def categories(cells: Cells) -> Categories:
-    codes, first = grouped(cells)
-    distinct = cells[first].spelled()
+def categories(column: Column) -> Categories:
+    codes, first = grouped(column)
+    distinct = column[first].spelled()
     data = distinct.data.data
     spans = zip(distinct.kind.tolist(), distinct.start.tolist(), distinct.end.tolist(), strict=True)
     return Categories(codes, [_text(kind, data[start:end]) for kind, start, end in spans])

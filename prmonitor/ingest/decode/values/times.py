@@ -1,4 +1,4 @@
-"""Cells as milliseconds since the epoch."""
+"""A column as milliseconds since the epoch."""
 
 import re
 from contextlib import suppress
@@ -9,18 +9,17 @@ import numpy as np
 import polars as pl
 
 from prmonitor.core.events import Floats, Ints
-from prmonitor.ingest.decode.cells import (
+from prmonitor.ingest.decode.column import (
     BARE,
     FLOAT,
     INSTANT,
     INTEGER,
     LOCAL_TIME,
     NUMBER,
-    Cells,
+    Column,
     trim,
 )
-from prmonitor.ingest.decode.numbers import TENS, decimal
-from prmonitor.ingest.decode.tokens import (
+from prmonitor.ingest.decode.json.tokens import (
     COLON,
     COMMA,
     LOWER_CASE,
@@ -30,6 +29,7 @@ from prmonitor.ingest.decode.tokens import (
     ZERO,
     peek,
 )
+from prmonitor.ingest.decode.values.numbers import TENS, decimal
 from prmonitor.kernels.intrinsics import Bytes, byte
 from prmonitor.kernels.jit import inlined, kernel
 
@@ -45,13 +45,13 @@ _DAYS_BEFORE = np.cumsum([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
 _SPACE, _T, _Z, _U, _C, _BRACKET = b" tzuc["
 
 
-def times(cells: Cells, unit: str | None, layout: str | None, zone: str) -> Ints:
+def times(column: Column, unit: str | None, layout: str | None, zone: str) -> Ints:
     """NO_TIME where a cell is not a time. `layout` is in the notation of strptime."""
-    out, is_local = np.empty(len(cells), np.int64), np.zeros(len(cells), np.bool_)
-    bits = cells.start.view(np.float64)
-    _times(cells.data, cells.kind, cells.start, cells.end, bits, _TO_MS[unit], out, is_local)
-    if layout and (rows := cells.is_present & (cells.kind < INSTANT)).any():
-        out[rows] = _laid_out(cells[rows].spelled().strings().str.strip_chars(), layout)
+    out, is_local = np.empty(len(column), np.int64), np.zeros(len(column), np.bool_)
+    bits = column.start.view(np.float64)
+    _times(column.data, column.kind, column.start, column.end, bits, _TO_MS[unit], out, is_local)
+    if layout and (rows := column.is_present & (column.kind < INSTANT)).any():
+        out[rows] = _laid_out(column[rows].spelled().strings().str.strip_chars(), layout)
         is_local[rows] = "%z" not in layout
     if zone != "UTC" and (rows := is_local & (out != NO_TIME)).any():
         local = pl.Series(out[rows]).cast(pl.Datetime("ms"))

@@ -10,18 +10,18 @@ from typing import IO
 
 import polars as pl
 
-from prmonitor.ingest.files.header import match_columns
-from prmonitor.ingest.files.numbers import Numbers
+from prmonitor.ingest.files.formats.numbers import NumberNormaliser
 from prmonitor.ingest.files.table import (
     BLOCK_BYTES,
     ENCODING,
     MAX_LINE_BYTES,
     Chunk,
     Name,
-    Wanted,
+    Projection,
     count_lines,
+    folded,
+    match_columns,
     opened,
-    plain,
     rest_of_line,
 )
 
@@ -43,15 +43,17 @@ class _Header:
 class DelimitedTable:
     unit = "line"
 
-    def __init__(self, title: str, path: Path, wanted: Wanted) -> None:
+    def __init__(self, title: str, path: Path, projection: Projection) -> None:
         self.title = title
         self._path = path
         with self._text() as (text, _):
             lines = [rest_of_line(title, text) for _ in range(HEADER_WITHIN_LINES)]
-        self._header = _find_header(lines, wanted)
-        self._columns = match_columns(title, self._header.cells, wanted)
-        self._numbers = [name for name in self._columns if name in wanted.numbers]
-        self._types = {str(at): t for n, at in self._columns.items() if (t := wanted.types.get(n))}
+        self._header = _find_header(lines, projection)
+        self._columns = match_columns(title, self._header.cells, projection)
+        self._numbers = [name for name in self._columns if name in projection.numbers]
+        self._types = {
+            str(at): t for n, at in self._columns.items() if (t := projection.types.get(n))
+        }
 
     def names(self) -> list[Name]:
         renamed = {place: column for column, place in self._columns.items()}
@@ -59,7 +61,7 @@ class DelimitedTable:
         return [tuple(cell.split(".")) for cell in cells if cell]
 
     def chunks(self) -> Iterator[Chunk]:
-        numbers = Numbers(self.title, self._numbers, self._header.separator)
+        numbers = NumberNormaliser(self.title, self._numbers, self._header.separator)
         size = self._path.stat().st_size
         with self._text() as (text, file):
             for _ in range(self._header.lines):
@@ -71,10 +73,10 @@ class DelimitedTable:
                 places = range(line, line + count_lines(data) + (not block.endswith("\n")))
                 rows = self._read_regular(data, len(places), numbers.point_is_certain)
                 if rows is None:
-                    sieve = _Sieve(block, self._header, line, more_to_come=bool(new))
-                    rows, unfinished, line = sieve.frame(), sieve.unfinished, sieve.next_line
-                    chunk = self._tidy(rows, block, sieve.places, numbers)
-                    chunk = replace(chunk, broken=sieve.broken)
+                    parser = _RowParser(block, self._header, line, more_to_come=bool(new))
+                    rows, unfinished, line = parser.frame(), parser.unfinished, parser.next_line
+                    chunk = self._tidy(rows, block, parser.places, numbers)
+                    chunk = replace(chunk, broken=parser.broken)
                 else:
                     unfinished, line = "", places.stop
                     chunk = self._tidy(rows, block, places, numbers)
@@ -107,7 +109,7 @@ class DelimitedTable:
         return rows if len(rows) == lines else None
 
     def _tidy(
-        self, rows: pl.DataFrame, block: str, places: Sequence[int], numbers: Numbers
+        self, rows: pl.DataFrame, block: str, places: Sequence[int], numbers: NumberNormaliser
     ) -> Chunk:
         """Keep the wanted columns, without padding, and the rows that have something in them."""
         kept = rows.select(pl.nth(place).alias(name) for name, place in self._columns.items())
@@ -124,7 +126,7 @@ class DelimitedTable:
         return Chunk(numbers.rewrite(kept, places), places)
 
 
-class _Sieve:
+class _RowParser:
     """The slow way: row by row, so that a bad row takes no other with it."""
 
     def __init__(self, block: str, header: _Header, first_line: int, more_to_come: bool) -> None:
@@ -162,21 +164,21 @@ class _Sieve:
             if self.unfinished:
                 return
             if line.count('"') % 2:
-                self._refuse("a quote is never closed", 1)
+                self._reject("a quote is never closed", 1)
             else:
                 self._take(_cells(line, separator), 1)
 
     def _take(self, cells: list[str], lines: int) -> None:
         width = len(self._header.cells)
         if len(cells) > width and any(cell.strip() for cell in cells[width:]):
-            self._refuse(f"the row has {len(cells)} cells and the header {width}", lines)
+            self._reject(f"the row has {len(cells)} cells and the header {width}", lines)
             return
         if cells:
             self._cells += cells if len(cells) == width else (cells + [""] * width)[:width]
             self.places.append(self.next_line)
         self.next_line += lines
 
-    def _refuse(self, why: str, lines: int) -> None:
+    def _reject(self, why: str, lines: int) -> None:
         self.broken[self.next_line] = why
         self.next_line += lines
 
@@ -189,9 +191,9 @@ def _cells(line: str, separator: str) -> list[str]:
     return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
 
 
-def _find_header(lines: list[str], wanted: Wanted) -> _Header:
+def _find_header(lines: list[str], projection: Projection) -> _Header:
     """The first line that names the most wanted columns, or failing that the first widest one."""
-    known = {plain(column) for column in wanted.columns()}
+    known = {folded(column) for column in projection.columns()}
     candidates = []
     for start, line in enumerate(lines):
         for separator in [s for s in SEPARATORS if s in line] or ",":
@@ -201,7 +203,7 @@ def _find_header(lines: list[str], wanted: Wanted) -> _Header:
             candidates.append(_Header(cells, separator, start + reader.line_num))
 
     def merit(header: _Header) -> tuple[int, int]:
-        matches = len(known & set(map(plain, header.cells)))
+        matches = len(known & set(map(folded, header.cells)))
         return matches, -header.lines if matches else sum(map(bool, header.cells))
 
     return max(candidates, key=lambda header: (*merit(header), -header.lines, len(header.cells)))

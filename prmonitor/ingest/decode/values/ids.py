@@ -7,9 +7,16 @@ from typing import Any
 import numpy as np
 
 from prmonitor.core.events import Ints
-from prmonitor.ingest.decode.cells import BARE, NULL, NUMBER, Cells, copy_spans, trim
-from prmonitor.ingest.decode.limits import MAX_ID_BYTES
-from prmonitor.ingest.decode.tokens import MINUS, NINE, POINT, ZERO
+from prmonitor.ingest.decode.column import (
+    BARE,
+    MAX_ID_BYTES,
+    NULL,
+    NUMBER,
+    Column,
+    copy_spans,
+    trim,
+)
+from prmonitor.ingest.decode.json.tokens import MINUS, NINE, POINT, ZERO
 from prmonitor.kernels.hashing import Hashes, hash_spans
 from prmonitor.kernels.intrinsics import Bytes, byte
 from prmonitor.kernels.jit import kernel
@@ -18,27 +25,27 @@ _MAX_EXPONENT_DIGITS = 3
 
 
 def hash_ids(ids: Sequence[str]) -> Hashes:
-    return hashes(Cells.of_bytes([text.encode() for text in ids]))
+    return hashes(Column.of_bytes([text.encode() for text in ids]))
 
 
-def hashes(cells: Cells) -> Hashes:
-    out = np.empty(len(cells), np.uint64)
-    hash_spans(cells.data, cells.start, cells.end, out)
+def hashes(column: Column) -> Hashes:
+    out = np.empty(len(column), np.uint64)
+    hash_spans(column.data, column.start, column.end, out)
     return out
 
 
-def id_texts(cells: Cells) -> Cells:
+def id_texts(column: Column) -> Column:
     """Spell whole numbers alike: 42.0 and 4.2e1 become 42. An empty id becomes NULL."""
-    cells = cells.spelled()
-    cells = Cells(cells.data, cells.kind.copy(), cells.start.copy(), cells.end.copy())
-    is_odd = np.zeros(len(cells), np.bool_)
-    _tidy(cells.data, cells.kind, cells.start, cells.end, is_odd)
+    column = column.spelled()
+    column = Column(column.data, column.kind.copy(), column.start.copy(), column.end.copy())
+    is_odd = np.zeros(len(column), np.bool_)
+    _tidy(column.data, column.kind, column.start, column.end, is_odd)
     if not is_odd.any():
-        return cells
-    plain = [plain_number(cells.text(row)).encode() for row in np.flatnonzero(is_odd).tolist()]
-    spelled = Cells.of_bytes(plain)
+        return column
+    plain = [plain_number(column.text(row)).encode() for row in np.flatnonzero(is_odd).tolist()]
+    spelled = Column.of_bytes(plain)
     spelled.kind[spelled.start == spelled.end] = NULL
-    return cells.replaced(is_odd, spelled)
+    return column.replaced(is_odd, spelled)
 
 
 def plain_number(text: str) -> str:
@@ -51,7 +58,7 @@ def plain_number(text: str) -> str:
     return plain.rstrip("0").rstrip(".") if "." in plain else plain
 
 
-def composite_hashes(parts: Sequence[Cells]) -> Hashes:
+def composite_hashes(parts: Sequence[Column]) -> Hashes:
     """Of the parts joined by the byte FF, which no UTF-8 text holds: (1, 23) is not (12, 3)."""
     if len(parts) == 1:
         return hashes(parts[0])
@@ -62,7 +69,7 @@ def composite_hashes(parts: Sequence[Cells]) -> Hashes:
     for part, size in zip(parts, sizes, strict=True):
         copy_spans(part.data, part.start, part.start + size, data, at)
         at = at + size + 1
-    return hashes(Cells.of_spans(data, lengths, BARE))
+    return hashes(Column.of_spans(data, lengths, BARE))
 
 
 @kernel

@@ -16,7 +16,7 @@ def _written_with(mark: str) -> str:
     return rf"^[+-]?({whole})([{mark}]\d+)?([eE][+-]?\d+)?$"
 
 
-class Numbers:
+class NumberNormaliser:
     """Rewrites the numbers of one file plainly. What it cannot read it leaves to the decoder."""
 
     def __init__(self, title: str, columns: Sequence[str], separator: str) -> None:

@@ -1,4 +1,4 @@
-"""Which events of a batch still stand, and why the others do not."""
+"""Which events of a batch are still valid, and why the others are not."""
 
 from collections.abc import Callable
 
@@ -8,19 +8,20 @@ from prmonitor.config.values import Field
 from prmonitor.core.events import Rows
 from prmonitor.core.reports import Refusal
 from prmonitor.core.snapshot import Stream
-from prmonitor.ingest.decode.cells import (
+from prmonitor.ingest.decode.column import (
     ABSENT,
     EMPTY,
     MALFORMED,
+    MAX_DEPTH,
+    MAX_MESSAGE_BYTES,
     NULL,
     TOMBSTONE,
     TOO_DEEP,
     TOO_LARGE,
     UNKNOWN_SCHEMA,
-    Cells,
+    Column,
     Mask,
 )
-from prmonitor.ingest.decode.limits import MAX_DEPTH, MAX_MESSAGE_BYTES
 from prmonitor.ingest.decode.records import Records
 from prmonitor.ingest.source import Delivery
 
@@ -37,17 +38,17 @@ _FAULTS = {
 _REGISTRY_HINT = "; it begins like a Schema Registry message, so check `format`"
 
 
-class Screen:
+class RowValidator:
     """An event is counted under the first thing found against it."""
 
     def __init__(self, records: Records, stream: Stream, delivery: Delivery) -> None:
         self.records = records
-        self.standing = np.ones(records.count, np.bool_)
+        self.valid = np.ones(records.count, np.bool_)
         self._stream = stream
         self._delivery = delivery
 
     def rows(self) -> Rows:
-        return slice(None) if self.standing.all() else np.flatnonzero(self.standing)
+        return slice(None) if self.valid.all() else np.flatnonzero(self.valid)
 
     def filter(self, rows: Mask) -> None:
         self._remove(rows, "filtered", "")
@@ -57,30 +58,30 @@ class Screen:
             place = self.records.place(row)
             self._delivery.examples.append(Refusal(self._stream, reason, explain(row), place))
 
-    def reject_faults(self, rows: Mask, cells: Cells) -> None:
-        """Reject those of these rows whose message could not be read as far as the cells."""
-        rows = rows & (cells.kind < ABSENT)
-        for kind in np.unique(cells.kind[rows]).tolist():
-            self.reject(rows & (cells.kind == kind), _FAULTS[kind][0], lambda r: _fault(cells, r))
+    def reject_faults(self, rows: Mask, column: Column) -> None:
+        """Reject those of these rows whose message could not be read as far as the column."""
+        rows = rows & (column.kind < ABSENT)
+        for kind in np.unique(column.kind[rows]).tolist():
+            self.reject(rows & (column.kind == kind), _FAULTS[kind][0], lambda r: _fault(column, r))
 
     def reject_field(self, rows: Mask, field: Field, noun: str, expected: str) -> None:
         """Reject rows where a field is unusable, as a fault, `missing_<noun>` or `bad_<noun>`."""
-        if not np.count_nonzero(rows) or not (rows := rows & self.standing).any():
+        if not np.count_nonzero(rows) or not (rows := rows & self.valid).any():
             return
-        cells, name = self.records.cells(field), named(field)
-        self.reject_faults(rows, cells)
+        column, name = self.records.column(field), named(field)
+        self.reject_faults(rows, column)
         self.reject(
-            rows & ~cells.is_present,
+            rows & ~column.is_present,
             f"missing_{noun}",
-            lambda row: f"{name} is {'null' if cells.kind[row] == NULL else 'missing'}",
+            lambda row: f"{name} is {'null' if column.kind[row] == NULL else 'missing'}",
         )
-        self.reject(rows, f"bad_{noun}", lambda row: f"{name} is {cells.shown(row)}, {expected}")
+        self.reject(rows, f"bad_{noun}", lambda row: f"{name} is {column.shown(row)}, {expected}")
 
     def _remove(self, rows: Mask, outcome: str, reason: str) -> list[int]:
         """Return as many of the removed rows as are still wanted as examples."""
-        if not (count := int(np.count_nonzero(rows := rows & self.standing))):
+        if not (count := int(np.count_nonzero(rows := rows & self.valid))):
             return []
-        self.standing ^= rows
+        self.valid ^= rows
         key = self._stream, outcome, reason
         wanted = EXAMPLES_PER_REASON - self._delivery.refused[key] if reason else 0
         self._delivery.refused[key] += count
@@ -91,11 +92,11 @@ def named(field: Field) -> str:
     return " or ".join(f"`{path.text}`" for path in field.paths)
 
 
-def _fault(cells: Cells, row: int) -> str:
-    kind = int(cells.kind[row])
+def _fault(column: Column, row: int) -> str:
+    kind = int(column.kind[row])
     if kind == UNKNOWN_SCHEMA:
-        return cells.text(row)
-    hint = _REGISTRY_HINT if kind == MALFORMED and cells.raw(row).startswith(b"\0") else ""
+        return column.text(row)
+    hint = _REGISTRY_HINT if kind == MALFORMED and column.raw(row).startswith(b"\0") else ""
     return (
-        _FAULTS[kind][1].format(cells[row : row + 1].shown(0) if kind == MALFORMED else "") + hint
+        _FAULTS[kind][1].format(column[row : row + 1].shown(0) if kind == MALFORMED else "") + hint
     )

@@ -2,18 +2,18 @@
 
 from typing import Any
 
-from prmonitor.ingest.decode.cells import (
+from prmonitor.ingest.decode.column import (
     BOOLEAN,
     ESCAPED,
     LIST,
     MALFORMED,
     MAP,
+    MAX_DEPTH,
     NULL,
     NUMBER,
     TEXT,
     TOO_DEEP,
 )
-from prmonitor.ingest.decode.limits import MAX_DEPTH
 from prmonitor.kernels.intrinsics import BLOCK, Bytes, between, byte, trailing_zeros, word
 from prmonitor.kernels.jit import inlined, kernel
 

@@ -28,9 +28,15 @@ INTEGER, FLOAT, INSTANT, LOCAL_TIME = range(15, 19)
 _NO_DATA = buffer(b"")
 _SHOWN_CHARACTERS = 60
 
+# Past these, an event is rejected.
+MAX_MESSAGE_BYTES = 8 << 20
+MAX_DEPTH = 64
+MAX_ID_BYTES = 1024
+MAX_SEGMENT_BYTES = 256
+
 
 @dataclass(frozen=True)
-class Cells:
+class Column:
     data: Bytes
     kind: NDArray[np.uint8]
     start: Ints
@@ -40,39 +46,39 @@ class Cells:
     def __len__(self) -> int:
         return len(self.kind)
 
-    def __getitem__(self, rows: Rows) -> "Cells":
-        return Cells(self.data, self.kind[rows], self.start[rows], self.end[rows])
+    def __getitem__(self, rows: Rows) -> "Column":
+        return Column(self.data, self.kind[rows], self.start[rows], self.end[rows])
 
     @staticmethod
-    def filled(count: int, kind: int, data: Bytes = _NO_DATA) -> "Cells":
+    def filled(count: int, kind: int, data: Bytes = _NO_DATA) -> "Column":
         nowhere = np.zeros(count, np.int64)
-        return Cells(data, np.full(count, kind, np.uint8), nowhere, nowhere.copy())
+        return Column(data, np.full(count, kind, np.uint8), nowhere, nowhere.copy())
 
     @staticmethod
-    def of_values(kind: NDArray[np.uint8], bits: Ints) -> "Cells":
-        return Cells(_NO_DATA, kind, bits, bits)
+    def of_values(kind: NDArray[np.uint8], bits: Ints) -> "Column":
+        return Column(_NO_DATA, kind, bits, bits)
 
     @staticmethod
-    def of_spans(data: bytes | Bytes, lengths: Ints, kind: int) -> "Cells":
+    def of_spans(data: bytes | Bytes, lengths: Ints, kind: int) -> "Column":
         """From values laid end to end."""
         end = np.cumsum(lengths, dtype=np.int64)
-        return Cells(buffer(data), np.full(len(end), kind, np.uint8), end - lengths, end)
+        return Column(buffer(data), np.full(len(end), kind, np.uint8), end - lengths, end)
 
     @staticmethod
-    def of_bytes(values: Sequence[bytes], kind: int = TEXT) -> "Cells":
+    def of_bytes(values: Sequence[bytes], kind: int = TEXT) -> "Column":
         lengths = np.fromiter(map(len, values), np.int64, len(values))
-        return Cells.of_spans(b"".join(values), lengths, kind)
+        return Column.of_spans(b"".join(values), lengths, kind)
 
     @staticmethod
-    def of_strings(strings: pl.Series, kind: int) -> "Cells":
+    def of_strings(strings: pl.Series, kind: int) -> "Column":
         lengths = strings.str.len_bytes().fill_null(0).cast(pl.Int64).to_numpy()
-        cells = Cells.of_spans(strings.str.join("").cast(pl.Binary).item(), lengths, kind)
+        column = Column.of_spans(strings.str.join("").cast(pl.Binary).item(), lengths, kind)
         if strings.has_nulls():
-            cells.kind[strings.is_null().to_numpy()] = NULL
-        return cells
+            column.kind[strings.is_null().to_numpy()] = NULL
+        return column
 
     @staticmethod
-    def concatenate(parts: Sequence["Cells"]) -> "Cells":
+    def concatenate(parts: Sequence["Column"]) -> "Column":
         data = parts[0].data
         if any(part.data is not data for part in parts):
             parts = [part.packed() for part in parts]
@@ -81,8 +87,8 @@ class Cells:
                 moved = np.where(part.kind < INTEGER, shift, 0)
                 part.start[:], part.end[:] = part.start + moved, part.end + moved
             data = buffer(np.concatenate([part.data for part in parts]))
-        columns = zip(*((part.kind, part.start, part.end) for part in parts), strict=True)
-        return Cells(data, *map(np.concatenate, columns))
+        arrays = zip(*((part.kind, part.start, part.end) for part in parts), strict=True)
+        return Column(data, *map(np.concatenate, arrays))
 
     @property
     def is_present(self) -> Mask:
@@ -99,26 +105,26 @@ class Cells:
     def has(self, kind: int) -> bool:
         return kind in self.kind.tobytes()  # Several times quicker than numpy at any size.
 
-    def replaced(self, rows: Mask, others: "Cells") -> "Cells":
+    def replaced(self, rows: Mask, others: "Column") -> "Column":
         """With `others`, in order, in these rows."""
         if len(others) in (0, len(self)):
             return others if len(others) else self
         picks = np.arange(len(self))
         picks[rows] = np.arange(len(self), len(self) + len(others))
-        return Cells.concatenate([self, others])[picks]
+        return Column.concatenate([self, others])[picks]
 
-    def packed(self, gap: int = 0) -> "Cells":
+    def packed(self, gap: int = 0) -> "Column":
         """The same cells in a buffer of their own, each followed by `gap` zero bytes."""
         lengths = self.end - self.start
         start = np.cumsum(lengths + gap) - lengths - gap
         data = np.zeros(int(lengths.sum()) + gap * len(self), np.uint8)
         copy_spans(self.data, self.start, self.end, data, start)
         start = np.where(self.kind < INTEGER, start, self.start)
-        return Cells(buffer(data), self.kind, start, start + lengths)
+        return Column(buffer(data), self.kind, start, start + lengths)
 
-    def spelled(self) -> "Cells":
+    def spelled(self) -> "Column":
         """With every value that is held in binary written out as text."""
-        cells = self
+        column = self
         for kind in filter(self.has, (INTEGER, FLOAT, INSTANT, LOCAL_TIME)):
             rows = self.kind == kind
             bits = self.start[rows]
@@ -126,15 +132,15 @@ class Cells:
             if kind >= INSTANT:
                 values = values.cast(pl.Datetime("ms")).cast(pl.String)
                 values = values.str.strip_suffix(" 00:00:00.000")
-            texts = Cells.of_strings(values.cast(pl.String), TEXT if kind >= INSTANT else NUMBER)
-            cells = cells.replaced(rows, texts)
-        return cells
+            texts = Column.of_strings(values.cast(pl.String), TEXT if kind >= INSTANT else NUMBER)
+            column = column.replaced(rows, texts)
+        return column
 
     def strings(self) -> pl.Series:
         """The text of each span. A NUL, like a byte that is not UTF-8, becomes U+FFFD."""
-        packed = self.packed(gap=1)
-        data = np.where(packed.data, packed.data, np.uint8(0xFF))
-        data[packed.end] = 0
+        packed = self.packed(gap=1).data
+        data = np.where(packed, packed, np.uint8(0xFF))
+        data[np.cumsum(self.end - self.start + 1) - 1] = 0
         text = data.tobytes().decode(errors="replace")
         return pl.Series(pl.Series([text]).str.split("\0")[0][: len(self)])
 

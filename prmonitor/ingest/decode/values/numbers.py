@@ -1,13 +1,22 @@
-"""Cells as float64, correctly rounded."""
+"""A column as float64, correctly rounded."""
 
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from prmonitor.core.events import Floats, Ints
-from prmonitor.ingest.decode.cells import BARE, FLOAT, INTEGER, NUMBER, Cells, trim
-from prmonitor.ingest.decode.tokens import LOWER_CASE, MINUS, POINT, ZERO, digits, is_sign, peek
+from prmonitor.ingest.decode.column import BARE, FLOAT, INTEGER, NUMBER, Column, trim
+from prmonitor.ingest.decode.json.tokens import (
+    LOWER_CASE,
+    MINUS,
+    POINT,
+    ZERO,
+    digits,
+    is_sign,
+    peek,
+)
 from prmonitor.kernels.intrinsics import Bytes, byte, fma, word
 from prmonitor.kernels.jit import inlined, kernel
 
@@ -23,15 +32,20 @@ _POWERS = np.array([(float(p), float(p - Fraction(float(p)))) for p in _EXACT])
 """Powers of ten, each as the sum of two floats."""
 
 
-def numbers(cells: Cells) -> Floats:
+def numbers(column: Column) -> Floats:
     """Numbers, and text that spells one. Anything else, and what is not finite, gives NaN."""
-    out = np.empty(len(cells))
-    bits = cells.start.view(np.float64)
-    if _numbers(cells.data, cells.kind, cells.start, cells.end, bits, out):
+    out = np.empty(len(column))
+    bits = column.start.view(np.float64)
+    if _numbers(column.data, column.kind, column.start, column.end, bits, out):
         undecided = np.flatnonzero(np.isinf(out))
-        out[undecided] = cells[undecided].strings().str.strip_chars().cast(float, strict=False)
+        out[undecided] = column[undecided].strings().str.strip_chars().cast(float, strict=False)
         out[np.isinf(out)] = np.nan
     return out
+
+
+def shortest_decimals(float32s: pl.Series) -> pl.Series:
+    """So that a float32 0.7 is 0.7, which meets a threshold of 0.7, and not 0.699999988."""
+    return float32s.cast(pl.String).cast(pl.Float64)
 
 
 @inlined

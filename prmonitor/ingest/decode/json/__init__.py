@@ -1,0 +1,1 @@
+"""JSON in batches: tokens, a scanner for one level, and a tree that follows paths."""

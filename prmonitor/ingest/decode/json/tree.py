@@ -1,0 +1,69 @@
+"""Following paths into a batch of JSON documents, opening each level once."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+
+from prmonitor.core.events import Ints
+from prmonitor.ingest.decode.column import ABSENT, Column
+from prmonitor.ingest.decode.json import scanner
+
+Step = str | int
+
+
+class PathCache:
+    """The names that earlier batches were asked for, so that one pass finds them all."""
+
+    def __init__(self) -> None:
+        self.names: list[str] = []
+        self.below: defaultdict[Step | None, PathCache] = defaultdict(PathCache)
+
+    def learn(self, name: str) -> None:
+        if name not in self.names:
+            self.names.append(name)
+            self.prepared = scanner.MemberNames(self.names)
+
+
+class JsonTree:
+    def __init__(self, column: Column, path_cache: PathCache) -> None:
+        self.column = column
+        self._path_cache = path_cache
+        self._children: dict[Step, JsonTree] = {}
+
+    def at(self, steps: Iterable[Step]) -> "JsonTree":
+        tree = self
+        for step in steps:
+            if step not in tree._children:
+                tree._open(step)
+            tree = tree._children[step]
+        return tree
+
+    def _open(self, step: Step) -> None:
+        path_cache = self._path_cache
+        if isinstance(step, int):
+            self._children[step] = JsonTree(self._item(step), path_cache.below[step])
+            return
+        is_new = step not in path_cache.names
+        path_cache.learn(step)
+        names = [step] if is_new else path_cache.names
+        found = scanner.members(
+            self.column, scanner.MemberNames(names) if is_new else path_cache.prepared
+        )
+        for name, column in zip(names, found, strict=True):
+            self._children.setdefault(name, JsonTree(column, path_cache.below[name]))
+
+    @cached_property
+    def _items(self) -> tuple[Ints, Column]:
+        return scanner.items(self.column)
+
+    def _item(self, index: int) -> Column:
+        counts, items = self._items
+        if not len(items):
+            return Column.filled(len(counts), ABSENT, items.data)
+        first = np.cumsum(counts) - counts
+        column = items[np.minimum(first + np.where(index < counts, index, 0), len(items) - 1)]
+        is_fault = (column.kind < ABSENT) & (counts > 0)
+        column.kind[(index >= counts) & ~is_fault] = ABSENT
+        return column

@@ -1,0 +1,1 @@
+"""A column as ids, numbers, times or categories."""
