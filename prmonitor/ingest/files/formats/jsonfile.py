@@ -1,6 +1,5 @@
 """JSON Lines, and JSON arrays or pretty-printed objects, which are turned into JSON Lines."""
 
-import io
 import json
 import re
 from collections.abc import Iterator
@@ -58,9 +57,7 @@ class JsonTable:
     def chunks(self) -> Iterator[Chunk]:
         size = self._path.stat().st_size
         with opened(self._path) as (content, file):
-            # A bad byte is passed on as it is, so that it concerns only its own event.
-            text = io.TextIOWrapper(content, ENCODING, "surrogateescape", newline="")
-            for chunk in self._lines(content) if self._in_lines else self._objects(text):
+            for chunk in self._lines(content) if self._in_lines else self._objects(content):
                 yield replace(chunk, done=file.tell() / size)
 
     def _lines(self, content: IO[bytes]) -> Iterator[Chunk]:
@@ -71,10 +68,12 @@ class JsonTable:
             first, line = line, line + count_lines(block)
             yield Chunk(block, range(first, line + 1))
 
-    def _objects(self, text: IO[str]) -> Iterator[Chunk]:
+    def _objects(self, content: IO[bytes]) -> Iterator[Chunk]:
         line, rest = 1, b""
-        while new := text.read(BLOCK_BYTES).encode(errors="surrogateescape"):
-            block = rest + new
+        # The kernel reads bytes, so only the start, where a BOM may be, goes through the codec.
+        new = content.read(4).decode(ENCODING, "surrogateescape").encode(errors="surrogateescape")
+        while new := new + content.read(BLOCK_BYTES):
+            block, new = rest + new, b""
             places = np.empty(block.count(b"}") + 1, np.int64)
             flat = np.empty(len(block) + len(places), np.uint8)
             objects, size, used = _flatten(np.frombuffer(block, np.uint8), flat, places)
