@@ -31,6 +31,16 @@ def buffer(data: bytes | Bytes) -> Bytes:
     return array
 
 
+def _address(context: Any, builder: Any, signature: Any, arguments: Any, pointer: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    return builder.bitcast(builder.gep(data, [arguments[1]]), pointer)
+
+
+def _splat(builder: Any, scalar: Any, lanes: int) -> Any:
+    first = builder.insert_element(ir.VectorType(scalar.type, lanes)(None), scalar, _I32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_I32, lanes)(None))
+
+
 def _load(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any, size: int) -> Any:
     """Near the end of the buffer, load from further back, and say by how many bytes."""
     array = context.make_array(signature.args[0])(context, builder, arguments[0])
@@ -42,8 +52,8 @@ def _load(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any,
 
 def _byte(context: Any, data: Any, at: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        array = context.make_array(signature.args[0])(context, builder, arguments[0])
-        return builder.zext(builder.load(builder.gep(array.data, [arguments[1]])), _I64)
+        address = _address(context, builder, signature, arguments, _I8.as_pointer())
+        return builder.zext(builder.load(address), _I64)
 
     return numba.int64(data, numba.int64), generate
 
@@ -58,13 +68,9 @@ def _word(context: Any, data: Any, at: Any) -> Any:
 
 def _between(context: Any, data: Any, at: Any, low: Any, high: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        def spread(value: Any) -> Any:
-            first = builder.insert_element(_LANES(None), value, _I32(0))
-            return builder.shuffle_vector(first, first, ir.VectorType(_I32, BLOCK)(None))
-
+        low, high = (_splat(builder, bound, BLOCK) for bound in arguments[2:])
         block, back = _load(context, builder, signature, arguments, _LANES, BLOCK)
-        above = builder.sub(block, spread(arguments[2]))
-        hits = builder.icmp_unsigned("<=", above, spread(builder.sub(arguments[3], arguments[2])))
+        hits = builder.icmp_unsigned("<=", builder.sub(block, low), builder.sub(high, low))
         return builder.lshr(builder.zext(builder.bitcast(hits, _I32), _I64), back)
 
     return numba.int64(data, numba.int64, numba.uint8, numba.uint8), generate
@@ -93,11 +99,6 @@ def natural(number: int) -> int:
     return number & 0xFFFF_FFFF_FFFF
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any, pointer: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    return builder.bitcast(builder.gep(data, [arguments[1]]), pointer)
-
-
 def _prefetch(context: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address = _address(context, builder, signature, arguments, cgutils.voidptr_t)
@@ -112,14 +113,7 @@ def _match16(context: Any, array: Any, index: Any, mask: Any, value: Any) -> Any
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         lanes = ir.VectorType(_I32, 16)
         address = _address(context, builder, signature, arguments, lanes.as_pointer())
-        mask, value = (
-            builder.shuffle_vector(
-                builder.insert_element(lanes(None), builder.trunc(scalar, _I32), _I32(0)),
-                lanes(None),
-                lanes(None),
-            )
-            for scalar in arguments[2:]
-        )
+        mask, value = (_splat(builder, builder.trunc(n, _I32), 16) for n in arguments[2:])
         equal = builder.icmp_unsigned(
             "==", builder.and_(builder.load(address, align=4), mask), value
         )

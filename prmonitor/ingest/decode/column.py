@@ -139,7 +139,7 @@ class Column:
     def strings(self) -> pl.Series:
         """The text of each span. A NUL, like a byte that is not UTF-8, becomes U+FFFD."""
         packed = self.packed(gap=1).data
-        data = np.where(packed, packed, np.uint8(0xFF))
+        data = packed - (packed == 0).view(np.uint8)  # 0 wraps to FF, which is never UTF-8.
         data[np.cumsum(self.end - self.start + 1) - 1] = 0
         text = data.tobytes().decode(errors="replace")
         return pl.Series(pl.Series([text]).str.split("\0")[0][: len(self)])
