@@ -14,7 +14,7 @@ from prmonitor.alerting.tallies import (
     bucket_from,
     start_of,
 )
-from prmonitor.core.confusion import CASES, UNLABELLED
+from prmonitor.core.confusion import UNLABELLED
 from prmonitor.core.counts import Counts
 
 # On fewer outcomes the baseline's own error is too far from normal to be allowed for.
@@ -73,13 +73,13 @@ class Baseline:
 
     def _healthy_buckets(self, counts: Counts, episodes: Mapping[str, Episode]) -> Mask:
         """Shape (buckets, values)."""
-        (first, bins), values = counts.bins(self._tally), counts.values(self._tally)
-        window_ms, chosen = self._tally.window_ms, np.ones(bins.shape[:2], np.bool_)
+        first, values = counts.tallies[self._tally].first, counts.values(self._tally)
+        window_ms, chosen = self._tally.window_ms, np.ones((self._tally.buckets, len(values)), bool)
         if not self._trailing:
             return chosen
         chosen[len(self._buckets) :] = False
         if self._check.missing_is_negative and self._check.needs_labels:
-            chosen &= ~bins[..., UNLABELLED, CASES].any(axis=2)
+            chosen &= counts.cases(self._tally)[..., UNLABELLED] == 0
         for place, value in enumerate(values):
             for start_ms, end_ms in episodes[value].past if value in episodes else ():
                 start, stop = bucket_at(start_ms, window_ms), bucket_from(end_ms, window_ms)

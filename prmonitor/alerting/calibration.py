@@ -87,7 +87,7 @@ def _positive_cases(sums: Floats) -> float:
 
 def _fading(counts: Counts, tally: TallySpec) -> Floats:
     """The weight of each bucket."""
-    by_state = counts.bins(tally)[1][..., CASES].sum(axis=(1, 2))
+    by_state = counts.cases(tally).sum(axis=1)
     positives = by_state[:, POSITIVE]
     per_window = positives.sum() / max(np.count_nonzero(positives), 1)
     half_life = max(HALF_LIFE_WINDOWS, HALF_LIFE_POSITIVES / max(per_window, 1))
@@ -101,7 +101,8 @@ def _fading(counts: Counts, tally: TallySpec) -> Floats:
 
 
 def _sample(counts: Counts, tally: TallySpec, weights: Floats) -> Sample:
-    cells = np.tensordot(weights, counts.bins(tally)[1], axes=1)
+    by_value = weights[:, None].repeat(len(counts.values(tally)), axis=1)
+    cells = counts.tally(tally).sum(slice(tally.buckets), by_value)
     amounts = cells[..., min(WEIGHT, cells.shape[-1] - 1)]
     states = [POSITIVE, NEGATIVE, ASSUMED]
     columns = [

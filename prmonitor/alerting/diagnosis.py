@@ -169,8 +169,7 @@ class History:
         return None if found is None else Confusion(found[2].sum(axis=0))
 
     def _own_bins(self, tally: TallySpec) -> tuple[int, Floats]:
-        first, bins = self._counts.bins(tally)
-        return first, bins[:, self._counts.values(tally).index(self._value)]
+        return self._counts.bins(tally, self._counts.values(tally).index(self._value))
 
     def _bins(
         self, choices: list[TallySpec], start_ms: int, end_ms: int

@@ -194,9 +194,8 @@ def _all_states(
     counts: Counts, tally: TallySpec, start_ms: int | None, end_ms: int | None
 ) -> Floats:
     """Every prediction, labelled or not. Shape (values, bins, moments)."""
-    first, bins = counts.bins(tally)
+    kept, start, stop = counts.tally(tally), 0, tally.buckets
     if start_ms is not None and end_ms is not None:
-        start, stop = (max(bucket_at(t, tally.window_ms) - first, 0) for t in (start_ms, end_ms))
-        bins = bins[start:stop]
-    summed: Floats = bins.sum(axis=0).sum(axis=2)
+        start, stop = (max(kept.bucket(t) - kept.first, 0) for t in (start_ms, end_ms))
+    summed: Floats = kept.sum(slice(start, min(stop, tally.buckets))).sum(axis=2)
     return summed

@@ -132,11 +132,11 @@ class EvidenceRule(Rule):
 
     def _is_biased(self, span: Span, counts: Counts) -> bool:
         """The coverage check, over the span and over its window: a short span can hide a bias."""
-        first, bins = counts.bins(span.tally)
+        first, bins = counts.bins(span.tally, span.place)
         width = span.tally.window_ms // self._window_ms
         totals = []
         for start in (span.start, span.stop - BUCKETS_PER_WINDOW):
-            cells = bins[max(start // width - first, 0) : span.stop // width - first, span.place]
+            cells = bins[max(start // width - first, 0) : span.stop // width - first]
             # Until a bucket begins to settle, the best and worst cases allow for any bias.
             pending, unlabelled = (cells[:, :, s, CASES].any(axis=1) for s in (PENDING, UNLABELLED))
             totals.append(cells[unlabelled | ~pending].sum(axis=0))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prmonitor.alerting.checks import Check, Outcomes
-from prmonitor.alerting.tallies import curve_tally, start_of, window_tally
+from prmonitor.alerting.tallies import curve_tally, window_tally
 from prmonitor.core.confusion import CASES, POSITIVE, SQUARE, Confusion, ratio
 from prmonitor.core.counts import Counts
 from prmonitor.core.curve import Curve
@@ -27,7 +27,7 @@ class Changes:
         self._version = self._first = 0
 
     def rows(self, counts: Counts) -> Ints:
-        """Rows of `Counts.bins`: those that changed, and those that time has completed or begun."""
+        """Rows of the tally: those that changed, and those that time has completed or begun."""
         tally, rows = counts.tallies[self._spec], self._spec.buckets
         changed = tally.stamps[:rows] > self._version
         if tally is not self._seen:
@@ -62,8 +62,7 @@ class Reading:
 def read_window(check: Check, counts: Counts) -> Reading:
     if check.metric == "average_precision":
         tally = curve_tally(check, check.view)
-        curves = [counts.curve(tally, value=value) for value in counts.values(tally)]
-        return _from_curves(check, tally.view, curves)
+        return _from_curves(check, tally.view, counts.curves(tally))
     tally = window_tally(check, check.view, check.bound.per)
     table = counts.total(tally)[1][:, (tally.thresholds or ()).index(check.bound.threshold)]
     return Reading(check, tally.view, check.outcomes(table), table)
@@ -71,17 +70,15 @@ def read_window(check: Check, counts: Counts) -> Reading:
 
 def read_buckets(check: Check, counts: Counts, tally: TallySpec, chosen: Mask) -> Reading:
     """From the chosen buckets of each value; for a curve, from their longest unbroken run."""
-    first, bins = counts.bins(tally)
     if tally.thresholds:
-        table = Confusion(np.einsum("bv,bv...->v...", chosen, bins))
+        table = Confusion(counts.tally(tally).sum(slice(tally.buckets), chosen.astype(float)))
         return Reading(check, tally.view, check.outcomes(table), table)
-    curves = []
-    for value, column in zip(counts.values(tally), chosen.T, strict=True):
+    weights = np.zeros(chosen.shape)
+    for place, column in enumerate(chosen.T):
         edges = np.flatnonzero(np.diff(column, prepend=False, append=False)).reshape(-1, 2)
-        run = max(edges.tolist(), key=lambda run: run[1] - run[0], default=[0, 0])
-        start_ms, end_ms = (start_of(first + edge, tally.window_ms) for edge in run)
-        curves.append(counts.curve(tally, start_ms, end_ms, value))
-    return _from_curves(check, tally.view, curves)
+        start, stop = max(edges.tolist(), key=lambda run: run[1] - run[0], default=[0, 0])
+        weights[start:stop, place] = 1
+    return _from_curves(check, tally.view, counts.curves(tally, weights))
 
 
 def _from_curves(check: Check, view: View, curves: list[Curve]) -> Reading:

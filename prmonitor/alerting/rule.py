@@ -99,18 +99,18 @@ class Rule(ABC):
 
     def _resolve_vanished(self, counts: Counts, flipped: list[str]) -> list[str]:
         """A value that no kept bucket holds can never show a recovery."""
-        first, bins = counts.bins(self._tally)
+        first = counts.tallies[self._tally].first
         if first == self._swept_at:
             return []
         self._swept_at = first
         firing = [value for value, e in self.episodes.items() if e.firing and value not in flipped]
         # Others must have come for a window without it, or this may be the end of an outage.
-        if not firing or not bins[:-BUCKETS_PER_WINDOW].any():
+        if not firing or not counts.cases(self._tally)[:-BUCKETS_PER_WINDOW].any():
             return []
         for tally in axis(self.check):
-            bins = counts.bins(tally)[1]
+            cases = counts.cases(tally)
             firing = [
-                v for v in firing if not (self.is_counted(v) and bins[:, self._places[v]].any())
+                v for v in firing if not (self.is_counted(v) and cases[:, self._places[v]].any())
             ]
         for value in firing:
             self._resolve(self.episodes[value], counts.clock_ms)

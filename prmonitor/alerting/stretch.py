@@ -39,19 +39,19 @@ class Stretch:
         self._changed = _NO_ROWS
 
     def follow(self, counts: Counts) -> None:
-        first, bins = counts.bins(self._tally)
-        rows, places = bins.shape[:2]
+        tally, rows = counts.tally(self._tally), self._tally.buckets
+        first, (_, places, _, _, moments) = tally.first, tally.shape
         changed = self._changes.rows(counts)
-        shape = (places, 2, rows + rows // 4 + 2, 3 if bins.shape[4] == 1 else 7)
+        shape = (places, 2, rows + rows // 4 + 2, 3 if moments == 1 else 7)
         # Starting afresh now and then also sheds the rounding error of a huge weight.
         if self._sums.shape != shape or not 0 <= first - self._origin < shape[2] - rows:
             self._sums, self._found = np.zeros(shape), np.zeros((places, 5))
             self._origin, changed = first, np.arange(rows)
         self._first, self._changed = first, changed
         if len(changed):
-            check = self._check
-            at = first - self._origin
-            spans.accumulate(bins, changed, check.cases, check.moments, self._sums, at)
+            check, start = self._check, int(changed[0])
+            bins, at = tally.block(slice(start, rows)), first - self._origin + start
+            spans.accumulate(bins, changed - start, check.cases, check.moments, self._sums, at)
 
     def scan(self, questions: Floats, needed: float, since: int, *, news: bool) -> list[Span]:
         """Look at spans that end in bucket `since` or later; for `news`, at the changed ones."""

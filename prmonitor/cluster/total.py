@@ -16,10 +16,9 @@ from prmonitor.core.checkpoint import RANGES
 from prmonitor.core.counts import Counts
 from prmonitor.core.events import Ints
 from prmonitor.core.monitor import Monitor
-from prmonitor.core.pages import Page
 from prmonitor.core.segments import OVERFLOW
 from prmonitor.core.spec import MonitorSpec, TallySpec
-from prmonitor.core.tally import Tally
+from prmonitor.core.tally import Page, Tally
 
 _USUAL_SKEW_MS = 5000
 """Shards are saved at different moments, so their clocks always differ by a few seconds."""
@@ -109,25 +108,18 @@ class Total:
                 names.get(tally, []).append((shard, name))
         for tally, number in stale:
             keyed = [(shard, f"{pages.PREFIX}{name}/{number}") for shard, name in names[tally]]
-            _replace(
-                tally,
-                [
-                    self._recode(Page.from_bytes(value_of(shards[shard], key)), tally.spec, shard)
-                    for shard, key in keyed
-                    if key in shards[shard]
-                ],
-            )
+            parts = [
+                self._recode(pages.decode(value_of(shards[shard], key)), tally.spec, shard)
+                for shard, key in keyed
+                if key in shards[shard]
+            ]
+            if parts:
+                tally.replace(parts)
 
     def _recode(self, page: Page, spec: TallySpec, shard: int) -> Page:
         if spec.segment is None:
             return page
-        buckets, groups, *rest = page.cells.shape
-        cells = np.zeros((buckets, len(self.counts.values(spec)), *rest))
-        codes = self._codes[shard][spec.segment][:groups]
-        named = codes != OVERFLOW
-        cells[:, codes[named]] = page.cells[:, named]
-        cells[:, OVERFLOW] = page.cells[:, ~named].sum(axis=1)
-        return page._replace(cells=cells)
+        return page.recoded(self._codes[shard][spec.segment], len(self.counts.values(spec)))
 
 
 def _counted_everywhere(layouts: list[Layout], field: str) -> list[str]:
@@ -137,24 +129,3 @@ def _counted_everywhere(layouts: list[Layout], field: str) -> list[str]:
         if field in layout.overflowed:
             names &= set(layout.values[field])
     return sorted(names)
-
-
-def _replace(tally: Tally, parts: list[Page]) -> None:
-    """Only buckets whose counts differ are marked as changed: alert rules rescan from there."""
-    if not parts:
-        return
-    start = max(min(page.first for page in parts) - tally.first, 0)
-    span = slice(start, max(max(p.first + len(p.cells) for p in parts) - tally.first, start))
-    before, stamps, lowest_bin = (
-        tally.cells[span].copy(),
-        tally.stamps[span].copy(),
-        tally.lowest_bin,
-    )
-    tally.cells[span] = 0
-    for page in parts:
-        tally.absorb(*page)
-    tally.version += 1
-    tally.stamps[span] = tally.version
-    if before.shape == tally.cells[span].shape and lowest_bin == tally.lowest_bin:
-        same = (before == tally.cells[span]).all(axis=(1, 2, 3, 4))
-        tally.stamps[span][same] = stamps[same]

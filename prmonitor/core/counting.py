@@ -58,7 +58,6 @@ class Counting:
                 field = tally.spec.segment
                 groups = 1 if field is None else len(self._counts.places[field].names)
                 tally.fit(groups, fine if tally.spec.thresholds is None else range(0), moments)
-                own = entries
-                if tally.spec.top:
-                    own = entries._replace(place=np.asarray(top == target, np.int32))
-                tally.add(own, buckets[window_ms], None if field is None else codes[field], bin_of)
+                place = np.asarray(top == target, np.int32) if tally.spec.top else entries.place
+                own = None if field is None else codes[field]
+                tally.add((place, entries.state, entries.amount), buckets[window_ms], own, bin_of)

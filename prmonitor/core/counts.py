@@ -1,6 +1,8 @@
 """All the tallies of a monitor, and reading them. Counts add, across time and across shards."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -50,18 +52,36 @@ class Counts:
     def values(self, spec: TallySpec) -> tuple[str, ...]:
         return ("",) if spec.segment is None else tuple(self.places[spec.segment].names)
 
-    def bins(self, spec: TallySpec) -> tuple[int, Floats]:
-        """The first bucket's number, and a view of the cells up to the bucket in progress."""
-        tally = self.tallies[spec]
-        if spec.segment is not None:
-            tally.fit(len(self.values(spec)), range(0), 1)
-        return tally.first, tally.cells[: spec.buckets]
+    @property
+    def nbytes(self) -> int:
+        return sum(tally.nbytes for tally in chain(self.tallies.values(), *self.inherited.values()))
 
-    def _confusion(self, spec: TallySpec, buckets: slice, summed: bool) -> Confusion:
+    @property
+    def weights_bytes(self) -> int:
+        """About what the tallies would grow by, if they had to count weights."""
+        return sum(tally.weights_bytes for tally in self.tallies.values())
+
+    def tally(self, spec: TallySpec) -> Tally:
+        """For reading: with room for every segment value that has a place."""
+        return self._widened(self.tallies[spec])
+
+    def _widened(self, tally: Tally) -> Tally:
+        if tally.spec.segment is not None:
+            tally.fit(len(self.places[tally.spec.segment].names), range(0), 1)
+        return tally
+
+    def bins(self, spec: TallySpec, value: int) -> tuple[int, Floats]:
+        """The first bucket's number, and one value's cells up to the bucket in progress."""
+        tally = self.tally(spec)
+        return tally.first, tally.block(slice(spec.buckets), value)
+
+    def cases(self, spec: TallySpec) -> Floats:
+        """Shape (buckets, values, state), up to the bucket in progress."""
+        return self.tally(spec).cases()[: spec.buckets]
+
+    def _confusion(self, spec: TallySpec, bins_of: Callable[[Tally], Floats]) -> Confusion:
         def read(tally: Tally) -> Floats:
-            tally.fit(len(self.values(spec)), range(0), 1)
-            cells = tally.cells[: spec.buckets][buckets]
-            return Confusion.from_bins(cells.sum(axis=0) if summed else cells).cells
+            return Confusion.from_bins(bins_of(self._widened(tally))).cells
 
         own, *older = self.family(spec)
         cells = read(own)
@@ -74,13 +94,12 @@ class Counts:
 
     def _between(self, spec: TallySpec, start_ms: int | None, end_ms: int | None) -> slice:
         tally = self.tallies[spec]
-        return slice(
-            None if start_ms is None else max(tally.bucket(start_ms) - tally.first, 0),
-            None if end_ms is None else max(tally.bucket(end_ms - 1) + 1 - tally.first, 0),
-        )
+        stop = spec.buckets if end_ms is None else tally.bucket(end_ms - 1) + 1 - tally.first
+        start = 0 if start_ms is None else tally.bucket(start_ms) - tally.first
+        return slice(max(start, 0), min(max(stop, 0), spec.buckets))
 
     def timeline(self, spec: TallySpec) -> Timeline:
-        counts = self._confusion(spec, slice(None), summed=False)
+        counts = self._confusion(spec, lambda tally: tally.block(slice(spec.buckets)))
         return Timeline(spec, self.tallies[spec].first, self.values(spec), counts)
 
     def total(
@@ -88,20 +107,21 @@ class Counts:
     ) -> tuple[tuple[str, ...], Confusion]:
         """Shape (values, thresholds), over the buckets that overlap [start_ms, end_ms)."""
         buckets = self._between(spec, start_ms, end_ms)
-        return self.values(spec), self._confusion(spec, buckets, summed=True)
+        return self.values(spec), self._confusion(spec, lambda tally: tally.sum(buckets))
 
     def curve(
-        self,
-        spec: TallySpec,
-        start_ms: int | None = None,
-        end_ms: int | None = None,
-        value: str | None = None,
+        self, spec: TallySpec, start_ms: int | None = None, end_ms: int | None = None
     ) -> Curve:
-        """From a tally on the fine grid, for one segment value or all."""
-        cells = self.bins(spec)[1][self._between(spec, start_ms, end_ms)]
-        if value is not None:
-            cells = cells[:, np.array(self.values(spec)) == value]
-        bins = cells.sum(axis=(0, 1))
+        """From a tally on the fine grid, over all segment values."""
+        buckets = self._between(spec, start_ms, end_ms)
+        return self._curve(spec, self.tallies[spec].sum(buckets).sum(axis=0))
+
+    def curves(self, spec: TallySpec, weights: Floats | None = None) -> list[Curve]:
+        """One for each segment value. `weights` has the shape (buckets, values)."""
+        by_value = self.tally(spec).sum(slice(spec.buckets), weights)
+        return [self._curve(spec, bins) for bins in by_value]
+
+    def _curve(self, spec: TallySpec, bins: Floats) -> Curve:
         occupied = np.flatnonzero(bins[..., CASES].any(axis=-1))
         places = occupied + self.tallies[spec].lowest_bin
         lowest, highest = self.ranges[spec.target, places].T

@@ -296,6 +296,6 @@ class Monitor:
         idle = np.array(self.counts.places[name].last_held_s) < self.totals.settled_before_s
         for spec in self.counts.tallies:
             for tally in self.counts.family(spec) if spec.segment == name and idle.any() else ():
-                used = tally.cells.sum(axis=(0, 2, 3, 4)) > 0
+                used = tally.cases().sum(axis=(0, 2)) > 0
                 idle[: len(used)] &= ~used
         return list(np.flatnonzero(idle).tolist())

@@ -5,42 +5,36 @@ import json
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass, field
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
 from prmonitor.core.counts import Counts
-from prmonitor.core.events import Floats
 from prmonitor.core.spec import TallySpec
-from prmonitor.core.tally import Tally
+from prmonitor.core.tally import Page, Tally
 
 PREFIX = "counts/"
 _HEADER_WORDS = 7
 
 
-class Page(NamedTuple):
-    """The arguments of `Tally.absorb`."""
+def encode(page: Page) -> bytes:
+    """The amounts that are not zero, and their flat indexes in the block."""
+    cell, moment = np.nonzero(page.amounts)
+    used = page.keys[cell] * page.shape[4] + moment
+    header = np.array([page.first, page.lowest_bin, *page.shape], np.int64)
+    return (
+        header.tobytes() + page.amounts[cell, moment].tobytes() + used.astype(np.uint32).tobytes()
+    )
 
-    first: int
-    lowest_bin: int
-    cells: Floats
 
-    def to_bytes(self) -> bytes:
-        """Only the cells that are not zero."""
-        flat = self.cells.reshape(-1)
-        used = np.flatnonzero(flat != 0)
-        header = np.array([self.first, self.lowest_bin, *self.cells.shape], np.int64)
-        return header.tobytes() + flat[used].tobytes() + used.astype(np.uint32).tobytes()
-
-    @staticmethod
-    def from_bytes(value: bytes) -> "Page":
-        first, lowest_bin, *shape = np.frombuffer(value, np.int64, _HEADER_WORDS).tolist()
-        start = 8 * _HEADER_WORDS
-        size = (len(value) - start) // 12
-        cells = np.zeros(shape)
-        used = np.frombuffer(value, np.uint32, size, start + 8 * size)
-        cells.reshape(-1)[used] = np.frombuffer(value, np.float64, size, start)
-        return Page(first, lowest_bin, cells)
+def decode(value: bytes) -> Page:
+    first, lowest_bin, *shape = np.frombuffer(value, np.int64, _HEADER_WORDS).tolist()
+    start = 8 * _HEADER_WORDS
+    size = (len(value) - start) // 12
+    used = np.frombuffer(value, np.uint32, size, start + 8 * size).astype(np.int64)
+    keys, cell = np.unique(used // shape[4], return_inverse=True)
+    amounts = np.zeros((len(keys), shape[4]))
+    amounts[cell, used % shape[4]] = np.frombuffer(value, np.float64, size, start)
+    return Page(first, lowest_bin, tuple(shape), keys, amounts)
 
 
 @cache
@@ -86,14 +80,14 @@ class Pages:
                 if before is None or before.tally is not tally:
                     before = _Stored(tally)
                 pages = {page for page in before.pages if page >= tally.first // size}
-                for page, first, cells in tally.pages(size, before.version):
-                    pages.add(page)
-                    yield f"{PREFIX}{name}/{page}", Page(first, tally.lowest_bin, cells).to_bytes()
+                for number, page in tally.pages(size, before.version):
+                    pages.add(number)
+                    yield f"{PREFIX}{name}/{number}", encode(page)
                 self._pending[name] = _Stored(tally, tally.version, pages)
         for name, stored in self._stored.items():
             kept = self._pending[name].pages if name in self._pending else set()
-            for page in stored.pages - kept:
-                yield f"{PREFIX}{name}/{page}", None
+            for number in stored.pages - kept:
+                yield f"{PREFIX}{name}/{number}", None
 
     def saved(self) -> None:
         self._stored = self._pending
@@ -101,6 +95,6 @@ class Pages:
     def load(self, tallies: dict[str, Tally], key: str, value: bytes) -> None:
         name, page = parse_key(key)
         stored = self._stored.setdefault(name, _Stored(tallies[name]))
-        stored.tally.absorb(*Page.from_bytes(value))
+        stored.tally.merge(decode(value))
         stored.pages.add(page)
         stored.version = stored.tally.version

@@ -6,8 +6,6 @@ give it the most. A threshold that no old tally had gets no settled history.
 
 from dataclasses import replace
 
-import numpy as np
-
 from prmonitor.core.counting import Counting
 from prmonitor.core.counts import Counts
 from prmonitor.core.held import HORIZON
@@ -85,7 +83,7 @@ def _hand_down(part: Tally, spec: TallySpec, counts: Counts) -> None:
     shared = _shared(spec, part.spec)
     if shared == (spec.thresholds or ()):
         counts.tallies[spec].inherit(part)
-    elif shared and np.any(part.cells):
+    elif shared and part.cases().any():
         heir = counts.new_tally(replace(spec, thresholds=shared))
         heir.first = counts.tallies[spec].first
         heir.inherit(part)

@@ -1,16 +1,16 @@
 """One table of counts that slides with the clock."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from prmonitor.core.confusion import MOMENTS, STATES
+from prmonitor.core.cells import CellTable, Columns, Shape
+from prmonitor.core.confusion import CASES, STATES
 from prmonitor.core.events import Floats, Ints
 from prmonitor.core.spec import BUCKETS_PER_WINDOW, TallySpec
-from prmonitor.kernels.intrinsics import unsigned
-from prmonitor.kernels.jit import inlined, kernel
 
 
 class Entries(NamedTuple):
@@ -24,46 +24,35 @@ class Entries(NamedTuple):
     """Shape (entries, moments); negative for a removal."""
 
 
-@inlined
-def _add_weighted(cells: Floats, cell: int, amounts: Floats, entry: int) -> None:
-    cells[cell * MOMENTS] += amounts[entry * MOMENTS]
-    for moment in range(1, MOMENTS):
-        # Removing weights leaves rounding dust, which must not pass for a count.
-        total = max(cells[cell * MOMENTS + moment] + amounts[entry * MOMENTS + moment], 0.0)
-        cells[cell * MOMENTS + moment] = total if cells[cell * MOMENTS] else 0.0
+class Page(NamedTuple):
+    """The cells in use within a block that begins at some bucket and bin."""
 
+    first: int
+    lowest_bin: int
+    shape: Shape
+    keys: Ints
+    amounts: Floats
+    """Shape (keys, moments). Those of a key that repeats add up."""
 
-@kernel
-def _add(
-    cells: Floats,
-    shape: tuple[int, int, int, int, int],
-    corner: tuple[int, int],
-    stamps: Ints,
-    stamp: int,
-    buckets: Ints,
-    groups: NDArray[np.uint16] | None,
-    bin_of: NDArray[np.int32],
-    entries: tuple[NDArray[np.int32], NDArray[np.int8], Floats],
-) -> None:
-    """`cells` and the amounts are flat. `corner` is the first bucket and the lowest bin."""
-    (length, values, bins, _, moments), (first, lowest_bin) = shape, corner
-    places, states, amounts = entries
-    for i in range(len(buckets)):
-        bucket, group = buckets[i] - first, 0 if groups is None else groups[i]
-        if unsigned(bucket) < unsigned(length) and (groups is None or group < values):
-            stamps[unsigned(bucket)] = stamp
-            score_bin = bin_of[unsigned(places[i])] - lowest_bin
-            cell = ((bucket * values + group) * bins + score_bin) * STATES + states[i]
-            if moments == 1:
-                cells[unsigned(cell)] += amounts[i]
-            else:
-                _add_weighted(cells, cell, amounts, i)
+    @staticmethod
+    def of(first: int, lowest_bin: int, cells: Floats) -> "Page":
+        amounts = cells.reshape(-1, cells.shape[-1])
+        keys = np.flatnonzero(amounts[:, CASES] != 0)
+        return Page(first, lowest_bin, cells.shape, keys, amounts[keys])
+
+    def recoded(self, codes: Ints, values: int) -> "Page":
+        """With `codes[v]` in the place of each segment value v, among this many."""
+        bucket, value, *rest = np.unravel_index(self.keys, self.shape[:4])
+        shape = (self.shape[0], values, *self.shape[2:])
+        keys = np.ravel_multi_index((bucket, codes[value], *rest), shape[:4])
+        return self._replace(shape=shape, keys=keys)
 
 
 class Tally:
     """Cells of shape (buckets, segment values, score bins, state, moment).
 
     Only the time axis has a fixed length. The others grow to fit what has been counted.
+    Reads take a slice of the buckets, counted from `first`.
     """
 
     def __init__(self, spec: TallySpec, end_ms: int, ahead_ms: int) -> None:
@@ -77,7 +66,7 @@ class Tally:
         # Spare buckets at the end make sliding a matter of moving `_start`, most of the time.
         room = self._length + self._length // 8 + 1
         bins = 0 if spec.thresholds is None else len(spec.thresholds) + 1
-        self._cells: Floats = np.zeros((room, 1, bins, STATES, 1))
+        self._table = CellTable((room, 1, bins, STATES, 1))
         self._stamps = np.zeros(room, np.int64)
         self._start = 0
 
@@ -85,32 +74,54 @@ class Tally:
         return max(time_ms, 0) * BUCKETS_PER_WINDOW // self.spec.window_ms
 
     @property
+    def shape(self) -> Shape:
+        return (self._length, *self._table.shape[1:])
+
+    @property
+    def nbytes(self) -> int:
+        return self._table.nbytes
+
+    @property
+    def weights_bytes(self) -> int:
+        return self._table.weights_bytes
+
+    @property
     def cells(self) -> Floats:
-        """From bucket `first` on, with those that lie ahead of the clock."""
-        return self._cells[self._start : self._start + self._length]
+        """From bucket `first` on, with those ahead of the clock. It may be far above `nbytes`."""
+        return self.block(slice(None))
 
     @property
     def stamps(self) -> Ints:
         """The version at which each bucket last changed."""
         return self._stamps[self._start : self._start + self._length]
 
+    def block(self, buckets: slice, value: int | None = None) -> Floats:
+        """Only for reading. For one segment value, it lacks their axis."""
+        return self._table.block(self._rows(buckets), value)
+
+    def sum(self, buckets: slice, weights: Floats | None = None) -> Floats:
+        """Shape (values, bins, state, moment). `weights` has the shape (buckets, values)."""
+        return self._table.sum(self._rows(buckets), weights)
+
+    def cases(self) -> Floats:
+        """Shape (buckets, values, state), with the buckets ahead of the clock."""
+        return self._table.cases(self._rows(slice(None)))
+
     def slide(self, end_ms: int) -> None:
         steps = self.bucket(end_ms) - self.spec.buckets + 1 - self.first
         if steps <= 0:
             return
         self.first += steps
-        if self._start + steps + self._length <= len(self._cells):
-            self._start += steps
-            return
-        for array in (self._cells, self._stamps):
-            kept = array[self._start + steps : self._start + self._length]
-            array[: len(kept)] = kept
-            array[len(kept) :] = 0
-        self._start = 0
+        self._start += steps
+        room = len(self._stamps)
+        if self._start + self._length > room:
+            start, self._start = min(self._start, room), 0
+            self._table = self._table.rearranged(self._table.shape, start)
+            self._stamps = np.concatenate([self._stamps[start:], np.zeros(start, np.int64)])
 
     def fit(self, groups: int, bins: range, moments: int) -> None:
         """Make room for this many segment values and moments, and these bins."""
-        room, old_groups, width, _, old_moments = self._cells.shape
+        room, old_groups, width, _, old_moments = self._table.shape
         low, high = self.lowest_bin, self.lowest_bin + width
         if not bins or (low <= bins.start and bins.stop <= high):
             if groups <= old_groups and moments <= old_moments:
@@ -120,56 +131,84 @@ class Tally:
         else:
             low, high = bins.start, bins.stop
         shape = (room, max(groups, old_groups), high - low, STATES, max(moments, old_moments))
-        cells, offset = np.zeros(shape), self.lowest_bin - low
-        if self.version:
-            cells[:, :old_groups, offset : offset + width] = self._cells
-        self._cells, self.lowest_bin = cells, low
+        self._table = self._table.rearranged(shape, offset=self.lowest_bin - low if width else 0)
+        self.lowest_bin = low
 
     def add(
         self,
-        entries: Entries,
+        columns: Columns,
         buckets: Ints,
         groups: NDArray[np.uint16] | None,
         bin_of: NDArray[np.int32],
     ) -> None:
         """`fit` must have made room. Entries of other buckets or groups are passed over."""
         self.version += 1
-        cells, corner = self.cells, (self.first, self.lowest_bin)
-        columns = entries.place, entries.state, entries.amount.reshape(-1)
-        table = cells.reshape(-1), cells.shape, corner, self.stamps, self.version
-        _add(*table, buckets, groups, bin_of, columns)
+        where = (self.first, self._start, self.lowest_bin), self.stamps, self.version
+        while (taken := self._table.add(*where, buckets, groups, bin_of, columns)) < len(buckets):
+            self._table = self._table.rearranged(self._table.shape)
+            buckets, groups = buckets[taken:], None if groups is None else groups[taken:]
+            columns = columns[0][taken:], columns[1][taken:], columns[2][taken:]
+
+    def merge(self, page: Page) -> None:
+        """Add the counts of a page. Those of other buckets are passed over."""
+        bins = page.lowest_bin + np.arange(page.shape[2])
+        self._merge(page, page.first + np.arange(page.shape[0]), bins)
 
     def absorb(self, first: int, lowest_bin: int, cells: Floats) -> None:
         """Add a block of cells that begins at this bucket and bin."""
-        skipped = max(self.first - first, 0)
-        start = first + skipped - self.first
-        cells = cells[skipped : skipped + max(self._length - start, 0)]
-        if not cells.size:
-            return
-        buckets, groups, bins, _, moments = cells.shape
-        self.fit(groups, range(lowest_bin, lowest_bin + bins), moments)
-        self.version += 1
-        offset = lowest_bin - self.lowest_bin
-        self.cells[start : start + buckets, :groups, offset : offset + bins] += cells
-        self.stamps[start : start + buckets][cells.any(axis=(1, 2, 3, 4))] = self.version
+        self.merge(Page.of(first, lowest_bin, cells))
 
     def inherit(self, other: "Tally", before_ms: int | None = None) -> None:
         """Add the counts of a tally whose buckets and bins each lie within one of ours."""
-        cells = other.cells
-        if before_ms is not None:
-            cells = cells[: max(other.bucket(before_ms) - other.first, 0)]
-            if not len(cells):
-                return
+        stop = None if before_ms is None else max(other.bucket(before_ms) - other.first, 0)
+        page = other._page(slice(stop))
+        bins = page.lowest_bin + np.arange(page.shape[2])
         if self.spec.thresholds and other.spec.thresholds:
-            edges = [other.spec.thresholds.index(edge) + 1 for edge in self.spec.thresholds]
-            cells = np.add.reduceat(cells, [0, *edges], axis=2)
-        buckets = (other.first + np.arange(len(cells))) * other.spec.window_ms
-        numbers, starts = np.unique(buckets // self.spec.window_ms, return_index=True)
-        self.absorb(int(numbers[0]), other.lowest_bin, np.add.reduceat(cells, starts, axis=0))
+            bins = np.searchsorted(self.spec.thresholds, [-np.inf, *other.spec.thresholds], "right")
+        buckets = (page.first + np.arange(page.shape[0])) * other.spec.window_ms
+        self._merge(page, buckets // self.spec.window_ms, bins)
 
-    def pages(self, size: int, since: int) -> Iterator[tuple[int, int, Floats]]:
-        """Number, first bucket and cells of each run of `size` buckets changed after `since`."""
+    def replace(self, parts: Sequence[Page]) -> None:
+        """Set the buckets that these pages span to their sum.
+
+        Only buckets whose counts differ are marked as changed: alert rules rescan from there.
+        """
+        for page in parts:
+            _, groups, bins, _, moments = page.shape
+            self.fit(groups, range(page.lowest_bin, page.lowest_bin + bins), moments)
+        start = max(min(page.first for page in parts) - self.first, 0)
+        span = slice(start, max(max(p.first + p.shape[0] for p in parts) - self.first, start))
+        before, stamps = self.block(span).copy(), self.stamps[span].copy()
+        self._table.clear(self._rows(span))
+        for page in parts:
+            self.merge(page)
+        self.version += 1
+        same = (before == self.block(span)).all(axis=(1, 2, 3, 4))
+        self.stamps[span] = np.where(same, stamps, self.version)
+
+    def pages(self, size: int, since: int) -> Iterator[tuple[int, Page]]:
+        """Each run of `size` buckets that changed after version `since`, with its number."""
         changed = self.first + np.flatnonzero(self.stamps > since)
-        for page in np.unique(changed // size).tolist():
-            start = max(page * size - self.first, 0)
-            yield page, self.first + start, self.cells[start : (page + 1) * size - self.first]
+        for number in np.unique(changed // size).tolist():
+            start = number * size - self.first
+            yield number, self._page(slice(max(start, 0), start + size))
+
+    def _rows(self, buckets: slice) -> range:
+        start, stop, _ = buckets.indices(self._length)
+        return range(self._start + start, self._start + max(start, stop))
+
+    def _page(self, buckets: slice) -> Page:
+        rows = self._rows(buckets)
+        first, shape = self.first + rows.start - self._start, (len(rows), *self._table.shape[1:])
+        return Page(first, self.lowest_bin, shape, *self._table.used(rows))
+
+    def _merge(self, page: Page, buckets: Ints, bins: Ints) -> None:
+        """`buckets` and `bins` are ours for each of the page's, and never fall."""
+        if not prod(page.shape):
+            return
+        self.fit(page.shape[1], range(int(bins[0]), int(bins[-1]) + 1), page.shape[4])
+        bucket, value, score_bin, state = np.unravel_index(page.keys, page.shape[:4])
+        amounts = np.empty((len(page.keys), self._table.shape[4]))
+        amounts[:] = page.amounts
+        columns = score_bin.astype(np.int32), state.astype(np.int8), amounts
+        self.add(columns, buckets[bucket], value.astype(np.uint16), bins.astype(np.int32))
