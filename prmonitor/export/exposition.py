@@ -1,68 +1,65 @@
-"""Prometheus's text format, for whole arrays of values at once.
+"""Prometheus's text format, for whole arrays of values, a piece at a time.
 
-prometheus-client spends some 14 microseconds on the name and labels of each series. They seldom
-change between scrapes, so it writes them once, and later scrapes fill in only the values.
+prometheus-client wants an object for each series and the whole text in memory, and takes about
+ten times as long. The tests hold this writer to that library's output.
 """
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from itertools import product
-
-from prometheus_client import Metric, generate_latest
-from prometheus_client.registry import Collector
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice, product
 
 from prmonitor.core.events import Floats
 from prmonitor.export import names
 
 Labels = Mapping[str, str | tuple[str, ...]]
 """A tuple stands for an axis of the values, in the order of the mapping."""
-_Key = tuple[str, tuple[tuple[str, str | tuple[str, ...]], ...]]
 
-_written: dict[_Key, list[str]] = {}
-"""Those of the latest scrape, so that series which have ended are forgotten."""
-
-
-@dataclass
-class _One(Collector):
-    family: Metric
-
-    def collect(self) -> Iterator[Metric]:
-        yield self.family
-
-
-def _write(name: names.Name, suffix: str, labels: Labels) -> list[str]:
-    """The family's header, and then each series up to its value."""
-    family = Metric(name.text.removesuffix("_total"), name.help, name.kind)
-    axes = [(own,) if isinstance(own, str) else own for own in labels.values()]
-    for values in product(*axes):
-        family.add_sample(name.text + suffix, dict(zip(labels, values, strict=True)), 0)
-    about, kind, *lines, _ = generate_latest(_One(family)).decode().split("\n")
-    return [f"{about}\n{kind}\n", *(line.removesuffix("0.0") for line in lines)]
+_LINES_PER_PIECE = 4096
 
 
 class Exposition:
-    """One scrape. None and NaN are left out."""
+    """One scrape. None and NaN are left out. Values stay numbers until `pieces` writes them."""
 
     def __init__(self) -> None:
-        self._lines: dict[str, list[str]] = {name.text: [] for name in names.ALL}
-        self._known, self._used = _written, dict[_Key, list[str]]()
+        self._families: dict[names.Name, list[tuple[str, Labels, Sequence[float] | Floats]]] = {
+            name: [] for name in names.ALL
+        }
 
     def add(self, name: names.Name, labels: Labels, value: float | None, suffix: str = "") -> None:
         if value is not None:
-            self._extend(name, suffix, labels, [float(value)])
+            self._families[name].append((suffix, labels, [value]))
 
     def add_each(self, name: names.Name, labels: Labels, values: Floats) -> None:
-        self._extend(name, "", labels, values.ravel().tolist())
+        self._families[name].append(("", labels, values.ravel()))
 
-    def finish(self) -> bytes:
-        global _written
-        _written = self._used
-        return "".join(map("".join, self._lines.values())).encode()
+    def pieces(self) -> Iterator[bytes]:
+        lines = self._lines()
+        while piece := "".join(islice(lines, _LINES_PER_PIECE)):
+            yield piece.encode()
 
-    def _extend(self, name: names.Name, suffix: str, labels: Labels, values: list[float]) -> None:
-        key = name.text + suffix, tuple(labels.items())
-        self._used[key] = header, *series = self._known.get(key) or _write(name, suffix, labels)
-        lines = [f"{own}{x!r}\n" for own, x in zip(series, values, strict=True) if x == x]
-        if lines:
-            family = self._lines[name.text]
-            family += lines if family else [header, *lines]
+    def _lines(self) -> Iterator[str]:
+        for name, groups in self._families.items():
+            header = f"# HELP {name.text} {name.help}\n# TYPE {name.text} {name.kind}\n"
+            for suffix, labels, values in groups:
+                line, axes = _template(name.text + suffix, labels)
+                for own, value in zip(product(*axes), map(float, values), strict=True):
+                    if value == value:
+                        yield header + line.format(value, *own)
+                        header = ""
+
+
+def _template(name: str, labels: Labels) -> tuple[str, list[list[str]]]:
+    """A line to format with its value and one text from each axis, and the axes."""
+    axes, pairs = [], {}
+    for key, own in labels.items():
+        if isinstance(own, str):
+            text = _escaped(own).replace("{", "{{").replace("}", "}}")
+        else:
+            axes.append([_escaped(value) for value in own])
+            text = f"{{{len(axes)}}}"
+        pairs[key] = f'{key}="{text}"'
+    listed = ",".join([pairs[key] for key in sorted(pairs)])
+    return name + ("{{" + listed + "}}" if listed else "") + " {0!r}\n", axes
+
+
+def _escaped(value: str) -> str:
+    return value.replace("\\", r"\\").replace("\n", r"\n").replace('"', r"\"")

@@ -1,9 +1,10 @@
 """A Status in Prometheus's text format."""
 
 import platform
+from collections.abc import Iterator
 from functools import cache, lru_cache
 from importlib.metadata import version
-from itertools import accumulate
+from itertools import accumulate, chain
 
 import numpy as np
 from prometheus_client import ProcessCollector, generate_latest
@@ -35,7 +36,8 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 Labels = dict[str, str | tuple[str, ...]]
 
 
-def render(status: Status) -> bytes:
+def render(status: Status) -> Iterator[bytes]:
+    """The text is written as it is read."""
     out = Exposition()
     _daemon(out, status)
     for monitor in status.monitors:
@@ -51,7 +53,7 @@ def render(status: Status) -> bytes:
         _top_class(out, monitor)
         _verdict(out, monitor)
         _ledger(out, labels, monitor.snapshot.ledger)
-    return out.finish() + generate_latest(ProcessCollector(registry=None))
+    return chain(out.pieces(), [generate_latest(ProcessCollector(registry=None))])
 
 
 @lru_cache(maxsize=1024)

@@ -15,6 +15,7 @@ from starlette.responses import (
     JSONResponse,
     PlainTextResponse,
     Response,
+    StreamingResponse,
 )
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -33,7 +34,7 @@ def make_app(
 ) -> Starlette:
     # Starlette runs plain functions on worker threads, so that probes never wait behind them.
     def scrape(request: Request) -> Response:
-        return Response(metrics.render(status(False)), media_type=metrics.CONTENT_TYPE)
+        return StreamingResponse(metrics.render(status(False)), media_type=metrics.CONTENT_TYPE)
 
     def monitors(request: Request) -> Response:
         if unknown := sorted(request.query_params.keys() - api.FILTERS):

@@ -22,7 +22,7 @@ LIVE = {"window": "1h", "view": "live"}
 
 class Scrape(Metrics):
     def __init__(self, status):
-        super().__init__(render(status).decode())
+        super().__init__(b"".join(render(status)).decode())
 
     def reasons(self, name="withheld", **labels):
         return {s.labels["metric"]: s.labels["reason"] for s in self.find(name, **labels)}

@@ -134,7 +134,7 @@ class SteppedDaemon(Daemon):
         )
 
     def metrics(self):
-        return Metrics(render(self.status()).decode())
+        return Metrics(b"".join(render(self.status())).decode())
 
     def until(self, condition, timeout_s=60):
         """Step until the condition holds for the Metrics, and return them."""
