@@ -17,12 +17,13 @@ def check(
     ] = 200_000,
 ) -> None:
     """Validate the config, then sample its topics and say what `run` would see."""
+    from prmonitor.config.footprint import fitting
     from prmonitor.config.load import read_config
-    from prmonitor.inspection.offline import config_notes
+    from prmonitor.inspection.offline import config_notes, size_notes
     from prmonitor.inspection.report import report
 
     file = read_config(path)
-    notes = config_notes(file.config)
+    notes = chain(config_notes(file.config), size_notes(fitting(file)))
     if not offline:
         from prmonitor.inspection.check import kafka_notes
 

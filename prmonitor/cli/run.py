@@ -20,9 +20,10 @@ def run(
     # A reload asked for this early must not kill us, and the config is read again below anyway.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
 
-    from prmonitor.config.load import load_config
+    from prmonitor.config.footprint import fitting
+    from prmonitor.config.load import read_config
 
-    load_config(path)  # Mistakes are reported at once, before the slow imports.
+    fitting(read_config(path))  # Mistakes are reported at once, before the slow imports.
 
     from prmonitor.config.schema import Config
     from prmonitor.daemon import logs, memory
@@ -41,7 +42,7 @@ def run(
 
     logs.configure(as_json=log_format == "json")
     memory.tune_allocator()
-    Daemon(lambda: load_config(path), open_engine, read_reference, Clock()).run()
+    Daemon(lambda: fitting(read_config(path)), open_engine, read_reference, Clock()).run()
 
 
 def reset(

@@ -2,11 +2,9 @@
 
 from dataclasses import replace
 
-from pydantic import ByteSize
-
 from prmonitor.clock import Clock
+from prmonitor.config.footprint import memory_limit, size_text
 from prmonitor.config.schema import Config, MonitorConfig
-from prmonitor.daemon.memory import default_limit
 from prmonitor.errors import Failure
 from prmonitor.ingest.decode.decoder import RegistryUnavailable
 from prmonitor.inspection import feed_notes, join_notes, sampling
@@ -54,21 +52,21 @@ def monitor_notes(found: Survey) -> Notes:
     for section in _SECTIONS:
         yield from section(found)
     if rate := feed_notes.per_second(found):
-        size, wait = _size(feed_notes.expected_bytes(found)), found.monitor.labels.wait.text
+        size, wait = size_text(feed_notes.expected_bytes(found)), found.monitor.labels.wait.text
         yield Fact("memory", f"about {size}, to hold {rate:,.1f} predictions a second for {wait}")
     elif found.predictions:
         yield Fact("memory", f"{feed_notes.bytes_each(found)} bytes for each prediction held")
 
 
 def memory_notes(config: Config, needed: float) -> Notes:
-    limit = config.state.max_memory or default_limit()
+    limit = memory_limit(config)
     # Replicas each hold a part, and how many there will be is not in the config.
     if needed > limit and config.cluster is None:
         yield Finding(
             "warning",
             ("state", "max_memory"),
-            f"held predictions would take about {_size(needed)}, and past {_size(limit)} only a"
-            " sample of ids is counted. Raise this, or shorten the wait",
+            f"held predictions would take about {size_text(needed)}, and past {size_text(limit)}"
+            " only a sample of ids is counted. Raise this, or shorten the wait",
         )
 
 
@@ -86,7 +84,3 @@ def _samples(
             config.kafka, clock, samples[scored], since_ms, limit
         )
     return samples
-
-
-def _size(count: float) -> str:
-    return ByteSize(count).human_readable(decimal=True, separator=" ")

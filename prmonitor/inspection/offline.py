@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from prmonitor.config import footprint
 from prmonitor.config.document import Location
 from prmonitor.config.kafka_options import UnusedOptions
 from prmonitor.config.schema import Config
@@ -21,6 +22,23 @@ def config_notes(config: Config) -> Notes:
     for name in config.kafka.options:
         if name in UnusedOptions.model_fields:
             yield Finding("warning", ("kafka", "options", name), "has no effect on prmonitor")
+
+
+def size_notes(config: Config) -> Notes:
+    """With as many segment values as `max_segment_values` allows."""
+    values = max(monitor.max_segment_values for monitor in config.monitors.values()) + 1
+    most, limit = footprint.total_bytes(config, values), footprint.memory_limit(config)
+    size, allowed = footprint.size_text(most), footprint.size_text(limit)
+    shared = " on a replica with one shard" if config.cluster else ""
+    yield Fact(
+        "memory", f"count tables grow to at most about {size}{shared}; the limit is {allowed}"
+    )
+    series = sum(footprint.series(monitor, values) for monitor in config.monitors.values())
+    yield Fact("series", f"at most about {series:,}")
+    if most > limit:
+        name, advice = footprint.largest(config, values)
+        text = f"count tables may grow to {size}, past the limit of {allowed}; {advice}"
+        yield Finding("warning", ("monitors", name), text)
 
 
 def _files(setting: object, at: Location) -> Iterator[tuple[Location, Path]]:

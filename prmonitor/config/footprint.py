@@ -1,0 +1,128 @@
+"""The memory and series that a config calls for, known before anything is counted.
+
+`check --offline` loads no numpy, so this follows `alerting/plan.py` in round numbers. A test holds
+the two together.
+"""
+
+import os
+from pathlib import Path
+
+from pydantic import ByteSize
+
+from prmonitor.config.load import ConfigFile
+from prmonitor.config.schema import Config, MonitorConfig
+from prmonitor.errors import InputError
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_BIN_BYTES, _WEIGHTED_BIN_BYTES = 40, 160
+_FINE_BINS = 940
+"""Of the fine grid, from a score of 0 to one of 1."""
+_LADDER_BINS = 34
+_WINDOW_BUCKETS, _EVIDENCE_BUCKETS, _CALIBRATION_BUCKETS = 73, 1220, 20
+"""With the spare ones."""
+_FEW_VALUES, _USUAL_VALUES = 2, 20
+_NEGLIGIBLE_BYTES = 64_000_000
+"""Beside the process's own few hundred megabytes."""
+
+
+def machine_bytes() -> int:
+    """The machine's memory, or the container's."""
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    for path in map(Path, _CONTAINER_LIMITS):
+        if path.exists() and (text := path.read_text().strip()).isdigit():
+            limits.append(int(text))
+    return min(limits)
+
+
+def memory_limit(config: Config) -> int:
+    return config.state.max_memory or machine_bytes() // 2
+
+
+def size_text(count: float) -> str:
+    return ByteSize(count).human_readable(decimal=True, separator=" ")
+
+
+def table_bytes(monitor: MonitorConfig, values: int) -> int:
+    """Of full count tables, if each segment field has this many values."""
+    places = min(values, monitor.max_segment_values) + 1
+    split, targets = len(monitor.segments) * places, range(len(monitor.classes) or 1)
+    bins = 0
+    for edges in (len(monitor.thresholds_of(target)) for target in targets):
+        bins += 2 * _WINDOW_BUCKETS * (_FINE_BINS + (edges + 1) * (1 + split))
+        if monitor.estimate:
+            ladders = (edges + _LADDER_BINS) * split
+            bins += _WINDOW_BUCKETS * ladders + _CALIBRATION_BUCKETS * (_FINE_BINS + ladders)
+    bins *= len(monitor.windows)
+    # Bounds that look at the same counts share their tables.
+    for _, window_ms, per, target in {
+        (bound.threshold, bound.window.ms, bound.per, bound.target) for bound in monitor.bounds
+    }:
+        evidence = int(_EVIDENCE_BUCKETS * min(1 + monitor.labels.wait.ms / window_ms / 18, 3))
+        diagnosis = _WINDOW_BUCKETS * (3 * _LADDER_BINS if per else _FINE_BINS)
+        bins += (
+            (1 if target else len(targets)) * (places if per else 1) * (2 * evidence + diagnosis)
+        )
+    weighted = monitor.predictions.weight or any(s.weight for s in monitor.labels.sources)
+    return bins * (_WEIGHTED_BIN_BYTES if weighted else _BIN_BYTES)
+
+
+def series(monitor: MonitorConfig, values: int) -> int:
+    """About how many `/metrics` has, if each segment field has this many values."""
+    places = min(values, monitor.max_segment_values + 1)
+    targets = range(len(monitor.classes) or 1)
+    thresholds = sum(len(monitor.thresholds_of(target)) for target in targets)
+    each = 24 + 4 * monitor.estimate + 12 * len(monitor.segments) * places
+    alerts = sum(
+        len(bound.limits) * (1 if bound.target else len(targets)) * (places if bound.per else 1)
+        for bound in monitor.bounds
+    )
+    per_window = thresholds * each + 4 * len(targets) + 12 * len(monitor.classes)
+    return 70 + len(monitor.windows) * per_window + alerts
+
+
+def total_bytes(config: Config, values: int) -> int:
+    """A replica has the sum of all shards, and at least one shard."""
+    copies = 2 if config.cluster else 1
+    return copies * sum(table_bytes(monitor, values) for monitor in config.monitors.values())
+
+
+def largest(config: Config, values: int) -> tuple[str, str]:
+    """The monitor with the largest tables, and advice on it."""
+    name, monitor = max(config.monitors.items(), key=lambda item: table_bytes(item[1], values))
+    factors = {
+        "thresholds": max(len(monitor.thresholds_of(t)) for t in range(len(monitor.classes) or 1)),
+        "windows": len(monitor.windows),
+        "classes": len(monitor.classes),
+        "segments": len(monitor.segments),
+        "max_segment_values": monitor.max_segment_values if monitor.segments else 0,
+        "bounds": len(monitor.bounds),
+    }
+    listed = ", ".join(f"{key} ({count:,})" for key, count in factors.items() if count > 1)
+    remedies = [f"reduce this monitor's {listed}"] if listed else []
+    remedies += [f"run fewer monitors ({len(config.monitors):,})"] * (len(config.monitors) > 1)
+    remedies += ["raise state.max_memory" if config.state.max_memory else "add memory"]
+    return name, "; or ".join(remedies)
+
+
+def fitting(file: ConfigFile) -> Config:
+    """The config, unless its count tables cannot fit. Raises `InputError`.
+
+    `max_segment_values` is a cap and not a forecast. A limit that was set must allow for a usual
+    number of values; without one, only what the machine cannot hold with the fewest is refused.
+    """
+    config = file.config
+    if limit := config.state.max_memory:
+        values, room = _USUAL_VALUES, f"state.max_memory is {size_text(limit)}"
+    else:
+        limit = machine_bytes()
+        values, room = _FEW_VALUES, f"this machine has {size_text(limit)}"
+    needed = total_bytes(config, values)
+    if needed <= max(limit, _NEGLIGIBLE_BYTES):
+        return config
+    name, advice = largest(config, values)
+    own = config.monitors[name]
+    assumed = f" with {min(values, own.max_segment_values)} values in each segment field"
+    raise InputError(
+        f"{file.where('monitors', name)}: count tables would grow to {size_text(needed)}"
+        f"{assumed if own.segments else ''}, and {room}; {advice}"
+    )

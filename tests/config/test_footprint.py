@@ -1,0 +1,77 @@
+import subprocess
+import sys
+from math import prod
+
+import pytest
+
+from prmonitor.alerting.plan import monitor_spec
+from prmonitor.config import footprint
+from prmonitor.core.counts import Counts
+from prmonitor.core.curve import fine_grid
+from prmonitor.errors import InputError
+from prmonitor.inspection.offline import size_notes
+from tests.support.configs import config_text
+from tests.support.monitors import T0
+
+WIDE = {
+    "thresholds": str([i / 100 for i in range(100)]),
+    "monitor": "windows: [1h, 6h, 1d, 7d]\n    segments: [a, b, c, d, e, f, g, h]",
+}
+ADVICE = (
+    "reduce this monitor's thresholds (100), windows (4), segments (8), max_segment_values (50)"
+)
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        {},
+        WIDE,
+        WIDE | {"predictions": "weight: w"},
+        {"monitor": "segments: [a, b]\n    estimate: true"},
+        {"monitor": "classes: [x, y, z]", "bound": "recall: {min: 0.5}"},
+        {"bound": "per: a, recall: {min: 0.5}"},
+        {"bound": "per: a, recall: {max_drop: 0.1}", "labels": "wait: 30d, missing: unknown"},
+    ],
+)
+def test_the_estimate_is_near_the_size_of_the_real_tables_when_full(read, parts):
+    config = read(config_text(**parts)).config.monitors["m"]
+    scores = sum(0 <= edge <= 1 for edge in fine_grid().tolist())
+    full = 0
+    for spec, tally in Counts(monitor_spec(config), T0).tallies.items():
+        bins = scores if spec.thresholds is None else len(spec.thresholds) + 1
+        moments = 4 if config.predictions.weight else 1
+        full += prod([tally.shape[0] * 9 / 8, 51 if spec.segment else 1, bins, 5, moments, 8])
+    assert footprint.table_bytes(config, 50) == pytest.approx(full, rel=0.25)
+
+
+@pytest.mark.parametrize("command", [["check", "--offline"], ["check"], ["run"]])
+def test_a_config_that_cannot_fit_is_refused_with_what_to_reduce(read, command):
+    top = (
+        "state: {max_memory: 256MiB}\nkafka: {brokers: '127.0.0.1:1'}\nweb: {listen: '127.0.0.1:0'}"
+    )
+    path = read(config_text(top=top, **WIDE)).path
+    command = [sys.executable, "-m", "prmonitor", *command, path]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=20)
+    assert done.returncode == 2
+    assert "c.yaml:2: monitors.m: count tables would grow to 4" in done.stderr
+    assert f"state.max_memory is 268.4 MB; {ADVICE}; or raise state.max_memory" in done.stderr
+
+
+def test_without_a_limit_the_cap_on_values_only_warns(read, monkeypatch):
+    file = read(config_text(**WIDE))
+    monkeypatch.setattr(footprint, "machine_bytes", lambda: 10**9)
+    memory, series, warning = size_notes(footprint.fitting(file))
+    assert memory.text == "count tables grow to at most about 989.3 MB; the limit is 500.0 MB"
+    assert series.text == f"at most about {70 + 4 * (4 + 100 * (24 + 12 * 8 * 51)):,}"
+    assert (warning.level, ADVICE in warning.text) == ("warning", True)
+    monkeypatch.setattr(footprint, "machine_bytes", lambda: 70 * 10**6)
+    with pytest.raises(InputError, match="2 values in each segment field, and this machine has"):
+        footprint.fitting(file)
+
+
+def test_a_generous_cap_or_a_tiny_limit_refuses_no_ordinary_config(read):
+    generous = "segments: [a, b]\n    max_segment_values: 10000"
+    for top in ("state: {max_memory: 256MiB}", "state: {max_memory: 1MB}"):
+        file = read(config_text(top=top, monitor=generous, bound="per: a, recall: {min: 0.5}"))
+        assert footprint.fitting(file) is file.config
