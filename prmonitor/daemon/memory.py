@@ -2,46 +2,70 @@
 
 import ctypes
 import logging
-import os
 import platform
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 
+from prmonitor.config.footprint import memory_limit
+from prmonitor.config.schema import Config
+from prmonitor.core.counts import Counts
 from prmonitor.core.monitor import Monitor
 from prmonitor.core.sampling import HIGHEST_LEVEL
 
 log = logging.getLogger(__name__)
 
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _ROOM_TO_DOUBLE = 0.8
 """A doubled sample must fit with this margin, or sampling would go up and down."""
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
 
 
-def default_limit() -> int:
-    """Half of the machine's memory, or of the container's."""
-    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
-    for path in map(Path, _CONTAINER_LIMITS):
-        if path.exists() and (text := path.read_text().strip()).isdigit():
-            limits.append(int(text))
-    return min(limits) // 2
+class MemoryLimit:
+    """Held events get what count tables leave of `state.max_memory`, and at least half of it.
 
+    Sampling does not shrink the tables. Without that floor, large ones would take it to no ids.
+    """
 
-def keep_within(limit: int, monitors: Mapping[str, Monitor]) -> None:
-    """Sample the monitor that holds the most, until all fit; sample less once there is room."""
-    while (used := sum(monitor.held.nbytes for monitor in monitors.values())) > limit:
+    def __init__(self, config: Config) -> None:
+        self._limit = memory_limit(config)
+        self._has_warned = False
+
+    def enforce(self, monitors: Mapping[str, Monitor], totals: Iterable[Counts] = ()) -> None:
+        """Sample the monitor that holds the most, until all fit; sample less once there is room.
+
+        `totals` are a replica's sums over all shards.
+        """
+        counts = [*totals, *(monitor.counts for monitor in monitors.values())]
+        while True:
+            tables = sum(own.nbytes for own in counts)
+            held = sum(monitor.held.nbytes for monitor in monitors.values())
+            room = max(self._limit - tables, self._limit // 2)
+            if held <= room or not self._shed(monitors, is_forced=held > self._limit):
+                break
+        if held + tables > self._limit and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "Count tables take %d bytes and held events %d, which is past state.max_memory"
+                " (%d). Raise it, or count less: `prmonitor check` names what to reduce.",
+                tables, held, self._limit,
+            )  # fmt: skip
+        sampled = [monitor for monitor in monitors.values() if monitor.sampling.level]
+        if held + sum(monitor.held.nbytes for monitor in sampled) < _ROOM_TO_DOUBLE * room:
+            for monitor in sampled:
+                monitor.ease_sampling()
+
+    def _shed(self, monitors: Mapping[str, Monitor], is_forced: bool) -> bool:
         name, largest = max(monitors.items(), key=lambda item: item[1].held.nbytes)
-        if largest.sampling.level == HIGHEST_LEVEL:
-            break
+        # A sample is counted with weights, which may take more than the dropped half gives back.
+        cost = 0 if largest.is_weighted_by_sampling else largest.counts.weights_bytes
+        if largest.sampling.level == HIGHEST_LEVEL or (
+            cost > largest.held.nbytes // 2 and not is_forced
+        ):
+            return False
         largest.shed()
         log.warning(
             "Monitor %s reached state.max_memory (%d bytes) and now keeps 1 id in %d.",
-            name, limit, 2**largest.sampling.level,
+            name, self._limit, 2**largest.sampling.level,
         )  # fmt: skip
-    sampled = [monitor for monitor in monitors.values() if monitor.sampling.level]
-    if used + sum(monitor.held.nbytes for monitor in sampled) < _ROOM_TO_DOUBLE * limit:
-        for monitor in sampled:
-            monitor.ease_sampling()
+        return True
 
 
 def tune_allocator() -> None:
