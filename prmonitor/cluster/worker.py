@@ -72,7 +72,7 @@ class Worker:
         self._reader, self._board, self._clock = reader, board, reader.clock
         self._cut_off_ms = 0
         """When no broker last answered. A long outage ends the term, and the lanes with it."""
-        self._limit = config.state.max_memory or memory.default_limit()
+        self._limit = memory.MemoryLimit(config)
         self._lanes: Lanes | None = None
         """There once the term's shards are restored."""
         self._save_order: list[int] = []
@@ -100,7 +100,8 @@ class Worker:
 
     def attend(self, alerts: Callable[[], Mapping[str, Any]]) -> None:
         """Follow the group, and commit when it is time. `alerts` gives what we have decided."""
-        memory.keep_within(self._limit, self.holding.monitors())
+        totals = [total.counts for total in self._board.totals.values()]
+        self._limit.enforce(self.holding.monitors(), totals)
         if self._reader.brokers.problem:
             self._cut_off_ms = self._clock.now_ms()
         waited_s = self._clock.timer_s() - self._turn_began

@@ -74,7 +74,7 @@ class LocalEngine:
                 delivery.apply(self._kept[name].monitor)
             self._unsaved += delivery.size
         with self.lock:
-            memory.keep_within(self._limit, {n: kept.monitor for n, kept in self._kept.items()})
+            self._limit.enforce({n: kept.monitor for n, kept in self._kept.items()})
         self._allow_for_stragglers()
         return {name: delivery.examples for name, delivery in deliveries.items()}
 
@@ -160,7 +160,7 @@ class LocalEngine:
         for name in sorted(set(stored) - set(known)):
             log.info("Monitor %s is not in the config. `prmonitor reset` deletes its state.", name)
         self._kept = known
-        self._limit = config.state.max_memory or memory.default_limit()
+        self._limit = memory.MemoryLimit(config)
 
     def _restore(self, name: str) -> Kept:
         try:
