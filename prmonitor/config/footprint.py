@@ -6,23 +6,34 @@ the two together.
 
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import ByteSize
 
 from prmonitor.config.load import ConfigFile
+from prmonitor.config.monitor import MAX_SEGMENT_VALUES
 from prmonitor.config.schema import Config, MonitorConfig
 from prmonitor.errors import InputError
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _BIN_BYTES, _WEIGHTED_BIN_BYTES = 40, 160
-_FINE_BINS = 940
-"""Of the fine grid, from a score of 0 to one of 1."""
 _LADDER_BINS = 34
 _WINDOW_BUCKETS, _EVIDENCE_BUCKETS, _CALIBRATION_BUCKETS = 73, 1220, 20
 """With the spare ones."""
-_FEW_VALUES, _USUAL_VALUES = 2, 20
 _NEGLIGIBLE_BYTES = 64_000_000
 """Beside the process's own few hundred megabytes."""
+
+
+class Traffic(NamedTuple):
+    """How much of the count tables it fills."""
+
+    values: int
+    """In each segment field, as far as `max_segment_values` allows."""
+    fine_bins: int
+    """Of the fine grid, in each bucket. About 940 lie between scores of 0 and 1."""
+
+
+LIGHT, USUAL, FULL = Traffic(2, 100), Traffic(20, 100), Traffic(MAX_SEGMENT_VALUES, 940)
 
 
 def machine_bytes() -> int:
@@ -42,33 +53,33 @@ def size_text(count: float) -> str:
     return ByteSize(count).human_readable(decimal=True, separator=" ")
 
 
-def table_bytes(monitor: MonitorConfig, values: int) -> int:
-    """Of full count tables, if each segment field has this many values."""
-    places = min(values, monitor.max_segment_values) + 1
+def table_bytes(monitor: MonitorConfig, traffic: Traffic) -> int:
+    """Once every window is full."""
+    places, fine = min(traffic.values, monitor.max_segment_values) + 1, traffic.fine_bins
     split, targets = len(monitor.segments) * places, range(len(monitor.classes) or 1)
     bins = 0
     for edges in (len(monitor.thresholds_of(target)) for target in targets):
-        bins += 2 * _WINDOW_BUCKETS * (_FINE_BINS + (edges + 1) * (1 + split))
+        bins += 2 * _WINDOW_BUCKETS * (fine + (edges + 1) * (1 + split))
         if monitor.estimate:
             ladders = (edges + _LADDER_BINS) * split
-            bins += _WINDOW_BUCKETS * ladders + _CALIBRATION_BUCKETS * (_FINE_BINS + ladders)
+            bins += _WINDOW_BUCKETS * ladders + _CALIBRATION_BUCKETS * (fine + ladders)
     bins *= len(monitor.windows)
     # Bounds that look at the same counts share their tables.
     for _, window_ms, per, target in {
         (bound.threshold, bound.window.ms, bound.per, bound.target) for bound in monitor.bounds
     }:
-        evidence = int(_EVIDENCE_BUCKETS * min(1 + monitor.labels.wait.ms / window_ms / 18, 3))
-        diagnosis = _WINDOW_BUCKETS * (3 * _LADDER_BINS if per else _FINE_BINS)
-        bins += (
-            (1 if target else len(targets)) * (places if per else 1) * (2 * evidence + diagnosis)
-        )
+        waits = monitor.labels.wait.ms / window_ms
+        evidence = 2 * int(_EVIDENCE_BUCKETS * min(1 + waits / 18, 3))
+        ladder = _LADDER_BINS * _WINDOW_BUCKETS * (3 if waits > 0.5 else 2)
+        each = places * (evidence + ladder) if per else evidence + _WINDOW_BUCKETS * fine
+        bins += each * (1 if target else len(targets))
     weighted = monitor.predictions.weight or any(s.weight for s in monitor.labels.sources)
     return bins * (_WEIGHTED_BIN_BYTES if weighted else _BIN_BYTES)
 
 
-def series(monitor: MonitorConfig, values: int) -> int:
-    """About how many `/metrics` has, if each segment field has this many values."""
-    places = min(values, monitor.max_segment_values + 1)
+def series(monitor: MonitorConfig) -> int:
+    """About how many `/metrics` has, with as many segment values as are allowed."""
+    places = monitor.max_segment_values + 1
     targets = range(len(monitor.classes) or 1)
     thresholds = sum(len(monitor.thresholds_of(target)) for target in targets)
     each = 24 + 4 * monitor.estimate + 12 * len(monitor.segments) * places
@@ -80,15 +91,15 @@ def series(monitor: MonitorConfig, values: int) -> int:
     return 70 + len(monitor.windows) * per_window + alerts
 
 
-def total_bytes(config: Config, values: int) -> int:
+def total_bytes(config: Config, traffic: Traffic) -> int:
     """A replica has the sum of all shards, and at least one shard."""
     copies = 2 if config.cluster else 1
-    return copies * sum(table_bytes(monitor, values) for monitor in config.monitors.values())
+    return copies * sum(table_bytes(monitor, traffic) for monitor in config.monitors.values())
 
 
-def largest(config: Config, values: int) -> tuple[str, str]:
+def largest(config: Config, traffic: Traffic) -> tuple[str, str]:
     """The monitor with the largest tables, and advice on it."""
-    name, monitor = max(config.monitors.items(), key=lambda item: table_bytes(item[1], values))
+    name, monitor = max(config.monitors.items(), key=lambda item: table_bytes(item[1], traffic))
     factors = {
         "thresholds": max(len(monitor.thresholds_of(t)) for t in range(len(monitor.classes) or 1)),
         "windows": len(monitor.windows),
@@ -111,18 +122,17 @@ def fitting(file: ConfigFile) -> Config:
     number of values; without one, only what the machine cannot hold with the fewest is refused.
     """
     config = file.config
-    if limit := config.state.max_memory:
-        values, room = _USUAL_VALUES, f"state.max_memory is {size_text(limit)}"
+    if config.state.max_memory:
+        traffic, limit, room = USUAL, int(config.state.max_memory), "state.max_memory is"
     else:
-        limit = machine_bytes()
-        values, room = _FEW_VALUES, f"this machine has {size_text(limit)}"
-    needed = total_bytes(config, values)
+        traffic, limit, room = LIGHT, machine_bytes(), "this machine has"
+    needed = total_bytes(config, traffic)
     if needed <= max(limit, _NEGLIGIBLE_BYTES):
         return config
-    name, advice = largest(config, values)
+    name, advice = largest(config, traffic)
     own = config.monitors[name]
-    assumed = f" with {min(values, own.max_segment_values)} values in each segment field"
+    assumed = f" with {min(traffic.values, own.max_segment_values)} values in each segment field"
     raise InputError(
         f"{file.where('monitors', name)}: count tables would grow to {size_text(needed)}"
-        f"{assumed if own.segments else ''}, and {room}; {advice}"
+        f"{assumed if own.segments else ''}, and {room} {size_text(limit)}; {advice}"
     )

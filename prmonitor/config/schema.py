@@ -146,7 +146,7 @@ class StateConfig(Model):
     path: Folder = pathlib.Path("prmonitor-state")
     """The folder for the state. A relative path starts at the working directory."""
     max_memory: Size | None = None
-    """Past this, only a sample of ids is held. By default half of the machine or container."""
+    """For held events and count tables. By default half of the machine or container."""
 
 
 class ClusterConfig(Model):

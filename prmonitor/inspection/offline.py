@@ -25,18 +25,17 @@ def config_notes(config: Config) -> Notes:
 
 
 def size_notes(config: Config) -> Notes:
-    """With as many segment values as `max_segment_values` allows."""
-    values = max(monitor.max_segment_values for monitor in config.monitors.values()) + 1
-    most, limit = footprint.total_bytes(config, values), footprint.memory_limit(config)
+    """Under heavy traffic, with as many segment values as `max_segment_values` allows."""
+    most, limit = footprint.total_bytes(config, footprint.FULL), footprint.memory_limit(config)
     size, allowed = footprint.size_text(most), footprint.size_text(limit)
     shared = " on a replica with one shard" if config.cluster else ""
     yield Fact(
         "memory", f"count tables grow to at most about {size}{shared}; the limit is {allowed}"
     )
-    series = sum(footprint.series(monitor, values) for monitor in config.monitors.values())
+    series = sum(map(footprint.series, config.monitors.values()))
     yield Fact("series", f"at most about {series:,}")
     if most > limit:
-        name, advice = footprint.largest(config, values)
+        name, advice = footprint.largest(config, footprint.FULL)
         text = f"count tables may grow to {size}, past the limit of {allowed}; {advice}"
         yield Finding("warning", ("monitors", name), text)
 

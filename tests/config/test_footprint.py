@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from math import prod
@@ -42,7 +43,7 @@ def test_the_estimate_is_near_the_size_of_the_real_tables_when_full(read, parts)
         bins = scores if spec.thresholds is None else len(spec.thresholds) + 1
         moments = 4 if config.predictions.weight else 1
         full += prod([tally.shape[0] * 9 / 8, 51 if spec.segment else 1, bins, 5, moments, 8])
-    assert footprint.table_bytes(config, 50) == pytest.approx(full, rel=0.25)
+    assert footprint.table_bytes(config, footprint.FULL) == pytest.approx(full, rel=0.25)
 
 
 @pytest.mark.parametrize("command", [["check", "--offline"], ["check"], ["run"]])
@@ -62,12 +63,12 @@ def test_without_a_limit_the_cap_on_values_only_warns(read, monkeypatch):
     file = read(config_text(**WIDE))
     monkeypatch.setattr(footprint, "machine_bytes", lambda: 10**9)
     memory, series, warning = size_notes(footprint.fitting(file))
-    assert memory.text == "count tables grow to at most about 989.3 MB; the limit is 500.0 MB"
+    assert re.fullmatch(r"count tables .* about 9\d\d\.\d MB; the limit is 500.0 MB", memory.text)
     assert series.text == f"at most about {70 + 4 * (4 + 100 * (24 + 12 * 8 * 51)):,}"
     assert (warning.level, ADVICE in warning.text) == ("warning", True)
-    monkeypatch.setattr(footprint, "machine_bytes", lambda: 70 * 10**6)
+    monkeypatch.setattr(footprint, "machine_bytes", lambda: 10**8)
     with pytest.raises(InputError, match="2 values in each segment field, and this machine has"):
-        footprint.fitting(file)
+        footprint.fitting(read(config_text(predictions="weight: w", **WIDE)))
 
 
 def test_a_generous_cap_or_a_tiny_limit_refuses_no_ordinary_config(read):

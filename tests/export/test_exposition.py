@@ -43,4 +43,4 @@ def test_a_scrape_never_holds_its_text_and_has_the_series_that_check_states():
     finally:
         tracemalloc.stop()
     assert size > 8e6 and peak < size / 2
-    assert 0.95 < lines / footprint.series(status.monitors[0].config, len(values)) <= 1.01
+    assert 0.95 < lines / footprint.series(status.monitors[0].config) <= 1.01
