@@ -24,6 +24,9 @@ _ARRAY_CELLS_PER_USED = 4
 _BUSY_CASES = 1 << 17
 """Up to this many, each case counts as a used cell: a busy table of a few megabytes is an array,
 which is faster."""
+_SCANNED_ROWS = 1000
+"""Tables so long are the evidence rule's, which reads them every second and keeps running sums of
+their size. A hash table would make it many times slower."""
 
 
 @inlined
@@ -91,7 +94,8 @@ class CellTable:
         self._row = prod(shape[1:4])
         slots = shape[0] * self._row
         self._keys: Ints | None = None
-        if slots > max(_SMALL, _ARRAY_CELLS_PER_USED * max(used, min(cases, _BUSY_CASES))):
+        worth = _ARRAY_CELLS_PER_USED * max(used, min(cases, _BUSY_CASES))
+        if slots > max(worth, _SMALL) and shape[0] < _SCANNED_ROWS:
             slots = 2 * used + 256
             self._keys = np.full(slots, _EMPTY)
         self._amounts: Floats = np.zeros((slots, shape[4]))
@@ -162,12 +166,15 @@ class CellTable:
         if self._keys is None:
             cells = self._amounts[self._slots(rows)].reshape(shape)
             return cells if value is None else cells[:, value]
-        keys, amounts = self.used(rows)
+        slots = np.asarray(self._slots(rows))
+        keys = self._keys[slots] - rows.start * self._row
         if value is not None:
-            row, own, score_bin, state = self._coordinates(keys)
-            shape, chosen = (len(rows), *self.shape[2:]), own == value
-            keys, amounts = ((row * shape[1] + score_bin) * STATES + state)[chosen], amounts[chosen]
-        return _summed(keys, amounts, shape)
+            size, shape = self._row // self.shape[1], (len(rows), *self.shape[2:])
+            chosen = np.flatnonzero(keys // size - keys // self._row * self.shape[1] == value)
+            slots, keys = slots[chosen], keys[chosen] // self._row * size + keys[chosen] % size
+        cells = np.zeros(shape)
+        cells.reshape(-1, shape[-1])[keys] = self._amounts[slots]
+        return cells
 
     def sum(self, rows: range, weights: Floats | None = None) -> Floats:
         """Over these rows. `weights` has the shape (rows, values)."""
