@@ -8,10 +8,12 @@ import sys
 import numpy as np
 import polars as pl
 
-from prmonitor.alerting.judge import Judge
+from prmonitor.alerting.evaluator import Evaluator
 from prmonitor.alerting.plan import monitor_spec, reference_spec
-from prmonitor.core.events import Labels, Predictions, Segment
-from prmonitor.core.monitor import Monitor
+from prmonitor.join.join import JoinState
+from prmonitor.model.batch import Batch
+from prmonitor.model.events import Labels, Predictions, Segment
+from prmonitor.monitor import Monitor
 from tests.support.scenes import make_config
 
 CHUNK = 5000
@@ -39,17 +41,17 @@ def episodes(rows):
     limits = {"precision": {"min": 0.7}, "recall": {"min": 0.75}}
     config = make_config(limits, segments=["age_band"])
     monitor, judge, firing = (
-        Monitor(monitor_spec(config), START),
-        Judge(config, evaluation_ms=60_000),
+        Monitor(monitor_spec(config), JoinState(START)),
+        Evaluator(config, evaluation_ms=60_000),
         {},
     )
     for first in range(0, len(rows), 60):
         predictions, labels = events(config, rows[first : first + 60], first)
-        monitor.add_predictions(predictions)
-        monitor.add_labels(labels)
-        monitor.advance(START + 1000 * min(first + 60, len(rows)) - 1)
+        monitor.apply(Batch([predictions]))
+        monitor.apply(Batch(labels=[labels]))
+        monitor.apply(Batch(watermark_ms=START + 1000 * min(first + 60, len(rows)) - 1))
         verdict = judge.evaluate(
-            monitor.counts, monitor.ledger(), now_ms=monitor.clock_ms, advise=False
+            monitor.counts, monitor.counters(), now_ms=monitor.counts.watermark_ms, advise=False
         )
         for alert in verdict.alerts:
             if alert.firing != firing.get(alert.name, False):
@@ -61,26 +63,26 @@ def episodes(rows):
 def estimation_error(past, rows, segments, recalibrate):
     """Each chunk's labels are withheld until its estimate has been made, or for good."""
     config = make_config(wait="1s", windows=[f"{CHUNK}s"], estimate=True, segments=segments)
-    reference = Monitor(reference_spec(config), START)
+    reference = Monitor(reference_spec(config), JoinState(START))
     predictions, labels = events(config, past, 0)
-    reference.add_predictions(predictions)
-    reference.add_labels(labels)
-    reference.settle_all()
-    monitor, errors = Monitor(monitor_spec(config), START), []
-    judge = Judge(config, evaluation_ms=1000, reference=reference.counts)
+    reference.apply(Batch([predictions]))
+    reference.apply(Batch(labels=[labels]))
+    reference.finish()
+    monitor, errors = Monitor(monitor_spec(config), JoinState(START)), []
+    judge = Evaluator(config, evaluation_ms=1000, reference=reference.counts)
     for first in range(0, len(rows), CHUNK):
         chunk, end_ms = rows[first : first + CHUNK], START + 1000 * (first + CHUNK)
         predictions, labels = events(config, chunk, first, end_ms)
-        monitor.add_predictions(predictions)
-        monitor.advance(end_ms)
-        verdict = judge.evaluate(monitor.counts, monitor.ledger(), now_ms=end_ms)
+        monitor.apply(Batch([predictions]))
+        monitor.apply(Batch(watermark_ms=end_ms))
+        verdict = judge.evaluate(monitor.counts, monitor.counters(), now_ms=end_ms)
         estimated = {estimate.metric: estimate.value for estimate in verdict.estimates}
         flagged, truth = predictions.score[:, 0] >= 0.5, labels.value == 1
         actual = {"precision": truth[flagged].mean(), "recall": flagged[truth].mean()}
         errors.append([abs(estimated[metric] - value) for metric, value in actual.items()])
         if recalibrate:
-            monitor.add_labels(labels)
-        monitor.advance(end_ms + 3000)
+            monitor.apply(Batch(labels=[labels]))
+        monitor.apply(Batch(watermark_ms=end_ms + 3000))
     return np.mean(errors, axis=0)
 
 

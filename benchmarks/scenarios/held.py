@@ -24,12 +24,13 @@ from benchmarks.workload import COUNTRIES, Workload, generate
 from prmonitor.alerting.plan import monitor_spec
 from prmonitor.clock import wall_ms
 from prmonitor.config.load import config_from
-from prmonitor.config.monitor import counting_identity
-from prmonitor.core.checkpoint import Checkpointer
-from prmonitor.core.events import Labels, Predictions, Segment
-from prmonitor.core.monitor import Monitor
-from prmonitor.daemon.kept import Kept
-from prmonitor.state.store import Store
+from prmonitor.join.join import JoinState
+from prmonitor.model.batch import Batch
+from prmonitor.model.events import Labels, Predictions, Segment
+from prmonitor.monitor import Monitor
+from prmonitor.state.checkpoint import CheckpointedState
+from prmonitor.state.records import Header
+from prmonitor.state.sqlite import Store
 
 HELD = 50_000_000
 FEW = 1_000_000
@@ -55,8 +56,8 @@ class _State:
     def __init__(self, folder: Path, settings: Settings, count: int) -> None:
         [(self._name, config)] = config_from(settings, needs_kafka=False).monitors.items()
         start_ms = wall_ms() - _SPAN_MS
-        self._monitor = Monitor(monitor_spec(config), start_ms)
-        self._kept = Kept(Checkpointer(self._monitor), counting_identity(config))
+        self._monitor = Monitor(monitor_spec(config), JoinState(start_ms))
+        self._kept = CheckpointedState(CheckpointedState(self._monitor), Header())
         self._store, self._rng, self.count = Store(folder), np.random.default_rng(1), 0
         for first in range(0, count, _BATCH):
             numbers = np.arange(first, min(first + _BATCH, count))
@@ -65,7 +66,7 @@ class _State:
 
     def pause_s(self) -> float:
         """Of the checkpoint after CHANGE."""
-        times = np.full(CHANGE, self._monitor.clock_ms + 1000)
+        times = np.full(CHANGE, self._monitor.counts.watermark_ms + 1000)
         self._predict(times)
         labels = Labels(
             id=_ids(self._rng.integers(self.count, size=CHANGE)),
@@ -74,7 +75,7 @@ class _State:
             value=(self._rng.random(CHANGE) < 0.1).astype(np.int16),
             source=np.zeros(CHANGE, np.uint8),
         )
-        self._monitor.add_labels(labels)
+        self._monitor.apply(Batch(labels=[labels]))
         began = time.monotonic()
         self._checkpoint()
         return time.monotonic() - began
@@ -86,9 +87,11 @@ class _State:
         size, rng = len(times), self._rng
         country = Segment(rng.integers(len(COUNTRIES), size=size, dtype=np.int32), tuple(COUNTRIES))
         ids, scores = _ids(self.count + np.arange(size)), rng.random((size, 1))
-        self._monitor.advance(int(times[-1]) - 1000)
-        self._monitor.add_predictions(
-            Predictions(id=ids, time=times, arrival=times, score=scores, segments=(country,))
+        self._monitor.apply(Batch(watermark_ms=int(times[-1]) - 1000))
+        self._monitor.apply(
+            Batch(
+                [Predictions(id=ids, time=times, arrival=times, score=scores, segments=(country,))]
+            )
         )
         self.count += size
 

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from prmonitor.core.confusion import ASSUMED, CASES, NEGATIVE, POSITIVE, UNLABELLED, WEIGHT, ratio
-from prmonitor.core.counts import Counts
-from prmonitor.core.curve import fine_grid
-from prmonitor.core.events import Floats, Ints
-from prmonitor.core.spec import TallySpec
+from prmonitor.aggregate.confusion import CASES, WEIGHT, ratio
+from prmonitor.aggregate.counts import Counts
+from prmonitor.aggregate.curve import fine_grid
 from prmonitor.kernels.jit import kernel
+from prmonitor.model.events import ASSUMED, NEGATIVE, POSITIVE, UNLABELLED, Floats, Ints
+from prmonitor.model.spec import HistogramSpec
 
 HALF_LIFE_WINDOWS = 2
 HALF_LIFE_POSITIVES = 2000
@@ -38,23 +38,26 @@ class Calibration:
     """The one that tells most about labels beyond the score, if any does."""
 
 
-def on_whole_grid(counts: Counts, tally: TallySpec, amounts: Floats) -> Floats:
-    """Widen the last axis from the fine bins that the tally keeps to all of them."""
-    lowest = counts.tallies[tally].lowest_bin
+def on_whole_grid(counts: Counts, histogram: HistogramSpec, amounts: Floats) -> Floats:
+    """Widen the last axis from the fine bins that the histogram keeps to all of them."""
+    lowest = counts.histograms[histogram].lowest_bin
     whole = np.zeros((*amounts.shape[:-1], len(fine_grid()) + 1))
     whole[..., lowest : lowest + amounts.shape[-1]] = amounts
     return whole
 
 
 def calibrate(
-    counts: Counts, tallies: list[TallySpec], reference: Counts | None, fixed: list[TallySpec]
+    counts: Counts,
+    histograms: list[HistogramSpec],
+    reference: Counts | None,
+    fixed: list[HistogramSpec],
 ) -> Calibration | None:
-    """`tallies` are the settled fine grid and the ladders; `fixed` are the reference's."""
-    fading = _fading(counts, tallies[0])
-    samples = [_sample(counts, tally, fading) for tally in tallies]
+    """`histograms` are the settled fine grid and the ladders; `fixed` are the reference's."""
+    fading = _fading(counts, histograms[0])
+    samples = [_sample(counts, histogram, fading) for histogram in histograms]
     if reference is not None:
         whole = np.ones(fixed[0].buckets)
-        priors = [_sample(reference, tally, whole) for tally in fixed]
+        priors = [_sample(reference, histogram, whole) for histogram in fixed]
         settled, prior = (max(_positive_cases(s[0][""]), 1) for s in (samples, priors))
         say = min(1, EQUAL_SAY_POSITIVES**2 / settled / prior)
         for sample, extra in zip(samples, priors, strict=True):
@@ -69,8 +72,8 @@ def calibrate(
     ends = np.empty(len(labelled), np.int64)
     _fit_rising(overall[_POSITIVES, labelled], overall[_LABELLED, labelled], ends, fitted)
     fields = {
-        tally.segment or "": _corrections(sample)
-        for tally, sample in zip(tallies[1:], samples[1:], strict=True)
+        histogram.segment or "": _corrections(sample)
+        for histogram, sample in zip(histograms[1:], samples[1:], strict=True)
     }
     helpful = {name: gain for name, (gain, _) in fields.items() if gain > 0}
     return Calibration(
@@ -85,9 +88,9 @@ def _positive_cases(sums: Floats) -> float:
     return float(np.nansum(ratio(sums[_POSITIVES], sums[_LABELLED]) * sums[_CASES]))
 
 
-def _fading(counts: Counts, tally: TallySpec) -> Floats:
+def _fading(counts: Counts, histogram: HistogramSpec) -> Floats:
     """The weight of each bucket."""
-    by_state = counts.cases(tally).sum(axis=1)
+    by_state = counts.cases(histogram).sum(axis=1)
     positives = by_state[:, POSITIVE]
     per_window = positives.sum() / max(np.count_nonzero(positives), 1)
     half_life = max(HALF_LIFE_WINDOWS, HALF_LIFE_POSITIVES / max(per_window, 1))
@@ -100,9 +103,9 @@ def _fading(counts: Counts, tally: TallySpec) -> Floats:
     return weights
 
 
-def _sample(counts: Counts, tally: TallySpec, weights: Floats) -> Sample:
-    by_value = weights[:, None].repeat(len(counts.values(tally)), axis=1)
-    cells = counts.tally(tally).sum(slice(tally.buckets), by_value)
+def _sample(counts: Counts, histogram: HistogramSpec, weights: Floats) -> Sample:
+    by_value = weights[:, None].repeat(len(counts.values(histogram)), axis=1)
+    cells = counts.histogram(histogram).sum(slice(histogram.buckets), by_value)
     amounts = cells[..., min(WEIGHT, cells.shape[-1] - 1)]
     states = [POSITIVE, NEGATIVE, ASSUMED]
     columns = [
@@ -111,9 +114,9 @@ def _sample(counts: Counts, tally: TallySpec, weights: Floats) -> Sample:
         cells[..., states, CASES].sum(-1),
     ]
     sums = np.stack(columns, axis=1)
-    if tally.thresholds is None:
-        sums = on_whole_grid(counts, tally, sums)
-    return dict(zip(counts.values(tally), sums, strict=True))
+    if histogram.thresholds is None:
+        sums = on_whole_grid(counts, histogram, sums)
+    return dict(zip(counts.values(histogram), sums, strict=True))
 
 
 @kernel

@@ -6,21 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from prmonitor.aggregate.confusion import BELOW, FLAGGED, SQUARE, STATES, Confusion, ratio
 from prmonitor.alerting.checks import Check
 from prmonitor.alerting.episode import Cause, Cells, Limit
 from prmonitor.alerting.verdict import Point
-from prmonitor.core.confusion import (
-    BELOW,
-    FLAGGED,
-    NEGATIVE,
-    PENDING,
-    POSITIVE,
-    SQUARE,
-    STATES,
-    Confusion,
-    ratio,
-)
-from prmonitor.core.events import Floats
+from prmonitor.model.events import NEGATIVE, PENDING, POSITIVE, Floats
 
 Box = Sequence[tuple[Check, Limit]]
 """The limits of one entry that depend on the threshold."""

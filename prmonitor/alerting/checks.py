@@ -7,25 +7,20 @@ from typing import Literal
 
 import numpy as np
 
-from prmonitor.config.schema import Bound, Metric, MonitorConfig
-from prmonitor.core.confusion import (
-    ASSUMED,
+from prmonitor.aggregate.confusion import (
     BASE,
     BELOW,
     CASES,
     FLAGGED,
-    NEGATIVE,
-    PENDING,
-    POSITIVE,
     SQUARE,
     STATES,
-    UNLABELLED,
     WEIGHT,
     Confusion,
     ratio,
 )
-from prmonitor.core.events import Floats
-from prmonitor.core.spec import View
+from prmonitor.config.schema import Bound, Metric, MonitorConfig
+from prmonitor.model.events import ASSUMED, NEGATIVE, PENDING, POSITIVE, UNLABELLED, Floats
+from prmonitor.model.spec import View
 
 Kind = Literal["min", "max", "max_drop"]
 KINDS: tuple[Kind, ...] = ("min", "max", "max_drop")

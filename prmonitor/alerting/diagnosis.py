@@ -4,16 +4,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from prmonitor.alerting import tallies
+from prmonitor.aggregate.confusion import CASES, Confusion
+from prmonitor.aggregate.counts import Counts
+from prmonitor.aggregate.withheld import withheld
+from prmonitor.alerting import histograms
 from prmonitor.alerting.causes import Box, Options, Tradeoff, cause_of, cells_of, margins, options
 from prmonitor.alerting.checks import Check
 from prmonitor.alerting.episode import Breach, Cells, Diagnosis, Episode
-from prmonitor.alerting.tallies import bucket_at, bucket_from, start_of
-from prmonitor.core.confusion import CASES, PENDING, POSITIVE, UNLABELLED, Confusion
-from prmonitor.core.counts import Counts
-from prmonitor.core.events import Floats
-from prmonitor.core.spec import BUCKETS_PER_WINDOW, VIEWS, TallySpec
-from prmonitor.core.withheld import withheld
+from prmonitor.model.events import PENDING, POSITIVE, UNLABELLED, Floats
+from prmonitor.model.spec import (
+    BUCKETS_PER_WINDOW,
+    VIEWS,
+    HistogramSpec,
+    bucket_at,
+    bucket_from,
+    start_of,
+)
 
 # Labels may come sooner for one kind of case. So few pending cannot move a ratio by much.
 PENDING_PER_POSITIVE = 0.05
@@ -66,7 +72,7 @@ class History:
         """The last stretch with its labels in that no episode has claimed."""
         end_ms = self._mature_until(0)
         end_ms = end_ms if until_ms is None else min(end_ms, until_ms)
-        start_ms = max(floor_ms, end_ms - start_of(tallies.LONGEST_SPAN, self._window_ms))
+        start_ms = max(floor_ms, end_ms - start_of(histograms.LONGEST_SPAN, self._window_ms))
         table = self._table(start_ms, end_ms)
         if table is None or not table.both(POSITIVE) or not self._is_unbiased(table):
             return None
@@ -85,8 +91,8 @@ class History:
         settled_ms = start_of(
             bucket_at(self._counts.end_ms("settled"), self._window_ms), self._window_ms
         )
-        tally = tallies.axis(self._check)[0]
-        first, bins = self._own_bins(tally)
+        histogram = histograms.axis(self._check)[0]
+        first, bins = self._own_bins(histogram)
         skipped = max(bucket_at(max(start_ms, settled_ms), self._window_ms) - first, 0)
         cases = bins[skipped:, ..., CASES].sum(axis=1)
         pending, positives = (np.cumsum(cases[:, state]) for state in (PENDING, POSITIVE))
@@ -110,10 +116,10 @@ class History:
             end_ms = mature_ms
         else:
             end_ms = max(breach.end_ms, mature_ms)
-        found = self._bins(tallies.axis(self._check), breach.start_ms, end_ms)
+        found = self._bins(histograms.axis(self._check), breach.start_ms, end_ms)
         if found is None or self._check.metric == "average_precision":
             return breach.start_ms, end_ms
-        tally, first, bins = found
+        histogram, first, bins = found
         amounts = bins[..., min(self._check.moments[0], bins.shape[-1] - 1)]
         good, bad = np.einsum("gsk,bsk->gb", self._check.seen, amounts)
         shortfall = (breach.limit.value * (good + bad) - good) * (
@@ -124,7 +130,9 @@ class History:
         if not stop:
             return breach.start_ms, end_ms
         start = int(level[:stop].argmin())
-        return start_of(first + start, tally.window_ms), start_of(first + stop, tally.window_ms)
+        return start_of(first + start, histogram.window_ms), start_of(
+            first + stop, histogram.window_ms
+        )
 
     def _worst_segments(
         self, breach: Breach, start_ms: int, end_ms: int
@@ -134,12 +142,12 @@ class History:
         if check.bound.per or check.metric == "average_precision" or check.estimated:
             return ()
         for field in self._counts.spec.segments:
-            views = [tallies.window_tally(check, view, field) for view in reversed(VIEWS)]
+            views = [histograms.window_histogram(check, view, field) for view in reversed(VIEWS)]
             if not (covering := self._covering(views, start_ms, end_ms)):
                 continue
-            tally = covering[0]
-            values, tables = self._counts.total(tally, start_ms, end_ms)
-            tables = tables[:, (tally.thresholds or ()).index(check.bound.threshold)]
+            histogram = covering[0]
+            values, tables = self._counts.total(histogram, start_ms, end_ms)
+            tables = tables[:, (histogram.thresholds or ()).index(check.bound.threshold)]
             rates, whole = check.outcomes(tables).rate, float(check.outcomes(tables.sum()).rate)
             z = margins(check, replace(breach.limit, value=whole), tables)
             worse = (z < -SEGMENT_Z) & (margins(check, breach.limit, tables) < 0) & (z > -np.inf)
@@ -147,16 +155,16 @@ class History:
         return tuple(entry[1:] for entry in sorted(found)[:WORST_SEGMENTS])
 
     def _options(self, box: Box, start_ms: int, end_ms: int) -> Options:
-        covering = self._covering(tallies.diagnosis_tallies(self._check), start_ms, end_ms)
+        covering = self._covering(histograms.diagnosis_histograms(self._check), start_ms, end_ms)
         if covering is None:
             return Options()
-        tally, first, stop = covering
-        if tally.thresholds:
-            kept, bins = self._own_bins(tally)
+        histogram, first, stop = covering
+        if histogram.thresholds:
+            kept, bins = self._own_bins(histogram)
             table = Confusion.from_bins(bins[first - kept : stop - kept].sum(axis=0))
-            return options(box, Tradeoff(np.array(tally.thresholds), table, is_coarse=True))
-        start_ms, end_ms = start_of(first, tally.window_ms), start_of(stop, tally.window_ms)
-        curve = self._counts.curve(tally, start_ms, end_ms)
+            return options(box, Tradeoff(np.array(histogram.thresholds), table, is_coarse=True))
+        start_ms, end_ms = start_of(first, histogram.window_ms), start_of(stop, histogram.window_ms)
+        curve = self._counts.curve(histogram, start_ms, end_ms)
         return options(box, Tradeoff(curve.thresholds, curve.confusion))
 
     def _cells(self, start_ms: int, end_ms: int) -> Cells | None:
@@ -165,36 +173,38 @@ class History:
 
     def _table(self, start_ms: int, end_ms: int) -> Confusion | None:
         """At the bound's threshold."""
-        found = self._bins(tallies.axis(self._check), start_ms, end_ms)
+        found = self._bins(histograms.axis(self._check), start_ms, end_ms)
         return None if found is None else Confusion(found[2].sum(axis=0))
 
-    def _own_bins(self, tally: TallySpec) -> tuple[int, Floats]:
-        return self._counts.bins(tally, self._counts.values(tally).index(self._value))
+    def _own_bins(self, histogram: HistogramSpec) -> tuple[int, Floats]:
+        return self._counts.bins(histogram, self._counts.values(histogram).index(self._value))
 
     def _bins(
-        self, choices: list[TallySpec], start_ms: int, end_ms: int
-    ) -> tuple[TallySpec, int, Floats] | None:
+        self, choices: list[HistogramSpec], start_ms: int, end_ms: int
+    ) -> tuple[HistogramSpec, int, Floats] | None:
         if not (covering := self._covering(choices, start_ms, end_ms)):
             return None
-        tally, start, stop = covering
-        first, bins = self._own_bins(tally)
-        return tally, start, bins[start - first : stop - first]
+        histogram, start, stop = covering
+        first, bins = self._own_bins(histogram)
+        return histogram, start, bins[start - first : stop - first]
 
     def _covering(
-        self, choices: list[TallySpec], start_ms: int, end_ms: int
-    ) -> tuple[TallySpec, int, int] | None:
-        """The tally whose whole buckets cover most of that time, and those buckets."""
+        self, choices: list[HistogramSpec], start_ms: int, end_ms: int
+    ) -> tuple[HistogramSpec, int, int] | None:
+        """The histogram whose whole buckets cover most of that time, and those buckets."""
         best, covered_ms = None, 0
-        for tally in choices:
-            first = self._counts.tallies[tally].first
-            start = max(bucket_from(start_ms, tally.window_ms), first)
-            kept_ms = self._counts.end_ms(tally.view)
+        for histogram in choices:
+            first = self._counts.histograms[histogram].first
+            start = max(bucket_from(start_ms, histogram.window_ms), first)
+            kept_ms = self._counts.end_ms(histogram.view)
             stop = (
-                first + tally.buckets if end_ms >= kept_ms else bucket_at(end_ms, tally.window_ms)
+                first + histogram.buckets
+                if end_ms >= kept_ms
+                else bucket_at(end_ms, histogram.window_ms)
             )
-            length_ms = min(start_of(stop, tally.window_ms), kept_ms + 1) - start_of(
-                start, tally.window_ms
+            length_ms = min(start_of(stop, histogram.window_ms), kept_ms + 1) - start_of(
+                start, histogram.window_ms
             )
             if length_ms > covered_ms:
-                best, covered_ms = (tally, start, stop), length_ms
+                best, covered_ms = (histogram, start, stop), length_ms
         return best

@@ -4,19 +4,18 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from prmonitor.alerting import tallies
+from prmonitor.aggregate.confusion import BASE, STATES, WEIGHT, Confusion, ratio
+from prmonitor.aggregate.counts import Counts
+from prmonitor.aggregate.withheld import withheld
+from prmonitor.alerting import histograms
 from prmonitor.alerting.calibration import Calibration, calibrate, on_whole_grid
 from prmonitor.alerting.checks import Check
 from prmonitor.alerting.readings import Reading
-from prmonitor.alerting.tallies import bucket_at, start_of
 from prmonitor.alerting.verdict import Estimate
 from prmonitor.config.schema import MonitorConfig
 from prmonitor.config.values import Duration
-from prmonitor.core.confusion import BASE, NEGATIVE, POSITIVE, STATES, WEIGHT, Confusion, ratio
-from prmonitor.core.counts import Counts
-from prmonitor.core.events import Floats
-from prmonitor.core.spec import FOREVER_MS, TallySpec
-from prmonitor.core.withheld import withheld
+from prmonitor.model.events import NEGATIVE, POSITIVE, Floats
+from prmonitor.model.spec import FOREVER_MS, HistogramSpec, bucket_at, start_of
 
 METRICS = ("precision", "recall")
 UNKNOWN_SHARE = 0.05
@@ -62,12 +61,12 @@ class Estimator:
         self._window, self._reference = window, reference
         self._class = config.classes[target] if config.classes else ""
         self._thresholds = config.thresholds_of(target)
-        self._fine, *ladders = tallies.score_tallies(config, "live", window.ms, target)
-        own = TallySpec("live", window.ms, self._thresholds, target=target)
-        self._by_field = {tally.segment: tally for tally in (own, *ladders)}
-        self._settled = TallySpec("settled", window.ms, self._thresholds, target=target)
-        self._sources = tallies.calibration_tallies(config, window.ms, target)
-        self._fixed = tallies.score_tallies(config, "settled", FOREVER_MS, target)
+        self._fine, *ladders = histograms.score_histograms(config, "live", window.ms, target)
+        own = HistogramSpec("live", window.ms, self._thresholds, target=target)
+        self._by_field = {histogram.segment: histogram for histogram in (own, *ladders)}
+        self._settled = HistogramSpec("settled", window.ms, self._thresholds, target=target)
+        self._sources = histograms.calibration_histograms(config, window.ms, target)
+        self._fixed = histograms.score_histograms(config, "settled", FOREVER_MS, target)
         self._calibration: Calibration | None = None
         self._calibrated_at: int | None = None
 
@@ -99,7 +98,7 @@ class Estimator:
         return sum(errors) / len(errors) if errors else None
 
     def _refresh(self, counts: Counts) -> None:
-        bucket = bucket_at(counts.clock_ms, self._window.ms)
+        bucket = bucket_at(counts.watermark_ms, self._window.ms)
         if bucket != self._calibrated_at or self._calibration is None:
             self._calibrated_at = bucket
             self._calibration = calibrate(counts, self._sources, self._reference, self._fixed)
@@ -133,8 +132,8 @@ class Estimator:
         end_ms: int | None = None,
     ) -> tuple[Confusion, dict[str, Floats]]:
         """Expected counts of shape (values, thresholds), and the share that is guesswork."""
-        tally = self._by_field[segment]
-        cells = _all_states(counts, tally, start_ms, end_ms)
+        histogram = self._by_field[segment]
+        cells = _all_states(counts, histogram, start_ms, end_ms)
         base = min(BASE, cells.shape[-1] - 1)
         fine = _all_states(counts, self._fine, start_ms, end_ms)[0]
         mass = on_whole_grid(counts, self._fine, fine[:, min(BASE, fine.shape[-1] - 1)])
@@ -147,12 +146,12 @@ class Estimator:
 
         chance = np.nan_to_num(ratio(within_bins(mass * calibration.chance), np.diff(below)))
         corrections = calibration.corrections.get(segment or "", {})
-        chances = np.clip([chance + corrections.get(v, 0) for v in counts.values(tally)], 0, 1)
+        chances = np.clip([chance + corrections.get(v, 0) for v in counts.values(histogram)], 0, 1)
         bins = np.zeros((*cells.shape[:2], STATES, cells.shape[-1]))
         cells[..., min(WEIGHT, cells.shape[-1] - 1)] = cells[..., base]
         bins[:, :, POSITIVE] = cells * chances[..., None]
         bins[:, :, NEGATIVE] = cells - bins[:, :, POSITIVE]
-        places = np.searchsorted(tally.thresholds or (), self._thresholds)
+        places = np.searchsorted(histogram.thresholds or (), self._thresholds)
         guessed = mass.copy()
         guessed[calibration.known] = 0
         above = np.cumsum(within_bins(guessed)[::-1])[::-1]
@@ -173,7 +172,7 @@ class Estimator:
             record.last_trial_ms = end_ms
 
     def _close_trials(self, counts: Counts) -> None:
-        record, kept = self.record, counts.tallies[self._settled]
+        record, kept = self.record, counts.histograms[self._settled]
         # Predictions settle by the whole second.
         settled_ms = counts.end_ms("settled") - 1000
         while record.trials and record.trials[0].end_ms <= settled_ms:
@@ -191,11 +190,11 @@ class Estimator:
 
 
 def _all_states(
-    counts: Counts, tally: TallySpec, start_ms: int | None, end_ms: int | None
+    counts: Counts, histogram: HistogramSpec, start_ms: int | None, end_ms: int | None
 ) -> Floats:
     """Every prediction, labelled or not. Shape (values, bins, moments)."""
-    kept, start, stop = counts.tally(tally), 0, tally.buckets
+    kept, start, stop = counts.histogram(histogram), 0, histogram.buckets
     if start_ms is not None and end_ms is not None:
         start, stop = (max(kept.bucket(t) - kept.first, 0) for t in (start_ms, end_ms))
-    summed: Floats = kept.sum(slice(start, min(stop, tally.buckets))).sum(axis=2)
+    summed: Floats = kept.sum(slice(start, min(stop, histogram.buckets))).sum(axis=2)
     return summed

@@ -2,24 +2,24 @@
 
 import numpy as np
 
+from prmonitor.aggregate.confusion import CASES, Confusion
+from prmonitor.aggregate.counts import Counts
+from prmonitor.aggregate.withheld import recall_is_biased
 from prmonitor.alerting import spans
 from prmonitor.alerting.checks import Check
 from prmonitor.alerting.episode import Breach, Episode, Limit
+from prmonitor.alerting.histograms import axis
 from prmonitor.alerting.rule import Rule
 from prmonitor.alerting.stretch import Span, Stretch
-from prmonitor.alerting.tallies import axis, bucket_at, bucket_from, start_of
-from prmonitor.core.confusion import CASES, PENDING, UNLABELLED, Confusion
-from prmonitor.core.counts import Counts
-from prmonitor.core.events import Floats
-from prmonitor.core.spec import BUCKETS_PER_WINDOW
-from prmonitor.core.withheld import recall_is_biased
+from prmonitor.model.events import PENDING, UNLABELLED, Floats
+from prmonitor.model.spec import BUCKETS_PER_WINDOW, bucket_at, bucket_from, start_of
 
 
 class EvidenceRule(Rule):
     def __init__(self, check: Check, evaluation_ms: int, reference: Counts | None) -> None:
         super().__init__(check, evaluation_ms, reference)
         self._window_ms = check.bound.window.ms
-        self._stretches = [Stretch(check, tally) for tally in axis(check)]
+        self._stretches = [Stretch(check, histogram) for histogram in axis(check)]
         self._questions: Floats | None = None
         """None when everything must be scanned again."""
         self._wake_ms: float = np.inf
@@ -97,9 +97,9 @@ class EvidenceRule(Rule):
             return 0
         return fired_at_ms + self._window_ms // BUCKETS_PER_WINDOW
 
-    def _still_open(self, end_ms: int, clock_ms: int) -> int:
+    def _still_open(self, end_ms: int, watermark_ms: int) -> int:
         """A span's end, or the start of its last bucket if more predictions may fall into that."""
-        return min(end_ms, start_of(bucket_at(clock_ms + 1, self._window_ms), self._window_ms))
+        return min(end_ms, start_of(bucket_at(watermark_ms + 1, self._window_ms), self._window_ms))
 
     def _act_on(self, span: Span, value: str, counts: Counts) -> bool:
         """Fire or resolve, or else move the floor or mark past the span and return False."""
@@ -115,12 +115,12 @@ class EvidenceRule(Rule):
         if not episode.firing:
             rate = self.check.orient(span.good / span.total)
             self._fire(episode, Breach(start_ms, end_ms, rate, span.total, limit))
-            episode.mark_ms = self._still_open(end_ms, counts.clock_ms)
+            episode.mark_ms = self._still_open(end_ms, counts.watermark_ms)
         elif relapse := self._breach_since(span, limit):
             episode.mark_ms = start_of(relapse.stop, self._window_ms)
             return False
         else:
-            self._resolve(episode, self._still_open(end_ms, counts.clock_ms))
+            self._resolve(episode, self._still_open(end_ms, counts.watermark_ms))
         return True
 
     def _breach_since(self, recovery: Span, limit: Limit) -> Span | None:
@@ -132,8 +132,8 @@ class EvidenceRule(Rule):
 
     def _is_biased(self, span: Span, counts: Counts) -> bool:
         """The coverage check, over the span and over its window: a short span can hide a bias."""
-        first, bins = counts.bins(span.tally, span.place)
-        width = span.tally.window_ms // self._window_ms
+        first, bins = counts.bins(span.histogram, span.place)
+        width = span.histogram.window_ms // self._window_ms
         totals = []
         for start in (span.start, span.stop - BUCKETS_PER_WINDOW):
             cells = bins[max(start // width - first, 0) : span.stop // width - first]

@@ -3,14 +3,13 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from prmonitor.aggregate.counts import Counts
 from prmonitor.alerting.checks import Check, Outcomes
 from prmonitor.alerting.episode import Breach, Episode, Limit
 from prmonitor.alerting.readings import Reading
 from prmonitor.alerting.rule import Rule
 from prmonitor.alerting.spans import WOBBLE, log_likelihood_ratio
-from prmonitor.alerting.tallies import bucket_at, start_of
-from prmonitor.core.counts import Counts
-from prmonitor.core.spec import BUCKETS_PER_WINDOW
+from prmonitor.model.spec import BUCKETS_PER_WINDOW, bucket_at, start_of
 
 # Reading a curve takes about a millisecond, and a window hardly moves in this many buckets.
 _BUCKETS_PER_CURVE = 5
@@ -36,7 +35,7 @@ class GaugeRule(Rule):
                 episode.breach, episode.refine_at_ms = replace(episode.breach, limit=limit), 0
 
     def _step(self, counts: Counts, at_ms: int) -> list[str]:
-        now = bucket_at(counts.clock_ms, self.check.bound.window.ms) // _BUCKETS_PER_CURVE
+        now = bucket_at(counts.watermark_ms, self.check.bound.window.ms) // _BUCKETS_PER_CURVE
         if self._reads_curves and now == self._read_at:
             return []
         self._read_at = now

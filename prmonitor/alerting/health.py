@@ -3,17 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from prmonitor.aggregate.confusion import BELOW, CASES
+from prmonitor.aggregate.counts import Counts
+from prmonitor.aggregate.withheld import recall_is_biased
 from prmonitor.alerting.checks import Check, checks_of
+from prmonitor.alerting.histograms import window_histogram
 from prmonitor.alerting.shares import Periods, none_has_matched, rejected_share, unmatched_share
-from prmonitor.alerting.tallies import window_tally
 from prmonitor.alerting.verdict import Alert
 from prmonitor.alerting.wording import duration, instant
 from prmonitor.config.schema import MonitorConfig
-from prmonitor.core.confusion import BELOW, CASES, NEGATIVE, POSITIVE
-from prmonitor.core.counts import Counts
-from prmonitor.core.reports import Problem
-from prmonitor.core.snapshot import Ledger, Stream
-from prmonitor.core.withheld import recall_is_biased
+from prmonitor.model.batch import Problem
+from prmonitor.model.counters import Counters
+from prmonitor.model.events import NEGATIVE, POSITIVE, Stream
 
 BLINDING = ("PredictionsStopped", "LabelsStopped", "LabelsUnmatched", "MonitorLagging")
 """While one of these fires no bound can, so they are as severe as a critical bound."""
@@ -85,20 +86,20 @@ class Health:
         ]
 
     def update(
-        self, counts: Counts, ledger: Ledger, now_ms: int, problems: Sequence[Problem]
+        self, counts: Counts, counters: Counters, now_ms: int, problems: Sequence[Problem]
     ) -> bool:
         """True if any alert or its text changed."""
         self._now_ms, self._changed = now_ms, False
         if self.state.first_prediction_ms is None:
-            self.state.first_prediction_ms = ledger.feeds["predictions"].last_ms
-        self._set("PredictionsStopped", _stopped(ledger, "predictions"))
-        self._set("LabelsStopped", _stopped(ledger, "labels") or self._never_labelled(ledger))
-        self._set("DataLost", _lost(ledger))
-        self._set("MonitorSampling", _sampling(ledger))
-        self._judge_lag(ledger, problems)
-        self._judge_rejections(ledger)
-        self._judge_matches(ledger)
-        self._judge_coverage(counts, ledger)
+            self.state.first_prediction_ms = counters.feeds["predictions"].last_ms
+        self._set("PredictionsStopped", _stopped(counters, "predictions"))
+        self._set("LabelsStopped", _stopped(counters, "labels") or self._never_labelled(counters))
+        self._set("DataLost", _lost(counters))
+        self._set("MonitorSampling", _sampling(counters))
+        self._judge_lag(counters, problems)
+        self._judge_rejections(counters)
+        self._judge_matches(counters)
+        self._judge_coverage(counts, counters)
         return self._changed
 
     def _set(self, name: str, text: Text | None) -> None:
@@ -112,13 +113,13 @@ class Health:
                 condition.fired_at_ms, condition.resolved_at_ms = self._now_ms, None
             condition.firing, condition.text, self._changed = True, text, True
 
-    def _many_went_unlabelled(self, ledger: Ledger) -> bool:
-        settled = ledger.fates["assumed_negative"] + ledger.fates["unlabelled"]
+    def _many_went_unlabelled(self, counters: Counters) -> bool:
+        settled = counters.fates["assumed_negative"] + counters.fates["unlabelled"]
         return settled >= SETTLED_WITHOUT_LABEL[self._config.labels.missing]
 
-    def _never_labelled(self, ledger: Ledger) -> Text | None:
+    def _never_labelled(self, counters: Counters) -> Text | None:
         labels = self._config.labels
-        if ledger.feeds["labels"].last_ms or not self._many_went_unlabelled(ledger):
+        if counters.feeds["labels"].last_ms or not self._many_went_unlabelled(counters):
             return None
         return (
             "Predictions arrive, but no label ever has",
@@ -126,23 +127,29 @@ class Health:
             "whether its events are being rejected or filtered.",
         )
 
-    def _judge_lag(self, ledger: Ledger, problems: Sequence[Problem]) -> None:
-        now_ms, clock_ms = self._now_ms, ledger.clock_ms
-        if now_ms - clock_ms <= LAG_MS:
+    def _judge_lag(self, counters: Counters, problems: Sequence[Problem]) -> None:
+        now_ms, watermark_ms = self._now_ms, counters.watermark_ms
+        if now_ms - watermark_ms <= LAG_MS:
             self._behind = None
             self._set("MonitorLagging", None)
             return
-        read, lagging = sum(ledger.events.values()), self._conditions["MonitorLagging"].firing
-        self._behind = then_ms, clock_then_ms, read_then = self._behind or (now_ms, clock_ms, read)
+        read, lagging = sum(counters.events.values()), self._conditions["MonitorLagging"].firing
+        self._behind = then_ms, clock_then_ms, read_then = self._behind or (
+            now_ms,
+            watermark_ms,
+            read,
+        )
         if now_ms - then_ms >= STALL_MS:
-            self._behind = now_ms, clock_ms, read
-            gaining = clock_ms - clock_then_ms > now_ms - then_ms
+            self._behind = now_ms, watermark_ms, read
+            gaining = watermark_ms - clock_then_ms > now_ms - then_ms
             # A back-fill writes a great many events at one time, and the clock waits for them all.
-            busy = clock_ms - clock_then_ms < STALL_MS // 10 and read > read_then and not problems
+            busy = (
+                watermark_ms - clock_then_ms < STALL_MS // 10 and read > read_then and not problems
+            )
             lagging = lagging or not (gaining or busy)
         if lagging:
             causes = " ".join(_problem(problem) for problem in problems)
-            behind = duration((now_ms - clock_ms) // LAG_MS * LAG_MS)
+            behind = duration((now_ms - watermark_ms) // LAG_MS * LAG_MS)
             self._set(
                 "MonitorLagging",
                 (
@@ -152,10 +159,10 @@ class Health:
                 ),
             )
 
-    def _judge_rejections(self, ledger: Ledger) -> None:
+    def _judge_rejections(self, counters: Counters) -> None:
         periods, closed = self.state.rejected, False
         for stream in ("predictions", "labels"):
-            closed |= rejected_share(periods.setdefault(stream, Periods()), ledger, stream)
+            closed |= rejected_share(periods.setdefault(stream, Periods()), counters, stream)
         if not closed:
             return
         bad = {stream: p for stream, p in periods.items() if p.is_bad}
@@ -164,18 +171,18 @@ class Health:
         description = f"Most often, {reasons}. The log gives the topic, offset and cause."
         self._set("EventsRejected", (f"{summary} are refused", description) if bad else None)
 
-    def _judge_matches(self, ledger: Ledger) -> None:
+    def _judge_matches(self, counters: Counters) -> None:
         state, wait = self.state, self._config.labels.wait
         periods = state.unmatched
         # Until a wait has passed, labels may be for predictions from before the first start.
         first_ms = state.first_prediction_ms
         warm = first_ms is not None and (periods.start_ms or 0) >= first_ms + wait.ms
-        if unmatched_share(periods, ledger, len(self._config.labels.sources)):
+        if unmatched_share(periods, counters, len(self._config.labels.sources)):
             if not periods.bad_in_a_row:
                 state.labels_have_matched = True
             elif not (warm or state.labels_have_matched):
                 periods.bad_in_a_row, periods.is_bad = 0, False
-        never = none_has_matched(ledger) and self._many_went_unlabelled(ledger)
+        never = none_has_matched(counters) and self._many_went_unlabelled(counters)
         if not (never or periods.is_bad):
             self._set("LabelsUnmatched", None)
             return
@@ -185,11 +192,14 @@ class Health:
         )
         self._set("LabelsUnmatched", text)
 
-    def _judge_coverage(self, counts: Counts, ledger: Ledger) -> None:
-        turn, condition = ledger.clock_ms // self._coverage_every_ms, self._conditions[_UNEVEN]
+    def _judge_coverage(self, counts: Counts, counters: Counters) -> None:
+        turn, condition = (
+            counters.watermark_ms // self._coverage_every_ms,
+            self._conditions[_UNEVEN],
+        )
         if not self._recall_checks:
             self._set(_UNEVEN, None)
-        if turn == self._coverage_turn or not (condition.firing or ledger.fates["unlabelled"]):
+        if turn == self._coverage_turn or not (condition.firing or counters.fates["unlabelled"]):
             return
         self._coverage_turn = turn
         found = {key: _is_uneven(check, counts) for key, check in self._recall_checks.items()}
@@ -211,16 +221,16 @@ class Health:
 
 def _is_uneven(check: Check, counts: Counts) -> bool | None:
     """None while the settled window is too thin to tell."""
-    tally = window_tally(check, "settled", None)
-    table = counts.total(tally)[1][0, (tally.thresholds or ()).index(check.bound.threshold)]
+    histogram = window_histogram(check, "settled", None)
+    table = counts.total(histogram)[1][0, (histogram.thresholds or ()).index(check.bound.threshold)]
     labelled = table.both(POSITIVE, NEGATIVE, moment=CASES)
     if labelled * table.of(BELOW, moment=CASES) <= _LABELS_EXPECTED * table.both(moment=CASES):
         return None
     return bool(recall_is_biased(table))
 
 
-def _stopped(ledger: Ledger, stream: Stream) -> Text | None:
-    feed = ledger.feeds[stream]
+def _stopped(counters: Counters, stream: Stream) -> Text | None:
+    feed = counters.feeds[stream]
     if not feed.stopped or feed.last_ms is None:
         return None
     effect = "Nothing new is measured" if stream == "predictions" else "Model alerts stand still"
@@ -231,21 +241,24 @@ def _stopped(ledger: Ledger, stream: Stream) -> Text | None:
     )
 
 
-def _lost(ledger: Ledger) -> Text | None:
-    if ledger.last_loss_ms is None or ledger.clock_ms >= ledger.last_loss_ms + LOSS_SHOWN_MS:
+def _lost(counters: Counters) -> Text | None:
+    if (
+        counters.last_loss_ms is None
+        or counters.watermark_ms >= counters.last_loss_ms + LOSS_SHOWN_MS
+    ):
         return None
     return (
         "Events in Kafka were deleted or damaged before they were read",
-        f"Counts up to {instant(ledger.last_loss_ms)} are incomplete. Predictions whose labels "
+        f"Counts up to {instant(counters.last_loss_ms)} are incomplete. Predictions whose labels "
         "may be among the lost are left unlabelled, never taken for negatives. The log says where.",
     )
 
 
-def _sampling(ledger: Ledger) -> Text | None:
-    if ledger.sample_share >= 1:
+def _sampling(counters: Counters) -> Text | None:
+    if counters.sample_share >= 1:
         return None
     return (
-        f"Memory is full: one id in {round(1 / ledger.sample_share)} is kept",
+        f"Memory is full: one id in {round(1 / counters.sample_share)} is kept",
         "Ratios stay unbiased, but counts are estimates and alerts take longer. "
         "Raise state.max_memory or shorten the wait.",
     )

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from prmonitor.alerting import tallies
+from prmonitor.alerting import histograms
 from prmonitor.alerting.checks import checks_of
 from prmonitor.config.schema import MonitorConfig
-from prmonitor.core.spec import FOREVER_MS, MonitorSpec, TallySpec
+from prmonitor.model.spec import FOREVER_MS, HistogramSpec, MonitorSpec
 
 
 def monitor_spec(config: MonitorConfig) -> MonitorSpec:
-    """With the extra tallies that this config's bounds and estimates read, and no others."""
+    """With the extra histograms that this config's bounds and estimates read, and no others."""
     spec = MonitorSpec(
         wait_ms=config.labels.wait.ms,
         missing_is_negative=config.labels.missing == "negative",
@@ -29,13 +29,13 @@ def reference_spec(config: MonitorConfig) -> MonitorSpec:
     """For reading the reference files: one window that holds everything."""
     spec = replace(monitor_spec(config), windows=(("all", FOREVER_MS),), extra=())
     wanted = [
-        tallies.baseline_tally(check)
+        histograms.baseline_histogram(check)
         for check in checks_of(config)
         if check.kind == "max_drop" and check.bound.baseline == "reference"
     ]
-    if tallies.estimated_windows(config):
+    if histograms.estimated_windows(config):
         for target in _targets(config):
-            wanted += tallies.score_tallies(config, "settled", FOREVER_MS, target)
+            wanted += histograms.score_histograms(config, "settled", FOREVER_MS, target)
     return _with(spec, wanted)
 
 
@@ -43,23 +43,23 @@ def _targets(config: MonitorConfig) -> range:
     return range(len(config.classes) or 1)
 
 
-def _with(spec: MonitorSpec, wanted: list[TallySpec]) -> MonitorSpec:
-    own = set(spec.tallies())
+def _with(spec: MonitorSpec, wanted: list[HistogramSpec]) -> MonitorSpec:
+    own = set(spec.histograms())
     return replace(spec, extra=tuple(t for t in dict.fromkeys(wanted) if t not in own))
 
 
-def _for_bounds(config: MonitorConfig) -> Iterator[TallySpec]:
+def _for_bounds(config: MonitorConfig) -> Iterator[HistogramSpec]:
     for check in checks_of(config):
         if check.kind == "max_drop" and check.bound.baseline != "reference":
-            yield tallies.baseline_tally(check)
+            yield histograms.baseline_histogram(check)
         if check.metric == "average_precision":
-            yield tallies.curve_tally(check, check.view)
-        yield from tallies.axis(check)
-        yield from tallies.diagnosis_tallies(check)
+            yield histograms.curve_histogram(check, check.view)
+        yield from histograms.axis(check)
+        yield from histograms.diagnosis_histograms(check)
 
 
-def _for_estimates(config: MonitorConfig) -> Iterator[TallySpec]:
-    for window in tallies.estimated_windows(config):
+def _for_estimates(config: MonitorConfig) -> Iterator[HistogramSpec]:
+    for window in histograms.estimated_windows(config):
         for target in _targets(config):
-            yield from tallies.score_tallies(config, "live", window.ms, target)
-            yield from tallies.calibration_tallies(config, window.ms, target)
+            yield from histograms.score_histograms(config, "live", window.ms, target)
+            yield from histograms.calibration_histograms(config, window.ms, target)

@@ -5,36 +5,36 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from prmonitor.aggregate.confusion import CASES, SQUARE, Confusion, ratio
+from prmonitor.aggregate.counts import Counts
+from prmonitor.aggregate.curve import Curve
+from prmonitor.aggregate.histogram import Histogram
+from prmonitor.aggregate.withheld import withheld
 from prmonitor.alerting.checks import Check, Outcomes
-from prmonitor.alerting.tallies import curve_tally, window_tally
-from prmonitor.core.confusion import CASES, POSITIVE, SQUARE, Confusion, ratio
-from prmonitor.core.counts import Counts
-from prmonitor.core.curve import Curve
-from prmonitor.core.events import Ints
-from prmonitor.core.spec import TallySpec, View
-from prmonitor.core.tally import Tally
-from prmonitor.core.withheld import withheld
+from prmonitor.alerting.histograms import curve_histogram, window_histogram
+from prmonitor.model.events import POSITIVE, Ints
+from prmonitor.model.spec import HistogramSpec, View
 
 Mask = NDArray[np.bool_]
 
 
 class Changes:
-    """Tells one reader what has changed in a tally since it last asked."""
+    """Tells one reader what has changed in a histogram since it last asked."""
 
-    def __init__(self, spec: TallySpec) -> None:
+    def __init__(self, spec: HistogramSpec) -> None:
         self._spec = spec
-        self._seen: Tally | None = None
+        self._seen: Histogram | None = None
         self._version = self._first = 0
 
     def rows(self, counts: Counts) -> Ints:
-        """Rows of the tally: those that changed, and those that time has completed or begun."""
-        tally, rows = counts.tallies[self._spec], self._spec.buckets
-        changed = tally.stamps[:rows] > self._version
-        if tally is not self._seen:
+        """Rows of the histogram: those that changed, and those that time has completed or begun."""
+        histogram, rows = counts.histograms[self._spec], self._spec.buckets
+        changed = histogram.stamps[:rows] > self._version
+        if histogram is not self._seen:
             changed[:] = True
-        elif tally.first != self._first:
-            changed[max(self._first + rows - 1 - tally.first, 0) :] = True
-        self._seen, self._version, self._first = tally, tally.version, tally.first
+        elif histogram.first != self._first:
+            changed[max(self._first + rows - 1 - histogram.first, 0) :] = True
+        self._seen, self._version, self._first = histogram, histogram.version, histogram.first
         return changed.nonzero()[0]
 
 
@@ -61,24 +61,26 @@ class Reading:
 
 def read_window(check: Check, counts: Counts) -> Reading:
     if check.metric == "average_precision":
-        tally = curve_tally(check, check.view)
-        return _from_curves(check, tally.view, counts.curves(tally))
-    tally = window_tally(check, check.view, check.bound.per)
-    table = counts.total(tally)[1][:, (tally.thresholds or ()).index(check.bound.threshold)]
-    return Reading(check, tally.view, check.outcomes(table), table)
+        histogram = curve_histogram(check, check.view)
+        return _from_curves(check, histogram.view, counts.curves(histogram))
+    histogram = window_histogram(check, check.view, check.bound.per)
+    table = counts.total(histogram)[1][:, (histogram.thresholds or ()).index(check.bound.threshold)]
+    return Reading(check, histogram.view, check.outcomes(table), table)
 
 
-def read_buckets(check: Check, counts: Counts, tally: TallySpec, chosen: Mask) -> Reading:
+def read_buckets(check: Check, counts: Counts, histogram: HistogramSpec, chosen: Mask) -> Reading:
     """From the chosen buckets of each value; for a curve, from their longest unbroken run."""
-    if tally.thresholds:
-        table = Confusion(counts.tally(tally).sum(slice(tally.buckets), chosen.astype(float)))
-        return Reading(check, tally.view, check.outcomes(table), table)
+    if histogram.thresholds:
+        table = Confusion(
+            counts.histogram(histogram).sum(slice(histogram.buckets), chosen.astype(float))
+        )
+        return Reading(check, histogram.view, check.outcomes(table), table)
     weights = np.zeros(chosen.shape)
     for place, column in enumerate(chosen.T):
         edges = np.flatnonzero(np.diff(column, prepend=False, append=False)).reshape(-1, 2)
         start, stop = max(edges.tolist(), key=lambda run: run[1] - run[0], default=[0, 0])
         weights[start:stop, place] = 1
-    return _from_curves(check, tally.view, counts.curves(tally, weights))
+    return _from_curves(check, histogram.view, counts.curves(histogram, weights))
 
 
 def _from_curves(check: Check, view: View, curves: list[Curve]) -> Reading:

@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 
+from prmonitor.aggregate.counts import Counts
 from prmonitor.alerting.baseline import Baseline
 from prmonitor.alerting.checks import Check
 from prmonitor.alerting.episode import Breach, Episode, Limit
+from prmonitor.alerting.histograms import axis
 from prmonitor.alerting.spans import evidence_needed
-from prmonitor.alerting.tallies import axis
-from prmonitor.core.counts import Counts
-from prmonitor.core.spec import BUCKETS_PER_WINDOW
+from prmonitor.model.spec import BUCKETS_PER_WINDOW
 
 
 class Rule(ABC):
@@ -21,7 +21,7 @@ class Rule(ABC):
         self.limits: dict[str, Limit] = {}
         self._evaluation_ms = evaluation_ms
         self._baseline = Baseline(check, reference) if check.kind == "max_drop" else None
-        self._tally = axis(check)[0]
+        self._histogram = axis(check)[0]
         self._values: tuple[str, ...] | None = None
         self._places: dict[str, int] = {}
         self._needed = 0.0
@@ -30,7 +30,7 @@ class Rule(ABC):
 
     def follow(self, counts: Counts) -> bool:
         """Take up new segment values and limits. True if the set of series changed."""
-        values = counts.values(self._tally)
+        values = counts.values(self._histogram)
         renamed = values != self._values
         if renamed:
             self._values = values
@@ -99,21 +99,21 @@ class Rule(ABC):
 
     def _resolve_vanished(self, counts: Counts, flipped: list[str]) -> list[str]:
         """A value that no kept bucket holds can never show a recovery."""
-        first = counts.tallies[self._tally].first
+        first = counts.histograms[self._histogram].first
         if first == self._swept_at:
             return []
         self._swept_at = first
         firing = [value for value, e in self.episodes.items() if e.firing and value not in flipped]
         # Others must have come for a window without it, or this may be the end of an outage.
-        if not firing or not counts.cases(self._tally)[:-BUCKETS_PER_WINDOW].any():
+        if not firing or not counts.cases(self._histogram)[:-BUCKETS_PER_WINDOW].any():
             return []
-        for tally in axis(self.check):
-            cases = counts.cases(tally)
+        for histogram in axis(self.check):
+            cases = counts.cases(histogram)
             firing = [
                 v for v in firing if not (self.is_counted(v) and cases[:, self._places[v]].any())
             ]
         for value in firing:
-            self._resolve(self.episodes[value], counts.clock_ms)
+            self._resolve(self.episodes[value], counts.watermark_ms)
             self.episodes[value].traffic_ended = True
             self._reconsider()
         return firing

@@ -6,9 +6,9 @@ that labels take comes on top.
 
 import bisect
 
+from prmonitor.alerting.histograms import LONGEST_SPAN
 from prmonitor.alerting.spans import WOBBLE, evidence_needed, log_likelihood_ratio
-from prmonitor.alerting.tallies import LONGEST_SPAN
-from prmonitor.core.spec import BUCKETS_PER_WINDOW
+from prmonitor.model.spec import BUCKETS_PER_WINDOW
 
 HOUR_MS = 3_600_000
 _STEPS = 1000

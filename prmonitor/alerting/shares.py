@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from prmonitor.core.snapshot import Ledger, Stream
+from prmonitor.model.counters import Counters
+from prmonitor.model.events import Stream
 
 PERIOD_MS = 300_000
 FEWEST_EVENTS = 20
@@ -22,34 +23,34 @@ class Periods:
     bad_in_a_row: int = 0
     is_bad: bool = False
 
-    def is_due(self, clock_ms: int) -> bool:
+    def is_due(self, watermark_ms: int) -> bool:
         if self.start_ms is None:
-            self.start_ms = clock_ms
-        return clock_ms >= self.start_ms + PERIOD_MS
+            self.start_ms = watermark_ms
+        return watermark_ms >= self.start_ms + PERIOD_MS
 
     def gains(self, counters: dict[str, int]) -> dict[str, int]:
         return {key: count - self.counters.get(key, 0) for key, count in counters.items()}
 
     def close(
-        self, clock_ms: int, counters: dict[str, int], *, bad: bool, plain: bool, good: bool
+        self, watermark_ms: int, counters: dict[str, int], *, bad: bool, plain: bool, good: bool
     ) -> None:
         """It takes two bad periods, or one that is `plain`ly so, and then a good one to clear."""
-        self.start_ms, self.counters = clock_ms, counters
+        self.start_ms, self.counters = watermark_ms, counters
         self.bad_in_a_row = self.bad_in_a_row + 1 if bad else 0
         self.is_bad = (self.is_bad and not good) or (bad and (plain or self.bad_in_a_row > 1))
 
 
-def rejected_share(periods: Periods, ledger: Ledger, stream: Stream) -> bool:
+def rejected_share(periods: Periods, counters: Counters, stream: Stream) -> bool:
     """True if a period was closed."""
-    if not periods.is_due(ledger.clock_ms):
+    if not periods.is_due(counters.watermark_ms):
         return False
-    counters = {"read": 0}
-    for (own, outcome, reason), count in ledger.events.items():
+    totals = {"read": 0}
+    for (own, outcome, reason), count in counters.events.items():
         if own == stream and outcome != "filtered":
-            counters["read"] += count
+            totals["read"] += count
             if outcome in ("rejected", "conflict"):
-                counters[f"{outcome} {reason}".strip()] = count
-    refused = periods.gains(counters)
+                totals[f"{outcome} {reason}".strip()] = count
+    refused = periods.gains(totals)
     read = refused.pop("read")
     if read < FEWEST_EVENTS:
         return False
@@ -59,30 +60,30 @@ def rejected_share(periods: Periods, ledger: Ledger, stream: Stream) -> bool:
     # One bad event among twenty is an accident, not a share.
     bad = share > REJECTED_SHARE and total >= FEWEST_EVENTS // 4
     good = share <= REJECTED_SHARE / 2
-    periods.close(ledger.clock_ms, counters, bad=bad, plain=share > MOST, good=good)
+    periods.close(counters.watermark_ms, totals, bad=bad, plain=share > MOST, good=good)
     return True
 
 
-def none_has_matched(ledger: Ledger) -> bool:
+def none_has_matched(counters: Counters) -> bool:
     """Enough labels have given up on finding a prediction, and not one has found any."""
-    events = ledger.events
+    events = counters.events
     own, filtered = (events.get(("predictions", kind, ""), 0) for kind in ("accepted", "filtered"))
-    failed = ledger.orphan_labels + events.get(("labels", "late", ""), 0)
-    return not ledger.matched_labels and failed * own >= FEWEST_EVENTS * max(own + filtered, 1)
+    failed = counters.orphan_labels + events.get(("labels", "late", ""), 0)
+    return not counters.matched_labels and failed * own >= FEWEST_EVENTS * max(own + filtered, 1)
 
 
-def unmatched_share(periods: Periods, ledger: Ledger, sources: int) -> bool:
+def unmatched_share(periods: Periods, counters: Counters, sources: int) -> bool:
     """Judged as labels arrive, because an orphan is certain only after the whole wait."""
-    if not periods.is_due(ledger.clock_ms):
+    if not periods.is_due(counters.watermark_ms):
         return False
-    events = ledger.events
-    counters = {
+    events = counters.events
+    totals = {
         "labels": sum(events.get(("labels", outcome, ""), 0) for outcome in ("accepted", "late")),
-        "matched": ledger.matched_labels,
+        "matched": counters.matched_labels,
         "predictions": events.get(("predictions", "accepted", ""), 0),
         "filtered": events.get(("predictions", "filtered", ""), 0),
     }
-    labels, matched, predictions, filtered = periods.gains(counters).values()
+    labels, matched, predictions, filtered = periods.gains(totals).values()
     # Labels for the predictions that `where` leaves out are expected to find nothing.
     expected = labels * predictions / (predictions + filtered) if predictions > 0 else 0
     # Only a prediction's first label is known to have matched, and each source may send one.
@@ -91,5 +92,7 @@ def unmatched_share(periods: Periods, ledger: Ledger, sources: int) -> bool:
         return False
     periods.share = max(1 - matched / labels, 0)
     bad, good = matched < MOST * expected, matched > 1.2 * MOST * expected
-    periods.close(ledger.clock_ms, counters, bad=bad, plain=not ledger.matched_labels, good=good)
+    periods.close(
+        counters.watermark_ms, totals, bad=bad, plain=not counters.matched_labels, good=good
+    )
     return True

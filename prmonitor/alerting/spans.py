@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prmonitor.alerting.tallies import LONGEST_SPAN
-from prmonitor.core.confusion import STATES
-from prmonitor.core.events import Floats, Ints
-from prmonitor.core.spec import BUCKETS_PER_WINDOW
+from prmonitor.aggregate.confusion import STATES
+from prmonitor.alerting.histograms import LONGEST_SPAN
 from prmonitor.kernels.jit import inlined, kernel
+from prmonitor.model.events import Floats, Ints
+from prmonitor.model.spec import BUCKETS_PER_WINDOW
 
 SPANS = np.array([1, 2, 4, 8, 16, 32, 60, 120, 240, 480, LONGEST_SPAN])
 # Real ratios wobble from bucket to bucket by more than sampling explains. At high traffic that

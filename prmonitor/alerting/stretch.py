@@ -1,15 +1,15 @@
-"""One tally of the evidence rule's axis, as running sums that follow its changes."""
+"""One histogram of the evidence rule's axis, as running sums that follow its changes."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from prmonitor.aggregate.counts import Counts
 from prmonitor.alerting import spans
 from prmonitor.alerting.checks import Check
 from prmonitor.alerting.readings import Changes
-from prmonitor.core.counts import Counts
-from prmonitor.core.events import Floats
-from prmonitor.core.spec import TallySpec
+from prmonitor.model.events import Floats
+from prmonitor.model.spec import HistogramSpec
 
 _NO_ROWS = np.zeros(0, np.int64)
 
@@ -23,14 +23,14 @@ class Span:
     start: int
     stop: int
     """In buckets of the bound's window; `stop` is the first one after the span."""
-    tally: TallySpec
+    histogram: HistogramSpec
 
 
 class Stretch:
-    def __init__(self, check: Check, tally: TallySpec) -> None:
-        self._tally, self._check = tally, check
-        self._changes = Changes(tally)
-        self._width = tally.window_ms // check.bound.window.ms
+    def __init__(self, check: Check, histogram: HistogramSpec) -> None:
+        self._histogram, self._check = histogram, check
+        self._changes = Changes(histogram)
+        self._width = histogram.window_ms // check.bound.window.ms
         self._scale = float(check.seen.max())
         self._sums = np.zeros((0, 2, 0, 0))
         """By segment value, best or worst case, and bucket from `_origin` on."""
@@ -39,8 +39,8 @@ class Stretch:
         self._changed = _NO_ROWS
 
     def follow(self, counts: Counts) -> None:
-        tally, rows = counts.tally(self._tally), self._tally.buckets
-        first, (_, places, _, _, moments) = tally.first, tally.shape
+        histogram, rows = counts.histogram(self._histogram), self._histogram.buckets
+        first, (_, places, _, _, moments) = histogram.first, histogram.shape
         changed = self._changes.rows(counts)
         shape = (places, 2, rows + rows // 4 + 2, 3 if moments == 1 else 7)
         # Starting afresh now and then also sheds the rounding error of a huge weight.
@@ -50,7 +50,7 @@ class Stretch:
         self._first, self._changed = first, changed
         if len(changed):
             check, start = self._check, int(changed[0])
-            bins, at = tally.block(slice(start, rows)), first - self._origin + start
+            bins, at = histogram.block(slice(start, rows)), first - self._origin + start
             spans.accumulate(bins, changed - start, check.cases, check.moments, self._sums, at)
 
     def scan(self, questions: Floats, needed: float, since: int, *, news: bool) -> list[Span]:
@@ -62,13 +62,15 @@ class Stretch:
                 return []
             first = max(first, int(self._changed[0]))
         # A coarse bucket in progress ends in the future, and the fine ones cover it.
-        last = self._tally.buckets - (width > 1)
+        last = self._histogram.buckets - (width > 1)
         view = (self._origin, kept, kept + first + 1, kept + last, width, self._scale)
         changed = self._changed if news else _NO_ROWS
         if not spans.scan(self._sums, questions, changed, view, needed, self._found):
             return []
         return [
-            Span(place, evidence, good, total, int(start) * width, int(stop) * width, self._tally)
+            Span(
+                place, evidence, good, total, int(start) * width, int(stop) * width, self._histogram
+            )
             for place, (evidence, good, total, start, stop) in enumerate(self._found.tolist())
             if evidence > needed
         ]

@@ -117,7 +117,7 @@ def progress_bar() -> Iterator[Callable[[str, float], None]]:
 
 def warn_about(histories: Mapping[str, "History"]) -> None:
     for name, history in histories.items():
-        rejected = sum(n for (_, outcome, _), n in history.refused.items() if outcome == "rejected")
+        rejected = sum(n for (_, outcome, _), n in history.dropped.items() if outcome == "rejected")
         lines = [*history.notes, *(f"{e.where}: {e.detail}" for e in history.examples)]
         if rejected:
             lines.append(f"{rejected:,} rejected and left out of the counts.")

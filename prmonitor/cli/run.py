@@ -65,7 +65,7 @@ def reset(
 def _reset_folder(folder: Path, monitor: str) -> None:
     from contextlib import closing
 
-    from prmonitor.state.store import Store
+    from prmonitor.state.sqlite import Store
 
     if not folder.is_dir():
         raise InputError(f"There is no state in {folder}.")

@@ -56,7 +56,7 @@ def divide(claims: Mapping[str, Claim], shards: int) -> dict[str, list[int]]:
 
 
 class ShardAssignor(AbstractPartitionAssignor):  # type: ignore[misc]
-    name = "prmonitor-1"
+    name = "prmonitor-2"
     """Kafka keeps a replica with another name out, so it is the version of the topics' formats."""
 
     def __init__(self, topic: str, shards: int, counting: str) -> None:

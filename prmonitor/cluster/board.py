@@ -10,12 +10,12 @@ from prmonitor.cluster import records
 from prmonitor.cluster.records import Record, Seal, Stored, json_of
 from prmonitor.cluster.topics import Topics
 from prmonitor.cluster.total import Total
-from prmonitor.core.reports import Problem, Refusal
 from prmonitor.errors import Failure
 from prmonitor.ingest.kafka.cursor import Cursor
 from prmonitor.ingest.kafka.patience import Patience
 from prmonitor.ingest.kafka.reader import TICK_S, Reader
 from prmonitor.ingest.kafka.requests import Place
+from prmonitor.model.batch import Problem, Rejection
 
 DECIDER = 0
 """The shard whose owner decides the alerts, and stores them with it."""
@@ -37,7 +37,7 @@ class Board:
         self._awaited = set(range(topics.shards))
         self._sealed_at = [self._clock.timer_s()] * topics.shards
         self._statuses = defaultdict[str, dict[int, Any]](dict)
-        self._examples = defaultdict[str, list[Refusal]](list)
+        self._examples = defaultdict[str, list[Rejection]](list)
 
     def load(self, reader: Reader) -> None:
         """Read the topic to its end. Raises `Failure`."""
@@ -73,7 +73,7 @@ class Board:
     def alerts(self, monitor: str) -> Any:
         return json_of(self.stored[DECIDER][monitor], records.ALERTS)
 
-    def take_examples(self) -> Mapping[str, list[Refusal]]:
+    def take_examples(self) -> Mapping[str, list[Rejection]]:
         examples, self._examples = self._examples, defaultdict(list)
         return {name: own for name, own in examples.items() if name in self.totals}
 
@@ -102,7 +102,7 @@ class Board:
             lane = json_of(self.stored[shard][monitor], records.LANE)
             if lane and (status := lane["status"]):
                 self._statuses[monitor][shard] = status
-                self._examples[monitor] += [Refusal(**own) for own in status["examples"]]
+                self._examples[monitor] += [Rejection(**own) for own in status["examples"]]
         self.seals[shard], self._sealed_at[shard] = seal, self._clock.timer_s()
         self._awaited.discard(shard)
 

@@ -5,7 +5,8 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from prmonitor.alerting.judge import Judge
+from prmonitor.aggregate.counts import Counts
+from prmonitor.alerting.evaluator import Evaluator
 from prmonitor.alerting.plan import monitor_spec
 from prmonitor.clock import Clock
 from prmonitor.cluster.board import Board
@@ -17,12 +18,11 @@ from prmonitor.cluster.topics import Topics
 from prmonitor.cluster.total import Total
 from prmonitor.cluster.worker import Worker
 from prmonitor.config.schema import Config
-from prmonitor.core.counts import Counts
-from prmonitor.core.reports import Problem, Refusal, SourceStatus
-from prmonitor.core.snapshot import Ledger
 from prmonitor.errors import InputError
 from prmonitor.ingest.kafka.progress import read_back_ms
 from prmonitor.ingest.kafka.reader import TICK_S, Reader
+from prmonitor.model.batch import Problem, Rejection, SourceStatus
+from prmonitor.model.counters import Counters
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ class ClusterEngine:
             self._reader.close()
             raise
 
-    def step(self, timeout_s: float) -> Mapping[str, Sequence[Refusal]]:
+    def step(self, timeout_s: float) -> Mapping[str, Sequence[Rejection]]:
         if not self._is_loaded:
             self._load(timeout_s)
             return {}
@@ -79,8 +79,8 @@ class ClusterEngine:
     def counts(self, monitor: str) -> Counts:
         return self._board.totals[monitor].counts
 
-    def ledger(self, monitor: str) -> Ledger:
-        return self._board.totals[monitor].ledger
+    def counters(self, monitor: str) -> Counters:
+        return self._board.totals[monitor].counters
 
     def has_counts(self, monitor: str) -> bool:
         return self._board.totals[monitor].is_whole
@@ -113,7 +113,7 @@ class ClusterEngine:
     def saved_alerts(self, monitor: str) -> Any:
         return self._board.alerts(monitor)
 
-    def judge(self, monitor: str, make: Callable[[Any], Judge]) -> SharedJudge:
+    def judge(self, monitor: str, make: Callable[[Any], Evaluator]) -> SharedJudge:
         def mandate() -> Term | None:
             return self._worker.deciding_term() if self._board.totals[monitor].is_whole else None
 

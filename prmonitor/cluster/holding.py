@@ -9,13 +9,13 @@ from prmonitor.cluster.records import Record, Seal
 from prmonitor.cluster.shard import Restoring, Shard
 from prmonitor.cluster.topics import Topics
 from prmonitor.config.schema import Config
-from prmonitor.core.checkpoint import IncompleteState
-from prmonitor.core.monitor import Monitor
-from prmonitor.core.reports import Problem
 from prmonitor.errors import Failure
 from prmonitor.ingest.kafka.cursor import Cursor
 from prmonitor.ingest.kafka.reader import Reader, Round
 from prmonitor.ingest.kafka.requests import Place
+from prmonitor.model.batch import Problem
+from prmonitor.monitor import Monitor
+from prmonitor.state.checkpoint import IncompleteState
 
 _NEVER_COMMITTED = Seal(token="")
 

@@ -8,18 +8,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from prmonitor.alerting.judge import Judge
+from prmonitor.aggregate.counts import Counts
+from prmonitor.alerting.evaluator import Evaluator
 from prmonitor.alerting.verdict import Alert, Verdict
-from prmonitor.core.counts import Counts
-from prmonitor.core.reports import Problem
-from prmonitor.core.snapshot import Ledger
 from prmonitor.daemon.announcer import ABOUT_THE_DAEMON, as_announced
+from prmonitor.model.batch import Problem
+from prmonitor.model.counters import Counters
 
 
 class SharedJudge:
     def __init__(
         self,
-        make: Callable[[Any], Judge],
+        make: Callable[[Any], Evaluator],
         committed: Callable[[], Any],
         mandate: Callable[[], object | None],
         is_caught_up: Callable[[], bool],
@@ -32,7 +32,7 @@ class SharedJudge:
         self._firing: list[dict[str, Any]] = []
 
     def evaluate(
-        self, counts: Counts, ledger: Ledger, *, now_ms: int, problems: Sequence[Problem] = ()
+        self, counts: Counts, counters: Counters, *, now_ms: int, problems: Sequence[Problem] = ()
     ) -> Verdict:
         """Followers judge too, for advice, and for the alerts that need no Kafka to be sent."""
         saved = self._committed() or {"rules": None, "announced": []}
@@ -42,7 +42,7 @@ class SharedJudge:
         if basis != self._basis:
             self._basis, self._firing = basis, saved["announced"]
             self._judge = self._make(saved["rules"])
-        verdict = self._judge.evaluate(counts, ledger, now_ms=now_ms, problems=problems)
+        verdict = self._judge.evaluate(counts, counters, now_ms=now_ms, problems=problems)
         if mandate and self._is_caught_up():
             shared = (a for a in verdict.alerts if a.name not in ABOUT_THE_DAEMON)
             self._firing = [asdict(alert) for alert in shared if alert.firing]

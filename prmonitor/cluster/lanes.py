@@ -8,15 +8,16 @@ from typing import Any
 
 from prmonitor.alerting.plan import monitor_spec
 from prmonitor.clock import Clock
-from prmonitor.cluster.shuffle import News, Outbox
+from prmonitor.cluster.parcels import Sender
+from prmonitor.cluster.shuffle import Outbox
 from prmonitor.config.schema import Config, KafkaConfig
-from prmonitor.core.reports import Problem, Refusal
 from prmonitor.daemon.local import stragglers_until_ms
 from prmonitor.ingest.kafka.cursor import Cursor
 from prmonitor.ingest.kafka.progress import AHEAD_MS, read_back_ms
 from prmonitor.ingest.kafka.reader import Reader, Round
 from prmonitor.ingest.kafka.requests import Place
 from prmonitor.ingest.kafka.source import KafkaSource
+from prmonitor.model.batch import Problem, Rejection
 
 AHEAD_EVENTS = 6_000_000
 """How much a replica may read beyond the cluster's clock, which reaches it some seconds late."""
@@ -137,9 +138,9 @@ class Lanes:
             )
             for name, own in config.monitors.items()
         }
-        clocks = {name: max(clock_ms, 0) for name, clock_ms in clocks.items()}
+        clocks = {name: max(watermark_ms, 0) for name, watermark_ms in clocks.items()}
         self._outboxes = {n: Outbox(spec, total, clocks[n]) for n, spec in self._specs.items()}
-        self._examples: dict[str, list[Refusal]] = {name: [] for name in clocks}
+        self._examples: dict[str, list[Rejection]] = {name: [] for name in clocks}
         self._ahead: dict[str, deque[tuple[int, int]]] = {name: deque() for name in clocks}
         self._stragglers_ms = dict.fromkeys(clocks, 0)
         self._review_at = 0.0
@@ -148,24 +149,24 @@ class Lanes:
         reader = _ShareReader(config.kafka, clock, lambda place: lane_of(place, total) in ours)
         self._source = KafkaSource(config, positions, clocks, clock, reader)
 
-    def is_far_ahead(self, cluster_clocks_ms: Mapping[str, int]) -> bool:
+    def is_far_ahead(self, cluster_watermarks_ms: Mapping[str, int]) -> bool:
         """Shards hold what is read ahead of the cluster's clock, and cannot settle it."""
         for name, ahead in self._ahead.items():
-            while ahead and ahead[0][0] <= cluster_clocks_ms[name] + AHEAD_MS:
+            while ahead and ahead[0][0] <= cluster_watermarks_ms[name] + AHEAD_MS:
                 ahead.popleft()
         # A replica that some monitor is waiting for goes on, or two could wait for each other.
         is_awaited = any(
-            outbox.clock_ms <= cluster_clocks_ms[name] + AHEAD_MS
+            outbox.watermark_ms <= cluster_watermarks_ms[name] + AHEAD_MS
             for name, outbox in self._outboxes.items()
         )
         events = sum(size for ahead in self._ahead.values() for _, size in ahead)
         return not is_awaited and events >= AHEAD_EVENTS
 
     def read(self, timeout_s: float) -> None:
-        for name, delivery in self._source.poll(timeout_s).items():
-            self._outboxes[name].add(delivery)
-            self._examples[name] = [*self._examples[name], *delivery.examples][:_EXAMPLES]
-            self.waiting += delivery.size
+        for name, batch in self._source.poll(timeout_s).items():
+            self._outboxes[name].add(batch)
+            self._examples[name] = [*self._examples[name], *batch.rejections][:_EXAMPLES]
+            self.waiting += batch.size
         if self._clock.timer_s() >= self._review_at:
             self._review_at, status = self._clock.timer_s() + _REVIEW_EVERY_S, self._source.status()
             self.expect_stragglers(
@@ -181,10 +182,13 @@ class Lanes:
         caught_up, self.waiting = self._source.status().caught_up, 0
         for name, outbox in self._outboxes.items():
             within = generation if name in caught_up else None
-            news = News(self._numbers, outbox.clock_ms, within, self._stragglers_ms[name])
-            if outbox.size:
-                self._ahead[name].append((outbox.clock_ms, outbox.size))
-            yield from ((name, shard, parcel) for shard, parcel in outbox.empty(news))
+            sender = Sender(tuple(self._numbers), within)
+            if outbox.waiting.size:
+                self._ahead[name].append((outbox.watermark_ms, outbox.waiting.size))
+            yield from (
+                (name, shard, parcel)
+                for shard, parcel in outbox.empty(sender, self._stragglers_ms[name])
+            )
 
     def stored(self) -> Iterator[tuple[str, int, Lane]]:
         """Monitor, lane and what to commit for it together with the parcels."""
@@ -202,7 +206,7 @@ class Lanes:
                     lane,
                     {
                         "position": split_position(position, lane, self._total),
-                        "clock_ms": self._outboxes[name].clock_ms,
+                        "clock_ms": self._outboxes[name].watermark_ms,
                         "status": said if lane == self._numbers[0] else None,
                     },
                 )

@@ -1,44 +1,108 @@
-"""What travels through the shuffle: a JSON head, and any columns after it."""
+"""A batch as records of the shuffle. Each is a batch itself: a JSON head, then any columns."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import TypeAdapter
 
-from prmonitor.cluster.records import dumps
 from prmonitor.cluster.topics import MAX_VALUE_BYTES
-from prmonitor.core.events import OTHER_SEGMENT, Events, Predictions, Segment
+from prmonitor.model.batch import Batch, Loss
+from prmonitor.model.counters import EventCounts
+from prmonitor.model.events import OTHER_SEGMENT, Labels, Predictions, Segment
+from prmonitor.state.migrations import upgrade_parcel_head
 
-E = TypeVar("E", bound=Events)
-Head = dict[str, Any]
+E = TypeVar("E", Predictions, Labels)
 Columns = dict[str, NDArray[Any]]
 
-# Another odd factor than those of the index and of sampling, so that a shard fills both evenly.
-# Shards store their ids, so it must never change.
-_MIXER = np.uint64(0xC2B2AE3D27D4EB4F)
-_SEGMENT = "segment "
+_SEGMENT, _ARRIVALS = "segment ", "summary"
+_ROWS_PER_PARCEL = 10_000
+"""Of arrivals or losses."""
 
 
-def shard_of(ids: NDArray[np.uint64], shards: int) -> NDArray[np.uint16]:
-    mixed = ids * _MIXER
-    mixed >>= np.uint64(32)
-    mixed *= np.uint64(shards)
-    mixed >>= np.uint64(32)
-    return mixed.astype(np.uint16)
+@dataclass(frozen=True)
+class Sender:
+    sources: tuple[int, ...] = ()
+    """The shards whose source partitions it reads. Its watermark is of those alone."""
+    caught_up_in: int | None = None
+    """The group's generation, once it has read them to their ends in it."""
 
 
-def divide(events: E, shards: int) -> list[E]:
-    """The events of each shard, in their order."""
-    owners = shard_of(events.id, shards)
-    order = np.argsort(owners, kind="stable")
-    ends = np.cumsum(np.bincount(owners, minlength=shards))
-    return [events[rows] for rows in np.split(order, ends[:-1])]
+@dataclass
+class _Head:
+    """The fields of a batch that are no columns."""
+
+    sender: Sender = Sender()
+    rewind_ms: int | None = None
+    common_values: dict[str, list[str]] = field(default_factory=dict)
+    values: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """What the codes of each segment column stand for."""
+    dropped: EventCounts = field(default_factory=Counter)
+    losses: list[Loss] = field(default_factory=list)
+    stragglers_until_ms: int = 0
+    watermark_ms: int | None = None
 
 
-def pack(head: Head, columns: Columns | None = None) -> bytes:
+_HEAD = TypeAdapter(_Head)
+
+
+def encode(batch: Batch, sender: Sender, fields: Sequence[str]) -> Iterator[bytes]:
+    """In parts that Kafka accepts. `fields` names the segments."""
+    if batch.rewind_ms is not None:
+        yield _pack(_Head(sender, batch.rewind_ms))
+    for name, values in batch.common_values.items():
+        yield _pack(_Head(common_values={name: values}))
+    for rows in _chunks(() if batch.arrivals is None else batch.arrivals):
+        yield _pack(_Head(), {_ARRIVALS: rows})
+    for events in batch.parts:
+        yield from _encode_events(events, fields)
+    for losses in _chunks(batch.losses):
+        yield _pack(_Head(losses=losses))
+    last = _Head(sender, dropped=batch.dropped, stragglers_until_ms=batch.stragglers_until_ms)
+    yield _pack(replace(last, watermark_ms=batch.watermark_ms))
+
+
+def decode(parcel: bytes | memoryview, fields: Sequence[str]) -> tuple[Batch, Sender]:
+    """Predictions from just before a segment field was configured count under its overflow."""
+    head, columns = _unpack(parcel)
+    shared = {name: value for name, value in vars(head).items() if name not in ("sender", "values")}
+    batch = Batch(**shared, arrivals=columns.pop(_ARRIVALS, np.zeros((0, 3), np.int64)))
+    if "score" in columns:
+        unknown = Segment(np.zeros(len(columns["id"]), np.int32), (OTHER_SEGMENT,))
+        sent = {name: Segment(columns.pop(_SEGMENT + name), v) for name, v in head.values.items()}
+        segments = tuple(sent.get(name, unknown) for name in fields)
+        batch.predictions.append(Predictions(**columns, segments=segments))
+    elif columns:
+        batch.labels.append(Labels(**columns))
+    return batch, head.sender
+
+
+def _chunks(rows: Any) -> Iterator[Any]:
+    return (rows[at : at + _ROWS_PER_PARCEL] for at in range(0, len(rows), _ROWS_PER_PARCEL))
+
+
+def _encode_events(events: Predictions | Labels, fields: Sequence[str]) -> Iterator[bytes]:
+    columns = {k: v for k, v in vars(events).items() if isinstance(v, np.ndarray)}
+    # Times and codes nearly always shrink, so this seldom leaves a parcel too large.
+    size = sum(column.nbytes for column in columns.values()) - 7 * len(events)
+    if size <= MAX_VALUE_BYTES:
+        values = {}
+        for name, segment in zip(fields, getattr(events, "segments", ()), strict=False):
+            own = segment.compacted()
+            columns[_SEGMENT + name], values[name] = own.codes, own.values
+        if (size := len(parcel := _pack(_Head(values=values), columns))) <= MAX_VALUE_BYTES:
+            yield parcel
+            return
+    step = -(-len(events) // (size // MAX_VALUE_BYTES + 1))
+    for start in range(0, len(events), step):
+        yield from _encode_events(events[start : start + step], fields)
+
+
+def _pack(head: _Head, columns: Columns | None = None) -> bytes:
     """Signed integers go as offsets from their lowest, in the fewest bytes that hold them."""
     layout, blocks = {}, []
     for name, column in (columns or {}).items():
@@ -49,11 +113,11 @@ def pack(head: Head, columns: Columns | None = None) -> bytes:
             np.subtract(column, base, out=sent, casting="unsafe")
         layout[name] = column.dtype.str, sent.dtype.str, column.shape, base
         blocks.append(sent.data)
-    text = dumps([head, layout])
+    text = json.dumps([_HEAD.dump_python(head, exclude_defaults=True), layout]).encode()
     return b"".join([len(text).to_bytes(4), text, *blocks])
 
 
-def unpack(parcel: bytes | memoryview) -> tuple[Head, Columns]:
+def _unpack(parcel: bytes | memoryview) -> tuple[_Head, Columns]:
     at = 4 + int.from_bytes(parcel[:4])
     head, layout = json.loads(bytes(parcel[4:at]))
     columns = {}
@@ -63,46 +127,4 @@ def unpack(parcel: bytes | memoryview) -> tuple[Head, Columns]:
         if base:
             columns[name] += base
         at += sent.nbytes
-    return head, columns
-
-
-def pack_events(events: Events, fields: Sequence[str]) -> Iterator[bytes]:
-    """As few parcels as hold them. `fields` names the segments."""
-    if not len(events):
-        return
-    columns = {k: v for k, v in vars(events).items() if isinstance(v, np.ndarray)}
-    # Times and codes nearly always shrink, so this seldom leaves a parcel too large.
-    size = sum(column.nbytes for column in columns.values()) - 7 * len(events)
-    if size <= MAX_VALUE_BYTES:
-        values = {}
-        for field, segment in zip(fields, getattr(events, "segments", ()), strict=False):
-            own = _without_unused(segment)
-            columns[_SEGMENT + field], values[field] = own.codes, own.values
-        stream = "predictions" if isinstance(events, Predictions) else "labels"
-        parcel = pack({"kind": stream, "values": values}, columns)
-        if (size := len(parcel)) <= MAX_VALUE_BYTES:
-            yield parcel
-            return
-    step = -(-len(events) // (size // MAX_VALUE_BYTES + 1))
-    for start in range(0, len(events), step):
-        yield from pack_events(events[start : start + step], fields)
-
-
-def unpack_predictions(head: Head, columns: Columns, fields: Sequence[str]) -> Predictions:
-    """A parcel from just before a segment field was configured counts under its overflow."""
-    unknown = Segment(np.zeros(len(columns["id"]), np.int32), (OTHER_SEGMENT,))
-    sent = {
-        field: Segment(columns.pop(_SEGMENT + field), tuple(values))
-        for field, values in head["values"].items()
-    }
-    return Predictions(**columns, segments=tuple(sent.get(field, unknown) for field in fields))
-
-
-def _without_unused(segment: Segment) -> Segment:
-    used = np.bincount(segment.codes, minlength=len(segment.values)) > 0
-    if used.all():
-        return segment
-    codes = (np.cumsum(used, dtype=np.int32) - 1).take(segment.codes)
-    return replace(
-        segment, codes=codes, values=tuple(segment.values[i] for i in np.flatnonzero(used))
-    )
+    return _HEAD.validate_python(upgrade_parcel_head(head)), columns

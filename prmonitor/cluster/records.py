@@ -13,17 +13,17 @@ from typing import Any, NamedTuple
 import lz4.frame
 
 from prmonitor.cluster.topics import MAX_VALUE_BYTES, Topics
-from prmonitor.core import checkpoint, journal
 from prmonitor.ingest.kafka.cursor import Cursor
 from prmonitor.ingest.kafka.reader import Reader, Round
 from prmonitor.ingest.kafka.requests import Place, Topic
+from prmonitor.state import checkpoint, journal
 
 OWN = "cluster/"
 """Begins the names of items that are not part of a checkpoint."""
 LANE, REPORT, ALERTS, RESET, PARCEL = (
     OWN + name for name in ("lane", "report", "alerts", "reset", "parcel/")
 )
-_FOR_THE_OWNER = (journal.PREFIX, checkpoint.SUMMARY, PARCEL)
+_FOR_THE_OWNER = (journal.PREFIX, checkpoint.MONITOR, PARCEL)
 """These go to the state topic, and all other items to the topic that every replica reads."""
 
 Stored = dict[str, bytes]

@@ -3,14 +3,16 @@
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from prmonitor.core.monitor import Monitor
-from prmonitor.core.segments import OVERFLOW
-from prmonitor.core.snapshot import FeedState, Ledger
-from prmonitor.core.spec import MonitorSpec
+from pydantic import TypeAdapter
+
+from prmonitor.join.dictionary import OVERFLOW
+from prmonitor.model.counters import Counters
+from prmonitor.model.spec import MonitorSpec
+from prmonitor.monitor import Monitor
 
 
 @dataclass(frozen=True)
@@ -23,12 +25,12 @@ class Layout:
     overflowed: list[str]
     """The segment fields that have had more values than places."""
     inherited: list[list[tuple[float, ...]]]
-    """For each tally of the spec, the thresholds of those that it inherited."""
+    """For each histogram of the spec, the thresholds of those that it inherited."""
 
 
 @dataclass(frozen=True)
 class Report:
-    ledger: Ledger
+    counters: Counters
     layout: Layout
     caught_up_in: int | None
     """The group's generation, if all lanes have been read to their ends in it."""
@@ -37,34 +39,32 @@ class Report:
     def of(monitor: Monitor, caught_up_in: int | None) -> "Report":
         counts = monitor.counts
         layout = Layout(
-            spec_name(monitor.spec),
-            {field: own.names for field, own in counts.places.items()},
-            [field for field, own in counts.places.items() if own.last_held_s[OVERFLOW]],
-            [[t.spec.thresholds or () for t in counts.family(s)[1:]] for s in counts.tallies],
+            spec_name(counts.spec),
+            {field: own.names for field, own in counts.dictionaries.items()},
+            [field for field, own in counts.dictionaries.items() if own.last_held_s[OVERFLOW]],
+            [[t.spec.thresholds or () for t in counts.family(s)[1:]] for s in counts.histograms],
         )
-        return Report(monitor.ledger(), layout, caught_up_in)
-
-    def to_json(self) -> Any:
-        ledger = vars(self.ledger) | {
-            "events": list(self.ledger.events.items()),
-            "feeds": {stream: astuple(feed) for stream, feed in self.ledger.feeds.items()},
-        }
-        return ledger, vars(self.layout), self.caught_up_in
+        return Report(monitor.counters(), layout, caught_up_in)
 
     @staticmethod
-    def from_json(saved: Any) -> "Report":
-        ledger, layout, caught_up_in = saved
-        ledger["events"] = {tuple(key): count for key, count in ledger["events"]}
-        ledger["feeds"] = {stream: FeedState(*feed) for stream, feed in ledger["feeds"].items()}
-        return Report(Ledger(**ledger), Layout(**layout), caught_up_in)
+    def load(saved: Any) -> "Report | None":
+        """None for one of an older format, which the shard's next commit replaces."""
+        return _REPORT.validate_python(saved) if isinstance(saved, dict) else None
+
+    def dump(self) -> bytes:
+        return _REPORT.dump_json(self)
+
+
+_REPORT, _SPEC = TypeAdapter(Report), TypeAdapter(MonitorSpec)
 
 
 @cache
 def spec_name(spec: MonitorSpec) -> str:
-    return hashlib.sha256(repr(spec).encode()).hexdigest()[:16]
+    """Defaults are left out, so that replicas agree across a release that adds a field."""
+    return hashlib.sha256(_SPEC.dump_json(spec, exclude_defaults=True)).hexdigest()[:16]
 
 
-def add_ledgers(parts: Sequence[Ledger]) -> Ledger:
+def add_counters(parts: Sequence[Counters]) -> Counters:
     """Every shard hears of the whole feeds and of every loss, so those do not add."""
 
     def total(field: str) -> Any:
@@ -78,8 +78,8 @@ def add_ledgers(parts: Sequence[Ledger]) -> Ledger:
 
     sums = ("matched_labels", "orphan_labels", "delay_sum_s", "held", "held_bytes")
     return replace(
-        min(parts, key=lambda part: part.clock_ms),
-        events=totals("events"),
+        min(parts, key=lambda part: part.watermark_ms),
+        events=Counter(totals("events")),
         fates=totals("fates"),
         delay_counts=tuple(map(sum, zip(*(part.delay_counts for part in parts), strict=True))),
         sample_share=min(part.sample_share for part in parts),

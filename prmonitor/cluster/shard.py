@@ -5,15 +5,15 @@ from collections.abc import Iterator, Mapping
 
 from prmonitor.alerting.plan import monitor_spec
 from prmonitor.cluster import records
-from prmonitor.cluster.records import ItemWriter, Record, Stored, dumps, json_of, value_of
+from prmonitor.cluster.records import ItemWriter, Record, Stored, json_of, value_of
 from prmonitor.cluster.report import Report
 from prmonitor.cluster.shuffle import Inbox
 from prmonitor.cluster.topics import Topics
 from prmonitor.config.schema import MonitorConfig
-from prmonitor.core.reconfigure import reconfigure
-from prmonitor.core.reports import Loss
-from prmonitor.core.snapshot import STREAMS
-from prmonitor.daemon.kept import Kept
+from prmonitor.daemon.local import fresh_state
+from prmonitor.model.batch import Batch, Loss
+from prmonitor.model.events import STREAMS
+from prmonitor.state.checkpoint import CheckpointedState
 
 
 class Shard:
@@ -26,7 +26,7 @@ class Shard:
         now_ms: int,
     ) -> None:
         """From its records in both topics, by monitor. Raises `IncompleteState`."""
-        self.kept: dict[str, Kept] = {}
+        self.kept: dict[str, CheckpointedState] = {}
         self.writer = ItemWriter(topics, number, stored)
         self._inboxes: dict[str, Inbox] = {}
         self._reset_at = {n: json_of(own, records.RESET) or 0 for n, own in stored.items()}
@@ -35,12 +35,12 @@ class Shard:
             own = stored.get(name, {})
             names = sorted(n for n in own if "#" not in n and not n.startswith(records.OWN))
             if names:
-                kept = Kept.restore((item, value_of(own, item)) for item in names)
-                reconfigure(kept.monitor, monitor_spec(config))
+                kept = CheckpointedState.restore((item, value_of(own, item)) for item in names)
+                kept.monitor.reconfigure(monitor_spec(config))
             else:
-                kept = Kept.afresh(config, now_ms)
+                kept = fresh_state(config, now_ms)
             self.kept[name] = kept
-            self._inboxes[name] = Inbox(kept.monitor, kept.position or [0] * topics.shards)
+            self._inboxes[name] = Inbox(kept.monitor, kept.header.position or [0] * topics.shards)
             for item in sorted(item for item in own if item.startswith(records.PARCEL)):
                 self._inboxes[name].receive(value_of(own, item))
                 self._unsaved.append((name, item, None))
@@ -58,8 +58,8 @@ class Shard:
     def lose(self, now_ms: int) -> None:
         """Parcels are missing or damaged."""
         for kept in self.kept.values():
-            for stream in STREAMS:
-                kept.monitor.lose(Loss(stream, kept.monitor.clock_ms, now_ms))
+            since_ms = kept.monitor.counts.watermark_ms
+            kept.monitor.apply(Batch(losses=[Loss(own, since_ms, now_ms) for own in STREAMS]))
 
     def save(self, generation: int) -> Iterator[Record]:
         """Unless all of these are committed, the shard must be restored."""
@@ -68,11 +68,11 @@ class Shard:
             yield from self.writer.records(*change)
         for name, kept in self.kept.items():
             inbox = self._inboxes[name]
-            kept.position = inbox.clocks_ms
+            kept.header.position = inbox.watermarks_ms
             report = Report.of(kept.monitor, generation if inbox.is_caught_up(generation) else None)
-            for item, value in (*kept.changes(), (records.REPORT, dumps(report.to_json()))):
+            for item, value in (*kept.changes(), (records.REPORT, report.dump())):
                 yield from self.writer.records(name, item, value)
-            kept.checkpointer.saved()
+            kept.saved()
 
 
 class Restoring:

@@ -9,16 +9,18 @@ from dataclasses import replace
 
 import numpy as np
 
+from prmonitor.aggregate.counts import Counts
+from prmonitor.aggregate.histogram import Histogram, Page
 from prmonitor.cluster.records import REPORT, Stored, item_name, json_of, value_of
-from prmonitor.cluster.report import Layout, Report, add_ledgers, spec_name
-from prmonitor.core import pages
-from prmonitor.core.checkpoint import RANGES
-from prmonitor.core.counts import Counts
-from prmonitor.core.events import Ints
-from prmonitor.core.monitor import Monitor
-from prmonitor.core.segments import OVERFLOW
-from prmonitor.core.spec import MonitorSpec, TallySpec
-from prmonitor.core.tally import Page, Tally
+from prmonitor.cluster.report import Layout, Report, add_counters, spec_name
+from prmonitor.join.dictionary import OVERFLOW
+from prmonitor.join.join import JoinState
+from prmonitor.model.events import Ints
+from prmonitor.model.spec import HistogramSpec, MonitorSpec
+from prmonitor.monitor import Monitor
+from prmonitor.state import pages
+from prmonitor.state.checkpoint import RANGES
+from prmonitor.state.records import histogram_key
 
 _USUAL_SKEW_MS = 5000
 """Shards are saved at different moments, so their clocks always differ by a few seconds."""
@@ -26,8 +28,8 @@ _USUAL_SKEW_MS = 5000
 
 class Total:
     def __init__(self, spec: MonitorSpec, start_ms: int) -> None:
-        blank = Monitor(spec, start_ms)
-        self.counts, self.ledger = blank.counts, blank.ledger()
+        blank = Monitor(spec, JoinState(start_ms))
+        self.counts, self.counters = blank.counts, blank.counters()
         self.is_whole = False
         """Every shard is there, and counts what we do. Otherwise `counts` is empty."""
         self.caught_up_in: int | None = None
@@ -38,27 +40,27 @@ class Total:
         self._spec, self._furthest_ms = spec, 0
         self._skew_ms = max(_USUAL_SKEW_MS, min(ms for _, ms in spec.windows) // 10)
         self._layouts: list[Layout] = []
-        self._tallies: list[dict[str, Tally]] = []
-        """For each shard, our tallies by its names for them."""
+        self._histograms: list[dict[str, Histogram]] = []
+        """For each shard, our histograms by its names for them."""
         self._codes: list[dict[str, Ints]] = []
         """For each shard and segment field, our code for each of its codes."""
 
     def update(self, shards: Sequence[Stored], changed: Collection[str]) -> None:
         """`changed` names the records that were written or deleted since the last update."""
-        if not all(REPORT in stored for stored in shards):
+        reports = [own for stored in shards if (own := Report.load(json_of(stored, REPORT)))]
+        if len(reports) < len(shards):
             return
-        reports = [Report.from_json(json_of(stored, REPORT)) for stored in shards]
-        self.ledger = add_ledgers([report.ledger for report in reports])
-        furthest_ms = max(report.ledger.clock_ms for report in reports)
+        self.counters = add_counters([report.counters for report in reports])
+        furthest_ms = max(report.counters.watermark_ms for report in reports)
         generations = {report.caught_up_in for report in reports}
-        is_level = furthest_ms - self.ledger.clock_ms <= self._skew_ms
+        is_level = furthest_ms - self.counters.watermark_ms <= self._skew_ms
         self.caught_up_in = generations.pop() if len(generations) == 1 and is_level else None
         layouts, was_whole = [report.layout for report in reports], self.is_whole
         self.is_whole = all(layout.spec == spec_name(self._spec) for layout in layouts)
         if not self.is_whole:
             if was_whole:
-                self.counts, self._layouts = Counts(self._spec, self.ledger.clock_ms), []
-            self.counts.slide(self.ledger.clock_ms)
+                self.counts, self._layouts = Counts(self._spec, self.counters.watermark_ms), []
+            self.counts.slide(self.counters.watermark_ms)
             return
         # The shard that is furthest on has let its oldest bucket go, so we must too.
         is_rewound, self._furthest_ms = furthest_ms < self._furthest_ms, furthest_ms
@@ -67,31 +69,31 @@ class Total:
         else:
             self.counts, self._layouts = Counts(self._spec, furthest_ms), layouts
             self._match_values()
-            self._match_tallies()
+            self._match_histograms()
             changed = {name for stored in shards for name in stored}
-        self.counts.clock_ms = self.ledger.clock_ms
+        self.counts.watermark_ms = self.counters.watermark_ms
         self._add_up(shards, {item_name(name) for name in changed})
 
     def _match_values(self) -> None:
         self._codes = [{} for _ in self._layouts]
-        for field, ours in self.counts.places.items():
+        for field, ours in self.counts.dictionaries.items():
             for name in _counted_everywhere(self._layouts, field):
-                ours.place(name, self._spec.max_segment_values)
+                ours.code(name, self._spec.max_segment_values)
             code_of = {name: code for code, name in enumerate(ours.names)}
             for codes, layout in zip(self._codes, self._layouts, strict=True):
                 codes[field] = np.array([code_of.get(v, OVERFLOW) for v in layout.values[field]])
 
-    def _match_tallies(self) -> None:
+    def _match_histograms(self) -> None:
         counts = self.counts
-        self._tallies = [{} for _ in self._layouts]
-        for place, (spec, tally) in enumerate(counts.tallies.items()):
-            heirs: dict[tuple[float, ...], Tally] = {}
-            for named, layout in zip(self._tallies, self._layouts, strict=True):
-                named[pages.tally_name(spec)] = tally
+        self._histograms = [{} for _ in self._layouts]
+        for place, (spec, histogram) in enumerate(counts.histograms.items()):
+            heirs: dict[tuple[float, ...], Histogram] = {}
+            for named, layout in zip(self._histograms, self._layouts, strict=True):
+                named[histogram_key(spec)] = histogram
                 for generation, edges in enumerate(map(tuple, layout.inherited[place]), 1):
                     if edges not in heirs:
-                        heirs[edges] = counts.new_tally(replace(spec, thresholds=edges))
-                    named[pages.tally_name(spec, generation)] = heirs[edges]
+                        heirs[edges] = counts.new_histogram(replace(spec, thresholds=edges))
+                    named[histogram_key(spec, generation)] = heirs[edges]
             if heirs:
                 counts.inherited[spec] = list(heirs.values())
 
@@ -101,22 +103,22 @@ class Total:
             ours = self.counts.ranges.reshape(-1)
             ours[0::2], ours[1::2] = ranges[:, 0::2].min(axis=0), ranges[:, 1::2].max(axis=0)
         keys = [pages.parse_key(key) for key in changed if key.startswith(pages.PREFIX)]
-        stale = {(t[name], page) for name, page in keys for t in self._tallies if name in t}
-        names: dict[Tally, list[tuple[int, str]]] = {tally: [] for tally, _ in stale}
-        for shard, named in enumerate(self._tallies):
-            for name, tally in named.items():
-                names.get(tally, []).append((shard, name))
-        for tally, number in stale:
-            keyed = [(shard, f"{pages.PREFIX}{name}/{number}") for shard, name in names[tally]]
+        stale = {(t[name], page) for name, page in keys for t in self._histograms if name in t}
+        names: dict[Histogram, list[tuple[int, str]]] = {histogram: [] for histogram, _ in stale}
+        for shard, named in enumerate(self._histograms):
+            for name, histogram in named.items():
+                names.get(histogram, []).append((shard, name))
+        for histogram, number in stale:
+            keyed = [(shard, f"{pages.PREFIX}{name}/{number}") for shard, name in names[histogram]]
             parts = [
-                self._recode(pages.decode(value_of(shards[shard], key)), tally.spec, shard)
+                self._recode(pages.decode(value_of(shards[shard], key)), histogram.spec, shard)
                 for shard, key in keyed
                 if key in shards[shard]
             ]
             if parts:
-                tally.replace(parts)
+                histogram.replace(parts)
 
-    def _recode(self, page: Page, spec: TallySpec, shard: int) -> Page:
+    def _recode(self, page: Page, spec: HistogramSpec, shard: int) -> Page:
         if spec.segment is None:
             return page
         return page.recoded(self._codes[shard][spec.segment], len(self.counts.values(spec)))

@@ -19,11 +19,11 @@ from prmonitor.cluster.member import TRANSACTION_MS, Commit, Member, Term
 from prmonitor.cluster.records import Record, Seal, dumps, json_of
 from prmonitor.cluster.topics import Topics
 from prmonitor.config.schema import Config
-from prmonitor.core.checkpoint import IncompleteState
-from prmonitor.core.reports import Problem
 from prmonitor.daemon import memory
 from prmonitor.ingest.kafka.reader import Reader
 from prmonitor.ingest.kafka.requests import Place
+from prmonitor.model.batch import Problem
+from prmonitor.state.checkpoint import IncompleteState
 
 log = logging.getLogger(__name__)
 
@@ -92,7 +92,7 @@ class Worker:
     def read(self, timeout_s: float) -> bool:
         """Return whether there was anything to wait for."""
         lanes = self._lanes
-        clocks = {name: total.ledger.clock_ms for name, total in self._board.totals.items()}
+        clocks = {name: total.counters.watermark_ms for name, total in self._board.totals.items()}
         if not lanes or lanes.waiting >= COMMIT_EVENTS or lanes.is_far_ahead(clocks):
             return False
         lanes.read(timeout_s)
@@ -184,7 +184,7 @@ class Worker:
         self._lanes = Lanes(self._config, term.shards, topics.shards, stored, self._clock)
         self._lanes.expect_stragglers(self._config.monitors, self._cut_off_ms)
         self._save_order = list(term.shards)
-        held = sum(len(monitor.held) for monitor in self.holding.monitors().values())
+        held = sum(len(monitor.join.buffer) for monitor in self.holding.monitors().values())
         log.info(
             "Holding shards %s of %d, with %d events, after %.1f s.",
             ", ".join(map(str, term.shards)), topics.shards, held,
@@ -192,8 +192,8 @@ class Worker:
         )  # fmt: skip
 
     def _pace(self) -> Pace:
-        clock_ms = max(total.ledger.clock_ms for total in self._board.totals.values())
-        return pace(self._lanes.waiting if self._lanes else 0, self._clock.now_ms() - clock_ms)
+        watermark_ms = max(total.counters.watermark_ms for total in self._board.totals.values())
+        return pace(self._lanes.waiting if self._lanes else 0, self._clock.now_ms() - watermark_ms)
 
     def _commit(self, term: Term, lanes: Lanes, alerts: Mapping[str, Any]) -> Commit:
         topics, shards, held = self._topics, self.holding.shards(), self.holding.held

@@ -4,39 +4,39 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
-from prmonitor.alerting.judge import Judge
+from prmonitor.aggregate.counts import Counts
+from prmonitor.alerting.evaluator import Evaluator
 from prmonitor.alerting.verdict import Verdict
 from prmonitor.config.schema import Config
-from prmonitor.core.counts import Counts
-from prmonitor.core.reports import Problem, Refusal, SourceStatus
-from prmonitor.core.snapshot import Ledger
+from prmonitor.model.batch import Problem, Rejection, SourceStatus
+from prmonitor.model.counters import Counters
 
 
 class Judging(Protocol):
-    """A `Judge`, or one that stands for those of all replicas."""
+    """A `Evaluator`, or one that stands for those of all replicas."""
 
     def evaluate(
-        self, counts: Counts, ledger: Ledger, *, now_ms: int, problems: Sequence[Problem]
+        self, counts: Counts, counters: Counters, *, now_ms: int, problems: Sequence[Problem]
     ) -> Verdict: ...
 
     def state(self) -> Any: ...
 
 
 class Engine(Protocol):
-    """One thread drives it. Others may use `counts` and `ledger` while they hold `lock`."""
+    """One thread drives it. Others may use `counts` and `counters` while they hold `lock`."""
 
     lock: threading.RLock
     checkpointed_at_ms: int | None
 
-    def step(self, timeout_s: float) -> Mapping[str, Sequence[Refusal]]:
+    def step(self, timeout_s: float) -> Mapping[str, Sequence[Rejection]]:
         """Count what is new, waiting at most about this long. Return examples of rejections."""
 
     def counts(self, monitor: str) -> Counts: ...
 
-    def ledger(self, monitor: str) -> Ledger: ...
+    def counters(self, monitor: str) -> Counters: ...
 
     def has_counts(self, monitor: str) -> bool:
-        """If not, `counts` and `ledger` are only blanks."""
+        """If not, `counts` and `counters` are only blanks."""
 
     def is_ready(self) -> bool:
         """Has the stored state been read?"""
@@ -49,7 +49,7 @@ class Engine(Protocol):
     def saved_alerts(self, monitor: str) -> Any:
         """What was last given to `checkpoint` for this monitor, or None."""
 
-    def judge(self, monitor: str, make: Callable[[Any], Judge]) -> Judging:
+    def judge(self, monitor: str, make: Callable[[Any], Evaluator]) -> Judging:
         """`make` builds the monitor's judge from a saved state, or from None."""
 
     def is_checkpoint_due(self) -> bool: ...

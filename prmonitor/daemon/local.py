@@ -5,20 +5,24 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from prmonitor.alerting.judge import Judge
+from prmonitor.aggregate.counts import Counts
+from prmonitor.alerting.evaluator import Evaluator
 from prmonitor.alerting.plan import monitor_spec
 from prmonitor.clock import Clock
-from prmonitor.config.schema import Config
-from prmonitor.core.checkpoint import IncompleteState
-from prmonitor.core.counts import Counts
-from prmonitor.core.reconfigure import reconfigure
-from prmonitor.core.reports import Problem, Refusal, SourceStatus
-from prmonitor.core.snapshot import Ledger
-from prmonitor.core.spec import MonitorSpec
+from prmonitor.config.monitor import counting_identity
+from prmonitor.config.schema import Config, MonitorConfig
 from prmonitor.daemon import memory
-from prmonitor.daemon.kept import Kept, refuse_conflicts
+from prmonitor.errors import InputError
+from prmonitor.ingest.kafka.progress import read_back_ms
 from prmonitor.ingest.source import Source
-from prmonitor.state.store import Store, WriteError
+from prmonitor.join.join import JoinState
+from prmonitor.model.batch import Problem, Rejection, SourceStatus
+from prmonitor.model.counters import Counters
+from prmonitor.model.spec import MonitorSpec
+from prmonitor.monitor import Monitor
+from prmonitor.state.checkpoint import CheckpointedState, IncompleteState
+from prmonitor.state.records import Header
+from prmonitor.state.sqlite import Store, WriteError
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +41,32 @@ def stragglers_until_ms(spec: MonitorSpec, now_ms: int) -> int:
     return now_ms + min(spec.wait_ms, _STRAGGLERS_MS)
 
 
+def fresh_state(config: MonitorConfig, now_ms: int) -> CheckpointedState:
+    monitor = Monitor(monitor_spec(config), JoinState(max(now_ms - read_back_ms(config), 0)))
+    return CheckpointedState(monitor, Header(counting_identity(config)))
+
+
+def refuse_conflicts(
+    identities: Mapping[str, Mapping[str, str]], config: Config, config_name: str
+) -> None:
+    """Raise for the changes in this config that the monitors' stored state cannot survive."""
+    refusals = []
+    for name, identity in identities.items():
+        conflicts = [
+            f"{key} changed from {identity[key]!r} to {value!r}"
+            for key, value in counting_identity(config.monitors[name]).items()
+            if value != identity.get(key, value)
+        ]
+        if conflicts:
+            refusals.append(
+                f"Monitor {name} cannot keep its state: {'; '.join(conflicts)}.\n"
+                f"To start it afresh, stop {'all replicas' if config.cluster else 'the daemon'} "
+                f"and run: prmonitor reset {config_name} --monitor {name}"
+            )
+    if refusals:
+        raise InputError("\n".join(refusals))
+
+
 def _what_is_read(config: Config) -> object:
     return config.kafka, {
         name: (own.predictions, own.labels, own.segments, own.classes, own.windows)
@@ -52,7 +82,7 @@ class LocalEngine:
         self.checkpointed_at_ms: int | None = None
         self._config_name, self._open_source = config_name, open_source
         self._clock, self._now = clock, clock.now_ms
-        self._kept: dict[str, Kept] = {}
+        self._kept: dict[str, CheckpointedState] = {}
         self._attempted_ms, self._unsaved = self._now(), 0
         self._write_error: str | None = None
         self._store = Store(config.state.path)
@@ -63,26 +93,28 @@ class LocalEngine:
             raise
         self._source = self._connect(config)
 
-    def step(self, timeout_s: float) -> Mapping[str, Sequence[Refusal]]:
+    def step(self, timeout_s: float) -> Mapping[str, Sequence[Rejection]]:
         if self._write_error:
             # What cannot be stored is not read: Kafka keeps it until there is room.
             threading.Event().wait(self._clock.real_s(timeout_s))
             return {}
-        deliveries = self._source.poll(timeout_s)
-        for name, delivery in deliveries.items():
+        batches, status = self._source.poll(timeout_s), self._source.status()
+        for name, batch in batches.items():
+            monitor = self._kept[name].monitor
+            if name in status.caught_up and status.problems.get(name):
+                batch.stragglers_until_ms = stragglers_until_ms(monitor.counts.spec, self._now())
             with self.lock:
-                delivery.apply(self._kept[name].monitor)
-            self._unsaved += delivery.size
+                monitor.apply(batch)
+            self._unsaved += batch.size
         with self.lock:
             self._limit.enforce({n: kept.monitor for n, kept in self._kept.items()})
-        self._allow_for_stragglers()
-        return {name: delivery.examples for name, delivery in deliveries.items()}
+        return {name: batch.rejections for name, batch in batches.items()}
 
     def counts(self, monitor: str) -> Counts:
         return self._kept[monitor].monitor.counts
 
-    def ledger(self, monitor: str) -> Ledger:
-        return self._kept[monitor].monitor.ledger()
+    def counters(self, monitor: str) -> Counters:
+        return self._kept[monitor].monitor.counters()
 
     def has_counts(self, monitor: str) -> bool:
         return True
@@ -97,14 +129,14 @@ class LocalEngine:
         return (Problem("state_not_writable", "", self._write_error),) if self._write_error else ()
 
     def saved_alerts(self, monitor: str) -> Any:
-        return self._kept[monitor].alerts
+        return self._kept[monitor].header.alerts
 
-    def judge(self, monitor: str, make: Callable[[Any], Judge]) -> Judge:
+    def judge(self, monitor: str, make: Callable[[Any], Evaluator]) -> Evaluator:
         return make((self.saved_alerts(monitor) or {}).get("rules"))
 
     def is_checkpoint_due(self) -> bool:
         is_busy = self._unsaved >= _BUSY_EVENTS and all(
-            kept.monitor.clock_ms > self._now() - CHECKPOINT_EVERY_MS
+            kept.monitor.counts.watermark_ms > self._now() - CHECKPOINT_EVERY_MS
             for kept in self._kept.values()
         )
         every_ms = _BUSY_CHECKPOINT_MS if is_busy else CHECKPOINT_EVERY_MS
@@ -113,7 +145,7 @@ class LocalEngine:
     def checkpoint(self, alerts: Mapping[str, Any]) -> None:
         positions = self._source.positions()
         for name, kept in self._kept.items():
-            kept.position, kept.alerts = positions.get(name), alerts[name]
+            kept.header.position, kept.header.alerts = positions.get(name), alerts[name]
         try:
             self._store.write(
                 (name, *change) for name, kept in self._kept.items() for change in kept.changes()
@@ -124,7 +156,7 @@ class LocalEngine:
             self._write_error = str(error)
         else:
             for kept in self._kept.values():
-                kept.checkpointer.saved()
+                kept.saved()
             self._source.checkpointed()
             if self._write_error:
                 log.info("The state can be written again. Reading resumes.")
@@ -150,33 +182,26 @@ class LocalEngine:
             for name in config.monitors
             if name in stored or name in self._kept
         }
-        identities = {name: kept.identity for name, kept in known.items()}
+        identities = {name: kept.header.identity for name, kept in known.items()}
         refuse_conflicts(identities, config, self._config_name)
         for name, settings in config.monitors.items():
             if name in known:
-                reconfigure(known[name].monitor, monitor_spec(settings))
+                known[name].monitor.reconfigure(monitor_spec(settings))
             else:
-                known[name] = Kept.afresh(settings, self._clock.earliest_ms())
+                known[name] = fresh_state(settings, self._clock.earliest_ms())
         for name in sorted(set(stored) - set(known)):
             log.info("Monitor %s is not in the config. `prmonitor reset` deletes its state.", name)
         self._kept = known
         self._limit = memory.MemoryLimit(config)
 
-    def _restore(self, name: str) -> Kept:
+    def _restore(self, name: str) -> CheckpointedState:
         try:
-            return Kept.restore(self._store.items(name))
+            return CheckpointedState.restore(self._store.items(name))
         except IncompleteState:
             raise self._store.damaged(f"items of monitor {name!r} are missing") from None
 
     def _connect(self, config: Config) -> Source:
         self._read = _what_is_read(config)
-        positions = {name: kept.position for name, kept in self._kept.items()}
-        clocks = {name: kept.monitor.clock_ms for name, kept in self._kept.items()}
+        positions = {name: kept.header.position for name, kept in self._kept.items()}
+        clocks = {name: kept.monitor.counts.watermark_ms for name, kept in self._kept.items()}
         return self._open_source(config, positions, clocks, self._clock)
-
-    def _allow_for_stragglers(self) -> None:
-        status = self._source.status()
-        for name in status.caught_up:
-            if status.problems.get(name):
-                monitor = self._kept[name].monitor
-                monitor.expect_stragglers(stragglers_until_ms(monitor.spec, self._now()))

@@ -11,21 +11,20 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from prmonitor.alerting.judge import Judge
+from prmonitor.aggregate.counts import Counts, Snapshot
+from prmonitor.alerting.evaluator import Evaluator
 from prmonitor.alerting.wording import duration
 from prmonitor.clock import Clock
 from prmonitor.config.schema import Config, MonitorConfig
-from prmonitor.core.counts import Counts
-from prmonitor.core.reports import Problem, SourceStatus
-from prmonitor.core.snapshot import Snapshot
 from prmonitor.daemon.announcer import Announcer
 from prmonitor.daemon.engine import Engine, Judging
-from prmonitor.daemon.refusals import Refusals
+from prmonitor.daemon.rejections import RejectionLog
 from prmonitor.daemon.warmup import warm_up
 from prmonitor.errors import Failure, InputError
 from prmonitor.export.alertmanager import Notifier
 from prmonitor.export.status import MonitorStatus, Status
 from prmonitor.export.web import WebServer
+from prmonitor.model.batch import Problem, SourceStatus
 
 log = logging.getLogger(__name__)
 
@@ -35,8 +34,8 @@ _SLOW_START_STEPS = 12
 _NEEDS_RESTART = ("web", "cluster")
 
 
-def _judge(config: MonitorConfig, reference: Counts | None, state: Any) -> Judge:
-    return Judge(config, evaluation_ms=EVALUATE_EVERY_MS, state=state, reference=reference)
+def _judge(config: MonitorConfig, reference: Counts | None, state: Any) -> Evaluator:
+    return Evaluator(config, evaluation_ms=EVALUATE_EVERY_MS, state=state, reference=reference)
 
 
 @dataclass
@@ -44,7 +43,7 @@ class _Watch:
     config: MonitorConfig
     judge: Judging
     announcer: Announcer
-    refusals: Refusals
+    rejections: RejectionLog
 
 
 class Daemon:
@@ -116,10 +115,10 @@ class Daemon:
         log.info("Stopped.")
 
     def step(self, timeout_s: float = _STEP_S) -> None:
-        refusals = self._engine.step(timeout_s)
+        rejections = self._engine.step(timeout_s)
         with self._engine.lock:
-            for name, examples in refusals.items():
-                self._watches[name].refusals.add(examples, self._now())
+            for name, examples in rejections.items():
+                self._watches[name].rejections.add(examples, self._now())
         if abs(self._now() - self._evaluated_ms) >= EVALUATE_EVERY_MS:
             self._evaluate()
         if self._engine.is_checkpoint_due():
@@ -190,12 +189,12 @@ class Daemon:
         return MonitorStatus(
             name=name,
             config=watch.config,
-            snapshot=Snapshot(counts.spec, counts.tables(), self._engine.ledger(name)),
+            snapshot=Snapshot(counts.spec, counts.tables(), self._engine.counters(name)),
             verdict=watch.announcer.verdict,
             timelines=tuple(counts.timeline(s) for _, s in counts.window_specs() if with_history),
             lag=source.lag.get(name, {}),
             problems=source.problems.get(name, ()),
-            refusals=watch.refusals.recent(),
+            rejections=watch.rejections.recent(),
             caught_up=name in source.caught_up,
             has_counts=self._engine.has_counts(name),
         )
@@ -208,8 +207,10 @@ class Daemon:
         for name, config in self.config.monitors.items():
             saved = self._engine.saved_alerts(name) or {"announced": []}
             judge = self._engine.judge(name, partial(_judge, config, references[name]))
-            refusals = self._watches[name].refusals if name in self._watches else Refusals(name)
-            watches[name] = _Watch(config, judge, Announcer(name, saved["announced"]), refusals)
+            rejections = (
+                self._watches[name].rejections if name in self._watches else RejectionLog(name)
+            )
+            watches[name] = _Watch(config, judge, Announcer(name, saved["announced"]), rejections)
         self._watches = watches
 
     def _problems(self) -> tuple[Problem, ...]:
@@ -236,10 +237,10 @@ class Daemon:
         for name, watch in self._watches.items():
             problems = (*self._source_status.problems.get(name, ()), *self._problems())
             with engine.lock:
-                ledger = engine.ledger(name)
-                watch.refusals.note_unused(ledger, self._now())
+                counters = engine.counters(name)
+                watch.rejections.note_unused(counters, self._now())
                 verdict = watch.judge.evaluate(
-                    engine.counts(name), ledger, now_ms=self._now(), problems=problems
+                    engine.counts(name), counters, now_ms=self._now(), problems=problems
                 )
                 if watch.announcer.update(verdict, name in self._source_status.caught_up):
                     # Before anyone hears of it, so that a crash cannot announce it twice.

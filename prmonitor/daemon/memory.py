@@ -5,11 +5,11 @@ import logging
 import platform
 from collections.abc import Iterable, Mapping
 
+from prmonitor.aggregate.counts import Counts
 from prmonitor.config.footprint import memory_limit
 from prmonitor.config.schema import Config
-from prmonitor.core.counts import Counts
-from prmonitor.core.monitor import Monitor
-from prmonitor.core.sampling import HIGHEST_LEVEL
+from prmonitor.join.sampling import HIGHEST_LEVEL
+from prmonitor.monitor import Monitor
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ class MemoryLimit:
         counts = [*totals, *(monitor.counts for monitor in monitors.values())]
         while True:
             tables = sum(own.nbytes for own in counts)
-            held = sum(monitor.held.nbytes for monitor in monitors.values())
+            held = sum(monitor.join.buffer.nbytes for monitor in monitors.values())
             room = max(self._limit - tables, self._limit // 2)
             if held <= room or not self._shed(monitors, is_forced=held > self._limit):
                 break
@@ -47,23 +47,23 @@ class MemoryLimit:
                 " (%d). Raise it, or count less: `prmonitor check` names what to reduce.",
                 tables, held, self._limit,
             )  # fmt: skip
-        sampled = [monitor for monitor in monitors.values() if monitor.sampling.level]
-        if held + sum(monitor.held.nbytes for monitor in sampled) < _ROOM_TO_DOUBLE * room:
+        sampled = [monitor for monitor in monitors.values() if monitor.join.state.sampling.level]
+        if held + sum(monitor.join.buffer.nbytes for monitor in sampled) < _ROOM_TO_DOUBLE * room:
             for monitor in sampled:
-                monitor.ease_sampling()
+                monitor.join.ease_sampling()
 
     def _shed(self, monitors: Mapping[str, Monitor], is_forced: bool) -> bool:
-        name, largest = max(monitors.items(), key=lambda item: item[1].held.nbytes)
+        name, largest = max(monitors.items(), key=lambda item: item[1].join.buffer.nbytes)
         # A sample is counted with weights, which may take more than the dropped half gives back.
-        cost = 0 if largest.is_weighted_by_sampling else largest.counts.weights_bytes
-        if largest.sampling.level == HIGHEST_LEVEL or (
-            cost > largest.held.nbytes // 2 and not is_forced
+        cost = 0 if largest.join.state.sampling.has_begun else largest.counts.weights_bytes
+        if largest.join.state.sampling.level == HIGHEST_LEVEL or (
+            cost > largest.join.buffer.nbytes // 2 and not is_forced
         ):
             return False
         largest.shed()
         log.warning(
             "Monitor %s reached state.max_memory (%d bytes) and now keeps 1 id in %d.",
-            name, self._limit, 2**largest.sampling.level,
+            name, self._limit, 2**largest.join.state.sampling.level,
         )  # fmt: skip
         return True
 

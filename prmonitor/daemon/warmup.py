@@ -5,14 +5,17 @@ from functools import cache
 
 from kafka.record.default_records import DefaultRecordBatchBuilder
 
-from prmonitor.alerting.judge import Judge
+from prmonitor.alerting.evaluator import Evaluator
 from prmonitor.alerting.plan import monitor_spec
 from prmonitor.config.schema import MonitorConfig
-from prmonitor.core.checkpoint import Checkpointer
-from prmonitor.core.monitor import Monitor
 from prmonitor.ingest.decode.decoder import Decoder
 from prmonitor.ingest.kafka.batches import Fetched, Splitter
 from prmonitor.ingest.messages import Messages
+from prmonitor.join.join import JoinState
+from prmonitor.model.batch import Batch
+from prmonitor.monitor import Monitor
+from prmonitor.state.checkpoint import CheckpointedState
+from prmonitor.state.records import Header
 
 _NOW_MS = 1_800_000_000_000
 _STREAM = {"topic": "events", "id": ["id", "$header.id", "$key"], "each": "items"}
@@ -40,12 +43,15 @@ def _messages() -> Messages:
 def warm_up() -> None:
     """Take a few events through everything that a daemon does."""
     config = MonitorConfig.model_validate(_MONITOR)
-    monitor = Monitor(monitor_spec(config), _NOW_MS)
-    Decoder({"": config}, None).decode(_messages(), _NOW_MS)[""].apply(monitor)
-    Checkpointer.restore(
-        sorted((key, bytes(value or b"")) for key, value in Checkpointer(monitor).changes())
+    monitor = Monitor(monitor_spec(config), JoinState(_NOW_MS))
+    monitor.apply(Decoder({"": config}, None).decode(_messages(), _NOW_MS)[""])
+    CheckpointedState.restore(
+        sorted(
+            (key, bytes(value or b""))
+            for key, value in CheckpointedState(monitor, Header()).changes()
+        )
     )
-    monitor.advance(_NOW_MS + 60_000)
-    Judge(config, evaluation_ms=1000).evaluate(
-        monitor.counts, monitor.ledger(), now_ms=monitor.clock_ms
+    monitor.apply(Batch(watermark_ms=_NOW_MS + 60_000))
+    Evaluator(config, evaluation_ms=1000).evaluate(
+        monitor.counts, monitor.counters(), now_ms=_NOW_MS + 60_000
     )

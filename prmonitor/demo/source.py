@@ -11,13 +11,12 @@ from kafka import KafkaAdminClient, KafkaProducer
 from kafka.errors import KafkaError
 
 from prmonitor.config.schema import Config
-from prmonitor.core.events import Labels, Predictions, Segment
-from prmonitor.core.reports import SourceStatus
 from prmonitor.demo.traffic import Event, Traffic
 from prmonitor.errors import Failure
 from prmonitor.ingest.decode.values.ids import hash_ids
 from prmonitor.ingest.kafka.client import client_options
-from prmonitor.ingest.source import Delivery
+from prmonitor.model.batch import Batch, SourceStatus
+from prmonitor.model.events import Labels, Predictions, Segment
 
 MONITOR = "fraud"
 _SEND_EVERY_S = 0.1
@@ -28,12 +27,12 @@ class SimulatedSource:
     def __init__(self, traffic: Traffic, now: Callable[[], int]) -> None:
         self._traffic, self._now = traffic, now
 
-    def poll(self, timeout_s: float) -> Mapping[str, Delivery]:
+    def poll(self, timeout_s: float) -> Mapping[str, Batch]:
         threading.Event().wait(timeout_s)
         now_ms = self._now()
         events = dict(self._traffic.until(now_ms))
         predictions, labels = _predictions(events["predictions"]), _labels(events["labels"])
-        return {MONITOR: Delivery([predictions], [labels], clock_ms=now_ms)}
+        return {MONITOR: Batch([predictions], [labels], watermark_ms=now_ms)}
 
     def positions(self) -> Mapping[str, Any]:
         return {}

@@ -6,13 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from prmonitor.aggregate.confusion import CASES
+from prmonitor.aggregate.counts import Timeline, WindowCounts
+from prmonitor.aggregate.withheld import EXPLANATIONS
 from prmonitor.alerting.verdict import Alert
-from prmonitor.core.confusion import CASES
-from prmonitor.core.events import Floats
-from prmonitor.core.snapshot import FATES, OUTCOMES, STREAMS, Ledger, Table
-from prmonitor.core.spec import FOREVER_MS, View
-from prmonitor.core.timeline import Timeline
-from prmonitor.core.withheld import EXPLANATIONS
 from prmonitor.errors import Failure
 from prmonitor.export.limits import Box, boxes
 from prmonitor.export.readings import (
@@ -25,6 +22,9 @@ from prmonitor.export.readings import (
     top_class,
 )
 from prmonitor.export.status import MonitorStatus, Status
+from prmonitor.model.counters import FATES, OUTCOMES, Counters
+from prmonitor.model.events import STREAMS, Floats
+from prmonitor.model.spec import FOREVER_MS, View
 from prmonitor.model.text import iso
 
 Json = dict[str, Any]
@@ -48,7 +48,7 @@ def document(status: Status, only: Mapping[str, str]) -> Json:
 
 
 def _monitor(monitor: MonitorStatus, only: Mapping[str, str]) -> Json:
-    def wanted(table: Table) -> bool:
+    def wanted(table: WindowCounts) -> bool:
         own = dict(
             zip(FILTERS, (monitor.name, table.window, table.view, table.target), strict=True)
         )
@@ -59,8 +59,8 @@ def _monitor(monitor: MonitorStatus, only: Mapping[str, str]) -> Json:
     return {
         "name": monitor.name,
         "state": _state(monitor),
-        "clock": iso(snapshot.ledger.clock_ms),
-        "settled_until": iso(snapshot.ledger.clock_ms - snapshot.spec.wait_ms),
+        "clock": iso(snapshot.counters.watermark_ms),
+        "settled_until": iso(snapshot.counters.watermark_ms - snapshot.spec.wait_ms),
         "topics": {
             "predictions": [topic] if (topic := monitor.config.predictions.topic) else [],
             "labels": list(dict.fromkeys(s.topic for s in labels.sources if s.topic)),
@@ -75,8 +75,8 @@ def _monitor(monitor: MonitorStatus, only: Mapping[str, str]) -> Json:
         "estimates": [_with_class(asdict(estimate)) for estimate in monitor.verdict.estimates],
         "problems": [asdict(problem) for problem in monitor.problems],
         "lag": dict(monitor.lag),
-        "rejections": [asdict(refusal) for refusal in monitor.refusals],
-        **_ledger(snapshot.ledger),
+        "rejections": [asdict(refusal) for refusal in monitor.rejections],
+        **_counters(snapshot.counters),
         "tables": [_table(monitor, table) for table in snapshot.tables if wanted(table)],
     }
 
@@ -152,25 +152,25 @@ def _alert(alert: Alert) -> Json:
     }
 
 
-def _ledger(ledger: Ledger) -> Json:
+def _counters(counters: Counters) -> Json:
     events = {stream: dict.fromkeys((*OUTCOMES, "rejected"), 0) for stream in STREAMS}
     rejected: Json = {stream: {} for stream in STREAMS}
-    for (stream, outcome, reason), count in ledger.events.items():
+    for (stream, outcome, reason), count in counters.events.items():
         events[stream][outcome] += count
         if reason and count:
             rejected[stream][reason] = count
     return {
         "events": events,
         "rejected": rejected,
-        "fates": {fate: ledger.fates.get(fate, 0) for fate in FATES},
-        "matched_labels": ledger.matched_labels,
-        "orphan_labels": ledger.orphan_labels,
-        "last_event": {stream: _instant(feed.last_ms) for stream, feed in ledger.feeds.items()},
-        "sample_share": ledger.sample_share,
+        "fates": {fate: counters.fates.get(fate, 0) for fate in FATES},
+        "matched_labels": counters.matched_labels,
+        "orphan_labels": counters.orphan_labels,
+        "last_event": {stream: _instant(feed.last_ms) for stream, feed in counters.feeds.items()},
+        "sample_share": counters.sample_share,
     }
 
 
-def _table(monitor: MonitorStatus, table: Table) -> Json:
+def _table(monitor: MonitorStatus, table: WindowCounts) -> Json:
     spec = monitor.snapshot.spec
     total = read(table.total, table.view, spec.missing_is_negative)
     curve = read(table.curve.confusion, table.view, spec.missing_is_negative)
@@ -192,13 +192,13 @@ def _table(monitor: MonitorStatus, table: Table) -> Json:
     }
 
 
-def _history(monitor: MonitorStatus, table: Table, total: Readings) -> Json | None:
+def _history(monitor: MonitorStatus, table: WindowCounts, total: Readings) -> Json | None:
     spec = monitor.snapshot.spec
     window_ms = dict(spec.windows)[table.window]
     target = spec.classes.index(table.target) if spec.classes else 0
 
     def fits(timeline: Timeline) -> bool:
-        # A window that never ends has one bucket, so its history is kept in a finer tally.
+        # A window that never ends has one bucket, so its history is kept in a finer histogram.
         same_span = window_ms in (timeline.spec.window_ms, FOREVER_MS)
         return same_span and (timeline.spec.view, timeline.spec.target) == (table.view, target)
 
@@ -211,7 +211,7 @@ def _history(monitor: MonitorStatus, table: Table, total: Readings) -> Json | No
     return {"start": starts} | _columns(read(counts, table.view, spec.missing_is_negative, total))
 
 
-def _top_class(monitor: MonitorStatus, table: Table) -> Json:
+def _top_class(monitor: MonitorStatus, table: WindowCounts) -> Json:
     top = top_class(monitor.snapshot, table.window, table.view)
     averages = {
         average: {metric: asdict(reading) for metric, reading in readings.items()}

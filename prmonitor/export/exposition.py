@@ -7,8 +7,8 @@ ten times as long. The tests hold this writer to that library's output.
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, product
 
-from prmonitor.core.events import Floats
 from prmonitor.export import names
+from prmonitor.model.events import Floats
 
 Labels = Mapping[str, str | tuple[str, ...]]
 """A tuple stands for an axis of the values, in the order of the mapping."""

@@ -9,10 +9,9 @@ from itertools import accumulate, chain
 import numpy as np
 from prometheus_client import ProcessCollector, generate_latest
 
-from prmonitor.core.confusion import BASE
-from prmonitor.core.snapshot import DELAY_BOUNDS_S, FATES, OUTCOMES, STREAMS, Ledger, Table
-from prmonitor.core.spec import MonitorSpec
-from prmonitor.core.withheld import Reasons
+from prmonitor.aggregate.confusion import BASE
+from prmonitor.aggregate.counts import WindowCounts
+from prmonitor.aggregate.withheld import Reasons
 from prmonitor.export import names
 from prmonitor.export.exposition import Exposition
 from prmonitor.export.labels import alert_labels
@@ -30,6 +29,9 @@ from prmonitor.export.readings import (
     top_class,
 )
 from prmonitor.export.status import MonitorStatus, Status
+from prmonitor.model.counters import DELAY_BOUNDS_S, FATES, OUTCOMES, Counters
+from prmonitor.model.events import STREAMS
+from prmonitor.model.spec import MonitorSpec
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -52,7 +54,7 @@ def render(status: Status) -> Iterator[bytes]:
             _table(out, labels, table, monitor.snapshot.spec)
         _top_class(out, monitor)
         _verdict(out, monitor)
-        _ledger(out, labels, monitor.snapshot.ledger)
+        _counters(out, labels, monitor.snapshot.counters)
     return chain(out.pieces(), [generate_latest(ProcessCollector(registry=None))])
 
 
@@ -65,7 +67,7 @@ def _of_class(target: str) -> Labels:
     return {"class": target} if target else {}
 
 
-def _table(out: Exposition, monitor: Labels, table: Table, spec: MonitorSpec) -> None:
+def _table(out: Exposition, monitor: Labels, table: WindowCounts, spec: MonitorSpec) -> None:
     labels = monitor | {"window": table.window, "view": table.view} | _of_class(table.target)
     rows = labels | {"threshold": _decimals(table.thresholds)}
     total = read(table.total, table.view, spec.missing_is_negative)
@@ -161,29 +163,29 @@ def _verdict(out: Exposition, monitor: MonitorStatus) -> None:
         out.add(names.ESTIMATE_ERROR, labels | {"metric": estimate.metric}, estimate.error)
 
 
-def _ledger(out: Exposition, labels: Labels, ledger: Ledger) -> None:
+def _counters(out: Exposition, labels: Labels, counters: Counters) -> None:
     known = {(stream, outcome, ""): 0 for stream in STREAMS for outcome in OUTCOMES}
-    for (stream, outcome, reason), count in (known | dict(ledger.events)).items():
+    for (stream, outcome, reason), count in (known | dict(counters.events)).items():
         out.add(
             names.EVENTS, labels | {"stream": stream, "outcome": outcome, "reason": reason}, count
         )
-    out.add(names.PENDING, labels, ledger.fates.get("pending", 0))
+    out.add(names.PENDING, labels, counters.fates.get("pending", 0))
     for fate in FATES:
-        out.add(names.FATES, labels | {"fate": fate}, ledger.fates.get(fate, 0))
-    out.add(names.MATCHED, labels, ledger.matched_labels)
-    out.add(names.ORPHANS, labels, ledger.orphan_labels)
+        out.add(names.FATES, labels | {"fate": fate}, counters.fates.get(fate, 0))
+    out.add(names.MATCHED, labels, counters.matched_labels)
+    out.add(names.ORPHANS, labels, counters.orphan_labels)
     edges = [*(f"{seconds}.0" for seconds in DELAY_BOUNDS_S), "+Inf"]
-    for edge, count in zip(edges, accumulate(ledger.delay_counts), strict=True):
+    for edge, count in zip(edges, accumulate(counters.delay_counts), strict=True):
         out.add(names.DELAY, labels | {"le": edge}, count, "_bucket")
-    out.add(names.DELAY, labels, sum(ledger.delay_counts), "_count")
-    out.add(names.DELAY, labels, ledger.delay_sum_s, "_sum")
-    for stream, feed in ledger.feeds.items():
+    out.add(names.DELAY, labels, sum(counters.delay_counts), "_count")
+    out.add(names.DELAY, labels, counters.delay_sum_s, "_sum")
+    for stream, feed in counters.feeds.items():
         out.add(names.LAST_EVENT, labels | {"stream": stream}, _seconds(feed.last_ms))
-    out.add(names.CLOCK, labels, _seconds(ledger.clock_ms))
-    out.add(names.LOSSES, labels, ledger.losses)
-    out.add(names.HELD, labels, ledger.held)
-    out.add(names.HELD_BYTES, labels, ledger.held_bytes)
-    out.add(names.SAMPLE, labels, ledger.sample_share)
+    out.add(names.CLOCK, labels, _seconds(counters.watermark_ms))
+    out.add(names.LOSSES, labels, counters.losses)
+    out.add(names.HELD, labels, counters.held)
+    out.add(names.HELD_BYTES, labels, counters.held_bytes)
+    out.add(names.SAMPLE, labels, counters.sample_share)
 
 
 def _source(out: Exposition, labels: Labels, monitor: MonitorStatus) -> None:

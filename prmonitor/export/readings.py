@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from prmonitor.core.confusion import WEIGHT, Confusion
-from prmonitor.core.events import Floats
-from prmonitor.core.snapshot import Snapshot, Table
-from prmonitor.core.spec import MonitorSpec, View
-from prmonitor.core.withheld import Reasons, curve_withheld, withheld
+from prmonitor.aggregate.confusion import WEIGHT, Confusion
+from prmonitor.aggregate.counts import Snapshot, WindowCounts
+from prmonitor.aggregate.withheld import Reasons, curve_withheld, withheld
+from prmonitor.model.events import Floats
+from prmonitor.model.spec import MonitorSpec, View
 
 CELLS = ("tp", "fp", "fn", "tn")
 SIDES = ("lower", "upper")
@@ -70,7 +70,7 @@ def read(
 
 
 def read_segments(
-    table: Table, spec: MonitorSpec, whole: Readings
+    table: WindowCounts, spec: MonitorSpec, whole: Readings
 ) -> Iterator[tuple[str, list[str], Readings]]:
     """Each field, its values that have predictions in the window, and their readings."""
     for name, (values, counts) in table.segments.items():
@@ -87,7 +87,7 @@ class Reading:
     reason: str = ""
 
 
-def average_precision(table: Table, spec: MonitorSpec) -> Reading:
+def average_precision(table: WindowCounts, spec: MonitorSpec) -> Reading:
     reason = curve_withheld(_Remembering(table.total.cells), table.view, spec.missing_is_negative)
     return Reading(None, reason) if reason else Reading(table.curve.average_precision)
 

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from prmonitor.core.spec import FOREVER_MS
 from prmonitor.export.api import document
 from prmonitor.export.page import report_page
 from prmonitor.export.status import MonitorStatus, Status
+from prmonitor.model.spec import FOREVER_MS
 
 
 def html_report(monitors: Sequence[MonitorStatus], title: str) -> str:
     """Each verdict may hold one alert per episode. Write the result as UTF-8."""
-    end_ms = max(monitor.snapshot.ledger.clock_ms for monitor in monitors)
+    end_ms = max(monitor.snapshot.counters.watermark_ms for monitor in monitors)
     return report_page(title, document(Status(end_ms, tuple(map(_whole_input, monitors))), {}))
 
 

@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from prmonitor.aggregate.counts import Snapshot, Timeline
 from prmonitor.alerting.verdict import Verdict
 from prmonitor.config.schema import MonitorConfig
-from prmonitor.core.reports import Problem, Refusal
-from prmonitor.core.snapshot import Snapshot
-from prmonitor.core.timeline import Timeline
+from prmonitor.model.batch import Problem, Rejection
 
 
 @dataclass(frozen=True)
@@ -20,7 +19,7 @@ class MonitorStatus:
     """Filled only when the reader asks for history."""
     lag: Mapping[str, int] = field(default_factory=dict)
     problems: tuple[Problem, ...] = ()
-    refusals: tuple[Refusal, ...] = ()
+    rejections: tuple[Rejection, ...] = ()
     """The most recent few for each reason."""
     caught_up: bool = True
     has_counts: bool = True

@@ -8,11 +8,10 @@ from rich.console import Group, RenderableType
 from rich.table import Table as Grid
 from rich.text import Text
 
+from prmonitor.aggregate.counts import Snapshot, WindowCounts
+from prmonitor.aggregate.withheld import EXPLANATIONS
 from prmonitor.alerting.verdict import Alert
 from prmonitor.config.schema import Bound
-from prmonitor.core.snapshot import Snapshot, Table
-from prmonitor.core.spec import MonitorSpec, View
-from prmonitor.core.withheld import EXPLANATIONS
 from prmonitor.export.limits import written_limits
 from prmonitor.export.readings import (
     CELLS,
@@ -24,6 +23,7 @@ from prmonitor.export.readings import (
     read_segments,
     top_class,
 )
+from prmonitor.model.spec import MonitorSpec, View
 from prmonitor.model.text import escaped, iso
 
 BAR_WIDTH = 10
@@ -94,12 +94,14 @@ def _advice(alert: Alert) -> str:
     return " ".join(parts)
 
 
-def _tables(snapshot: Snapshot, window: str | None, view: View) -> list[Table]:
+def _tables(snapshot: Snapshot, window: str | None, view: View) -> list[WindowCounts]:
     window = snapshot.spec.windows[0][0] if window is None else window
     return [table for table in snapshot.tables if (table.window, table.view) == (window, view)]
 
 
-def _thresholds(table: Table, spec: MonitorSpec, bounds: Sequence[Bound], title: str) -> Group:
+def _thresholds(
+    table: WindowCounts, spec: MonitorSpec, bounds: Sequence[Bound], title: str
+) -> Group:
     total = read(table.total, table.view, spec.missing_is_negative)
     heading = ", ".join(filter(None, (title, table.target and f"class {table.target}")))
     grid = _grid(heading, "threshold", *PAIR, *CELLS)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from prmonitor.core.events import Ints, Rows
+from prmonitor.model.events import Ints, Rows
 
 
 @dataclass(frozen=True)

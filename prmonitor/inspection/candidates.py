@@ -5,9 +5,9 @@ import re
 import numpy as np
 
 from prmonitor.config.values import DEFAULT_NEGATIVE, DEFAULT_POSITIVE, Path, spelling
-from prmonitor.core.events import Floats
 from prmonitor.inspection.columns import MAX_LIST_ITEMS, Table
 from prmonitor.inspection.guess_ids import ID_WORDS, Join
+from prmonitor.model.events import Floats
 
 SCORE_WORDS = (
     "score scores prob proba probas probs probability probabilities p confidence conf risk logit"

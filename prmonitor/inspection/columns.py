@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from prmonitor.config.values import Path, Root, spelling
-from prmonitor.core.events import Floats, Ints
+from prmonitor.model.events import Floats, Ints
 
 # Feature vectors and maps keyed by data would otherwise give columns without end.
 MAX_COLUMNS = 300

@@ -6,12 +6,12 @@ import numpy as np
 
 from prmonitor.alerting.plan import monitor_spec
 from prmonitor.config.schema import LabelSource
-from prmonitor.core.events import MISSING_SEGMENT
-from prmonitor.core.held import INDEX_BYTES_PER_ROW
-from prmonitor.core.rows import Layout
 from prmonitor.inspection.notes import Fact, Finding, Notes, finding
 from prmonitor.inspection.survey import Feed, Survey
 from prmonitor.inspection.words import percent, span, tally
+from prmonitor.join.buffer import INDEX_BYTES_PER_ROW
+from prmonitor.join.rows import RowLayout
+from prmonitor.model.events import MISSING_SEGMENT
 
 # Fewer events, or a shorter stretch, say little about the range of scores or the rate.
 ENOUGH_EVENTS = 100
@@ -146,7 +146,7 @@ def per_second(survey: Survey) -> float:
 
 
 def bytes_each(survey: Survey) -> int:
-    return 8 * Layout(monitor_spec(survey.monitor)).width + INDEX_BYTES_PER_ROW
+    return 8 * RowLayout(monitor_spec(survey.monitor).join).width + INDEX_BYTES_PER_ROW
 
 
 def expected_bytes(survey: Survey) -> float:

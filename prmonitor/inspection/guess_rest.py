@@ -5,10 +5,10 @@ from collections.abc import Collection
 import numpy as np
 
 from prmonitor.config.values import Duration, Path
-from prmonitor.core.events import MAX_AHEAD_MS, Floats
 from prmonitor.inspection.candidates import INPUT_WORDS, LABEL_WORDS
 from prmonitor.inspection.columns import Column, Condition, Table
 from prmonitor.inspection.ranking import separation
+from prmonitor.model.events import MAX_AHEAD_MS, Floats
 
 DAY_MS = 86_400_000
 MAX_KINDS = 20

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from prmonitor.core.events import Ints
 from prmonitor.inspection.notes import Fact, Finding, Notes, finding
 from prmonitor.inspection.ranking import separation
 from prmonitor.inspection.survey import Survey
 from prmonitor.inspection.words import percent, some, span
+from prmonitor.model.events import Ints
 
 NEAR_ZERO = 0.05
 TOLERATED_LATE = 0.01

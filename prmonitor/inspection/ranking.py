@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from prmonitor.core.events import Floats
+from prmonitor.model.events import Floats
 
 
 @dataclass(frozen=True)

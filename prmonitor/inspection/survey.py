@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 
 from prmonitor.config.document import Location
 from prmonitor.config.schema import Endpoint, MonitorConfig, StreamConfig
-from prmonitor.core.events import RETRACTED, Ints, Labels, Predictions
-from prmonitor.core.reports import Refusal
-from prmonitor.core.snapshot import Stream
 from prmonitor.ingest.decode.decoder import Decoder
 from prmonitor.inspection.sampling import Sample
+from prmonitor.model.batch import Rejection
+from prmonitor.model.events import RETRACTED, Ints, Labels, Predictions, Stream
 
 
 @dataclass
@@ -28,7 +27,7 @@ class Feed:
     accepted: int = 0
     filtered: int = 0
     rejected: Counter[str] = field(default_factory=Counter)
-    examples: dict[str, Refusal] = field(default_factory=dict)
+    examples: dict[str, Rejection] = field(default_factory=dict)
     ids: list[str] = field(default_factory=list)
     values: Counter[str] = field(default_factory=Counter)
     """Of the label field, as they were written."""
@@ -71,18 +70,18 @@ def survey(
     labels: list[Labels] = []
     for own in feeds:
         decoder = Decoder({"": _reading_only(monitor, own)}, registry)
-        for batch in own.sample.batches:
-            delivery = decoder.decode(batch, now_ms)[""]
-            predictions += delivery.predictions
-            labels += [part[part.value != RETRACTED] for part in delivery.labels]
-            own.accepted += sum(map(len, [*delivery.predictions, *delivery.labels]))
-            for (_, outcome, reason), count in delivery.refused.items():
+        for messages in own.sample.batches:
+            batch = decoder.decode(messages, now_ms)[""]
+            predictions += batch.predictions
+            labels += [part[part.value != RETRACTED] for part in batch.labels]
+            own.accepted += sum(map(len, [*batch.predictions, *batch.labels]))
+            for (_, outcome, reason), count in batch.dropped.items():
                 if outcome == "rejected":
                     own.rejected[reason] += count
                 else:
                     own.filtered += count
-            own.examples = {example.reason: example for example in delivery.examples} | own.examples
-            (seen,) = decoder.survey(batch, "")
+            own.examples = {example.reason: example for example in batch.rejections} | own.examples
+            (seen,) = decoder.survey(messages, "")
             own.ids = own.ids or seen.ids
             own.values += seen.labels
     scored = Predictions.concatenate(predictions) if predictions else None

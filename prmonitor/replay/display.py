@@ -8,9 +8,10 @@ from rich.text import Text
 
 from prmonitor.alerting.verdict import Alert
 from prmonitor.alerting.wording import duration
-from prmonitor.core.snapshot import STREAMS, Ledger
 from prmonitor.export import terminal
 from prmonitor.export.status import MonitorStatus
+from prmonitor.model.counters import Counters
+from prmonitor.model.events import STREAMS
 from prmonitor.model.text import iso
 
 
@@ -24,7 +25,7 @@ def summary(status: MonitorStatus, span_ms: tuple[int, int] | None) -> Renderabl
         terminal.tradeoff(snapshot, bounds=status.config.bounds),
         *(["", terminal.segments(snapshot)] if snapshot.spec.segments else []),
         "",
-        *map(Text, _accounts(snapshot.ledger)),
+        *map(Text, _accounts(snapshot.counters)),
     ]
     if span_ms and status.config.bounds:
         parts += ["", terminal.alerts(_timed(a, span_ms[1]) for a in status.verdict.alerts)]
@@ -39,18 +40,18 @@ def _timed(alert: Alert, end_ms: int) -> Alert:
     return replace(alert, summary=f"{alert.summary}. {lasted}")
 
 
-def _accounts(ledger: Ledger) -> Iterator[str]:
+def _accounts(counters: Counters) -> Iterator[str]:
     for stream in STREAMS:
         outcomes = [
             (f"{outcome} ({reason})" if reason else outcome, count)
-            for (own, outcome, reason), count in ledger.events.items()
+            for (own, outcome, reason), count in counters.events.items()
             if own == stream
         ]
         yield f"{stream.title()}: {_listed(outcomes) or 'none'}."
     left_over = [
-        ("predictions assumed negative", ledger.fates["assumed_negative"]),
-        ("predictions unlabelled", ledger.fates["unlabelled"]),
-        ("labels without a prediction", ledger.orphan_labels),
+        ("predictions assumed negative", counters.fates["assumed_negative"]),
+        ("predictions unlabelled", counters.fates["unlabelled"]),
+        ("labels without a prediction", counters.orphan_labels),
     ]
     if unmatched := _listed(left_over):
         yield f"Unmatched: {unmatched}."

@@ -11,9 +11,9 @@ from prmonitor.errors import InputError
 from prmonitor.export.status import MonitorStatus
 from prmonitor.ingest.files.reading import Input, Progress
 from prmonitor.model.text import closest
-from prmonitor.replay.accounts import final_ledger
 from prmonitor.replay.backtest import backtest
 from prmonitor.replay.history import History, read_files
+from prmonitor.replay.reconciliation import Orphans, final_counters
 from prmonitor.replay.reference import read_reference
 from prmonitor.replay.result import Replayed, Result
 from prmonitor.replay.totals import settle, totals_spec
@@ -63,14 +63,14 @@ def _replay(name: str, config: MonitorConfig, history: History, progress: Progre
     if is_dated and config.bounds:
         verdict = backtest(config, history, read_reference(config), progress)
     spec = totals_spec(monitor_spec(config), history)
-    monitor = settle(spec, history, progress)
+    monitor = settle(spec, history, progress, orphans := Orphans())
     status = MonitorStatus(
         name,
         config,
-        replace(monitor.snapshot(), ledger=final_ledger(monitor, history)),
+        replace(monitor.snapshot(), counters=final_counters(monitor, orphans, history)),
         verdict,
         timelines=tuple(map(monitor.counts.timeline, spec.extra)),
-        refusals=tuple(history.examples),
+        rejections=tuple(history.examples),
     )
     span_ms = (history.first_ms, history.last_ms) if is_dated else None
     return Replayed(status, span_ms, tuple(history.notes))

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
@@ -10,17 +10,16 @@ import numpy as np
 
 from prmonitor.alerting.wording import duration
 from prmonitor.config.schema import MonitorConfig
-from prmonitor.core.events import Events, Labels, Predictions
-from prmonitor.core.monitor import Monitor
-from prmonitor.core.outages import Outages
-from prmonitor.core.reports import Loss, Refusal
-from prmonitor.core.snapshot import Stream
-from prmonitor.core.spec import MonitorSpec
 from prmonitor.errors import InputError
 from prmonitor.ingest.files.reading import Input, InputReader, Progress, read_ahead
-from prmonitor.ingest.source import Delivery
+from prmonitor.join.join import Changes, JoinState
+from prmonitor.labels.settlement import Settlement
+from prmonitor.model.batch import Batch, Loss, Rejection
+from prmonitor.model.events import Events, Labels, Predictions, Stream
+from prmonitor.model.spec import MonitorSpec
+from prmonitor.monitor import Monitor
 from prmonitor.replay.lookup import find, prediction_arrivals
-from prmonitor.replay.ordering import Batch, E, Ordering
+from prmonitor.replay.ordering import Ordering
 
 EXAMPLES_PER_REASON = 3
 _IN_MEMORY_BYTES = 16 << 20
@@ -35,8 +34,8 @@ class History:
     labels_are_dated: bool = True
     count_before_ms: int | None = None
     """Predictions that arrived later are still waiting for labels, and in no total."""
-    refused: Counter[tuple[Stream, str, str]] = field(default_factory=Counter)
-    examples: list[Refusal] = field(default_factory=list)
+    dropped: Counter[tuple[Stream, str, str]] = field(default_factory=Counter)
+    examples: list[Rejection] = field(default_factory=list)
     losses: list[Loss] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What the reader of the result should know about how the input was understood."""
@@ -57,14 +56,12 @@ class History:
     def share_before(self, time_ms: int) -> float:
         return (time_ms - self.first_ms + 1) / (self.last_ms - self.first_ms + 1)
 
-    def add(self, delivery: Delivery) -> None:
-        for predictions in delivery.predictions:
-            self.ordering.add(predictions)
-        for labels in delivery.labels:
-            self.ordering.add(labels)
-        self.refused.update(delivery.refused)
-        self.losses += delivery.losses
-        for new in delivery.examples:
+    def add(self, batch: Batch) -> None:
+        for events in batch.parts:
+            self.ordering.add(events)
+        self.dropped.update(batch.dropped)
+        self.losses += batch.losses
+        for new in batch.rejections:
             alike = sum((e.stream, e.reason) == (new.stream, new.reason) for e in self.examples)
             if alike < EXAMPLES_PER_REASON:
                 self.examples.append(new)
@@ -72,12 +69,14 @@ class History:
     def batches(self) -> Iterator[Batch]:
         for batch in read_ahead(self.ordering.batches()):
             # Times that only the labels have still decide their order, and so which one stands.
-            yield batch if self.is_dated else Batch(batch.predictions, _undated(batch.labels))
+            yield (
+                batch if self.is_dated else Batch(batch.predictions, [*map(_undated, batch.labels)])
+            )
 
-    def new_monitor(self, spec: MonitorSpec) -> Monitor:
-        monitor = Monitor(spec, self.first_ms, outages=Outages(self.labels_are_dated))
-        for loss in self.losses:
-            monitor.lose(loss)
+    def new_monitor(self, spec: MonitorSpec, *subscribers: Callable[[Changes], None]) -> Monitor:
+        state = JoinState(self.first_ms, settlement=Settlement(self.labels_are_dated))
+        monitor = Monitor(spec, state, *subscribers)
+        monitor.apply(Batch(losses=self.losses))
         return monitor
 
     def require_usable(self) -> None:
@@ -101,12 +100,12 @@ def read_files(
     history.is_dated, history.notes = reading.is_dated, reading.notes
     history.labels_are_dated = reading.is_dated and reading.labels_are_dated
     undated = History.empty(cleanup).ordering
-    for delivery in read_ahead(reading.deliveries(progress)):
-        for part in list(delivery.labels) if reading.is_dated else ():
+    for batch in read_ahead(reading.batches(progress)):
+        for part in list(batch.labels) if reading.is_dated else ():
             if int(part.source[0]) in reading.undated_sources:
                 undated.add(part)
-                delivery.labels = [other for other in delivery.labels if other is not part]
-        history.add(delivery)
+                batch.labels = [other for other in batch.labels if other is not part]
+        history.add(batch)
     if undated.last_ms and Predictions in history.ordering.last_ms:
         _date_by_predictions(undated, history.ordering)
     history.require_usable()
@@ -144,7 +143,5 @@ def _date_by_predictions(undated: Ordering, ordering: Ordering) -> None:
         ordering.add(replace(labels, time=time, arrival=time))
 
 
-def _undated(events: E | None) -> E | None:
-    if events is None:
-        return None
-    return replace(events, time=np.zeros_like(events.time), arrival=np.zeros_like(events.time))
+def _undated(labels: Labels) -> Labels:
+    return replace(labels, time=np.zeros_like(labels.time), arrival=np.zeros_like(labels.time))

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from prmonitor.core.events import Ints, Predictions
+from prmonitor.model.events import Ints, Predictions
 from prmonitor.replay.ordering import Ordering
 
 Ids = NDArray[np.uint64]

@@ -1,14 +1,14 @@
 """Put any amount of events in order of arrival, in little memory: an external merge sort."""
 
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import IO, Any, TypeVar
 
 import numpy as np
 
-from prmonitor.core.events import Events, Labels, Predictions, Segment
-from prmonitor.core.monitor import Monitor
+from prmonitor.model.batch import Batch
+from prmonitor.model.events import Events, Labels, Predictions, Segment
 
 # Shuffled input keeps about one block of each chunk in memory while it is merged.
 BLOCK_ROWS = 1 << 13
@@ -17,48 +17,19 @@ BATCH_ROWS = 1 << 18
 E = TypeVar("E", bound=Events)
 
 
-@dataclass(frozen=True)
-class Batch:
-    """Each stream is sorted by arrival; ties keep the order in which they were read."""
-
-    predictions: Predictions | None
-    labels: Labels | None
-
-    @staticmethod
-    def join(batches: Sequence["Batch"]) -> "Batch":
-        return Batch(
-            _merged([batch.predictions for batch in batches if batch.predictions is not None]),
-            _merged([batch.labels for batch in batches if batch.labels is not None]),
-        )
-
-    def __bool__(self) -> bool:
-        return self.predictions is not None or self.labels is not None
-
-    @property
-    def parts(self) -> list[Events]:
-        return [part for part in (self.predictions, self.labels) if part is not None]
-
-    @property
-    def first_ms(self) -> int:
-        return min(int(part.arrival[0]) for part in self.parts)
-
-    @property
-    def last_ms(self) -> int:
-        return max(int(part.arrival[-1]) for part in self.parts)
-
-    def split(self, at_ms: int) -> tuple["Batch", "Batch"]:
-        """What arrives before this time, and the rest."""
-        predictions, labels = _split(self.predictions, at_ms), _split(self.labels, at_ms)
-        return Batch(predictions[0], labels[0]), Batch(predictions[1], labels[1])
-
-    def feed(self, monitor: Monitor) -> None:
-        if self.predictions is not None:
-            monitor.add_predictions(self.predictions)
-        if self.labels is not None:
-            monitor.add_labels(self.labels)
+def first_ms(batch: Batch) -> int:
+    """Here and below, each part of a batch is sorted by arrival."""
+    return min(int(part.arrival[0]) for part in batch.parts)
 
 
-NOTHING = Batch(None, None)
+def last_ms(batch: Batch) -> int:
+    return max(int(part.arrival[-1]) for part in batch.parts)
+
+
+def split(batch: Batch, at_ms: int) -> tuple[Batch, Batch]:
+    """What arrives before this time, and the rest."""
+    predictions, labels = _split(batch.predictions, at_ms), _split(batch.labels, at_ms)
+    return Batch(predictions[0], labels[0]), Batch(predictions[1], labels[1])
 
 
 @dataclass(frozen=True, order=True)
@@ -139,35 +110,30 @@ def _take_ready(loaded: dict[_Block, Events], following: _Block | None) -> list[
     """Remove the events that come before everything in the blocks still on disk."""
     ready = []
     for block in sorted(loaded, key=lambda block: block.rank):
-        before: Events | None = loaded.pop(block)
+        before = [loaded.pop(block)]
         if following:
             before, after = _split(before, following.first_ms + (block.rank < following.rank))
-            if after is not None:
-                loaded[block] = after
-        if before is not None:
-            ready.append(before)
+            loaded.update((block, events) for events in after)
+        ready += before
     return ready
 
 
-def _split(events: E | None, at_ms: int) -> tuple[E | None, E | None]:
-    if events is None or events.arrival[0] >= at_ms:
-        return None, events
-    if events.arrival[-1] < at_ms:
-        return events, None
-    cut = int(events.arrival.searchsorted(at_ms))
-    return events[:cut], events[cut:]
+def _split(parts: list[E], at_ms: int) -> tuple[list[E], list[E]]:
+    cuts = [(part, int(part.arrival.searchsorted(at_ms))) for part in parts]
+    return (
+        [part if cut == len(part) else part[:cut] for part, cut in cuts if cut],
+        [part[cut:] if cut else part for part, cut in cuts if cut < len(part)],
+    )
 
 
 def _compact(segment: Segment) -> Segment:
     """Otherwise every block would carry all the values of an unbounded field."""
-    if len(segment.values) <= BLOCK_ROWS // 8:
-        return segment
-    used, codes = np.unique(segment.codes, return_inverse=True)
-    return Segment(codes.astype(np.int32), tuple(segment.values[i] for i in used.tolist()))
+    return segment.compacted() if len(segment.values) > BLOCK_ROWS // 8 else segment
 
 
-def _merged(parts: list[E]) -> E | None:
-    return _sorted(type(parts[0]).concatenate(parts)) if parts else None
+def _merged(parts: list[E]) -> list[E]:
+    """Ties keep the order in which they were read."""
+    return [_sorted(type(parts[0]).concatenate(parts))] if parts else []
 
 
 def _sorted(events: E) -> E:

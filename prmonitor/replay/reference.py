@@ -3,9 +3,9 @@
 import logging
 from contextlib import ExitStack
 
+from prmonitor.aggregate.counts import Counts
 from prmonitor.alerting.plan import reference_spec
 from prmonitor.config.schema import MonitorConfig
-from prmonitor.core.counts import Counts
 from prmonitor.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -27,6 +27,6 @@ def read_reference(config: MonitorConfig) -> Counts | None:
         monitor = settle(reference_spec(config), history, silent)
     for example in history.examples:
         log.warning("Left out of the reference: %s: %s", example.where, example.detail)
-    if not monitor.ledger().events["predictions", "accepted", ""]:
+    if not monitor.counters().events["predictions", "accepted", ""]:
         raise InputError(f"The reference {predictions} holds no predictions for this monitor.")
     return monitor.counts

@@ -7,9 +7,8 @@ from typing import Any
 
 from rich.console import Console, Group, RenderableType
 
+from prmonitor.aggregate.counts import Snapshot, WindowCounts
 from prmonitor.alerting.verdict import Alert
-from prmonitor.core.snapshot import STREAMS, Ledger, Snapshot, Table
-from prmonitor.core.spec import MonitorSpec
 from prmonitor.export.readings import (
     CELLS,
     PAIR,
@@ -22,6 +21,9 @@ from prmonitor.export.readings import (
 )
 from prmonitor.export.report import html_report
 from prmonitor.export.status import MonitorStatus
+from prmonitor.model.counters import Counters
+from prmonitor.model.events import STREAMS
+from prmonitor.model.spec import MonitorSpec
 from prmonitor.model.text import iso
 from prmonitor.replay.display import summary
 from prmonitor.replay.totals import WINDOW
@@ -40,7 +42,7 @@ class Replayed:
 
     def to_dict(self) -> Json:
         snapshot = self.status.snapshot
-        spec, ledger = snapshot.spec, snapshot.ledger
+        spec, counters = snapshot.spec, snapshot.counters
         tables = {table.target: _table(table, spec) for table in snapshot.tables}
         result: Json = {"thresholds": [], "average_precision": None, "segments": {}, "classes": {}}
         result |= (
@@ -48,12 +50,12 @@ class Replayed:
         )
         first, last = map(iso, self.span_ms) if self.span_ms else (None, None)
         return result | {
-            "events": _events(ledger),
+            "events": _events(counters),
             "predictions": {
-                k: ledger.fates[k] for k in ("labelled", "assumed_negative", "unlabelled")
+                k: counters.fates[k] for k in ("labelled", "assumed_negative", "unlabelled")
             },
-            "orphan_labels": ledger.orphan_labels,
-            "rejections": [vars(refusal).copy() for refusal in self.status.refusals],
+            "orphan_labels": counters.orphan_labels,
+            "rejections": [vars(refusal).copy() for refusal in self.status.rejections],
             "alerts": [_alert(alert) for alert in self.status.verdict.alerts],
             "first_event_at": first,
             "last_event_at": last,
@@ -86,7 +88,7 @@ class Result:
         return "\n".join([text.getvalue().rstrip(), *notes])
 
 
-def _table(table: Table, spec: MonitorSpec) -> Json:
+def _table(table: WindowCounts, spec: MonitorSpec) -> Json:
     def rows(readings: Readings, *index: int) -> list[Json]:
         return [
             {"threshold": threshold, **_row(readings, (*index, i))}
@@ -126,9 +128,9 @@ def _ratios(readings: Mapping[str, Reading]) -> Json:
     return {**values, "withheld": reasons} if reasons else values
 
 
-def _events(ledger: Ledger) -> Json:
+def _events(counters: Counters) -> Json:
     events: Json = {stream: {"accepted": 0} for stream in STREAMS}
-    for (stream, outcome, _), count in ledger.events.items():
+    for (stream, outcome, _), count in counters.events.items():
         if count:
             events[stream][outcome] = events[stream].get(outcome, 0) + count
     return events

@@ -7,30 +7,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from prmonitor.aggregate.confusion import BASE, BELOW, FLAGGED, SQUARE, Confusion, ratio
+from prmonitor.aggregate.counts import WindowCounts
+from prmonitor.aggregate.withheld import EXPLANATIONS
 from prmonitor.alerting.plan import monitor_spec
 from prmonitor.alerting.sensitivity import HOUR_MS, smallest_fall, time_to_alert_ms
 from prmonitor.alerting.spans import SPANS
 from prmonitor.alerting.wording import duration
 from prmonitor.config.monitor import Bound, MonitorConfig
 from prmonitor.config.values import Duration
-from prmonitor.core.confusion import (
-    ASSUMED,
-    BASE,
-    BELOW,
-    FLAGGED,
-    NEGATIVE,
-    POSITIVE,
-    SQUARE,
-    Confusion,
-    ratio,
-)
-from prmonitor.core.events import Floats, Predictions
-from prmonitor.core.snapshot import Table
-from prmonitor.core.spec import BUCKETS_PER_WINDOW
-from prmonitor.core.withheld import EXPLANATIONS
 from prmonitor.errors import Failure
 from prmonitor.export.readings import PAIR, Readings, decimal, read
 from prmonitor.ingest.files.reading import Progress
+from prmonitor.model.events import ASSUMED, NEGATIVE, POSITIVE, Floats, Predictions
+from prmonitor.model.spec import BUCKETS_PER_WINDOW
 from prmonitor.replay.backtest import backtest
 from prmonitor.replay.history import History
 from prmonitor.replay.totals import settle, totals_spec
@@ -85,7 +75,7 @@ def _listed(config: MonitorConfig, points: list[_Point]) -> object:
     return by_class if config.classes else by_class[""]
 
 
-def _choose(config: MonitorConfig, table: Table, goals: Goals) -> _Point:
+def _choose(config: MonitorConfig, table: WindowCounts, goals: Goals) -> _Point:
     missing_is_negative = config.labels.missing == "negative"
     listed = read(table.total, table.view, missing_is_negative)
     if goals and not config.predictions.decision:

@@ -5,9 +5,9 @@ from contextlib import ExitStack
 
 from prmonitor.clock import Clock
 from prmonitor.config.schema import Config, MonitorConfig
-from prmonitor.core.events import Predictions
 from prmonitor.ingest.files.reading import Progress
 from prmonitor.ingest.kafka.history import read_history
+from prmonitor.model.events import Predictions
 from prmonitor.model.text import iso
 from prmonitor.replay.history import History
 
@@ -22,11 +22,11 @@ def histories_in_kafka(
 ) -> dict[str, History]:
     (since_ms, until_ms), now_ms = period_ms, clock.now_ms()
     histories = {name: History.empty(cleanup) for name in monitors}
-    for deliveries in read_history(config, clock, monitors, since_ms, until_ms):
-        for name, delivery in deliveries.items():
-            histories[name].add(delivery)
-        clock_ms = min((d.clock_ms or since_ms for d in deliveries.values()), default=since_ms)
-        progress("Reading Kafka", (clock_ms - since_ms) / (until_ms - since_ms))
+    for batches in read_history(config, clock, monitors, since_ms, until_ms):
+        for name, batch in batches.items():
+            histories[name].add(batch)
+        watermark_ms = min((d.watermark_ms or since_ms for d in batches.values()), default=since_ms)
+        progress("Reading Kafka", (watermark_ms - since_ms) / (until_ms - since_ms))
     for name, history in histories.items():
         history.require_usable()
         _mind_the_wait(history, monitors[name], now_ms)

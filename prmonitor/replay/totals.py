@@ -1,12 +1,15 @@
 """Counts over the whole of a history, with everything settled."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
-from prmonitor.core.monitor import Monitor
-from prmonitor.core.spec import BUCKETS_PER_WINDOW, FOREVER_MS, MonitorSpec, TallySpec
 from prmonitor.ingest.files.reading import Progress
+from prmonitor.join.join import Changes
+from prmonitor.model.batch import Batch
+from prmonitor.model.spec import BUCKETS_PER_WINDOW, FOREVER_MS, HistogramSpec, MonitorSpec
+from prmonitor.monitor import Monitor
 from prmonitor.replay.history import History
-from prmonitor.replay.ordering import Batch
+from prmonitor.replay.ordering import last_ms, split
 
 WINDOW = "all"
 _TIMELINE_BUCKETS = 120
@@ -21,40 +24,37 @@ def totals_spec(spec: MonitorSpec, history: History) -> MonitorSpec:
     width_ms = 1000 * width_s
     buckets = history.last_ms // width_ms - history.first_ms // width_ms + 1
     timelines = tuple(
-        TallySpec("settled", width_ms * BUCKETS_PER_WINDOW, thresholds, buckets, target)
+        HistogramSpec("settled", width_ms * BUCKETS_PER_WINDOW, thresholds, buckets, target)
         for target, thresholds in enumerate(spec.thresholds)
     )
     return replace(spec, windows=((WINDOW, FOREVER_MS),), extra=timelines if span_s else ())
 
 
-def settle(spec: MonitorSpec, history: History, progress: Progress) -> Monitor:
-    monitor = history.new_monitor(spec)
-    monitor.orphan_ids = []
-    monitor.refuse(history.refused)
-    # The clock stops short of settling the last predictions, so the tallies go on ahead of it.
-    for tally in spec.extra:
-        monitor.counts.tallies[tally].slide(history.last_ms)
+def settle(
+    spec: MonitorSpec, history: History, progress: Progress, *subscribers: Callable[[Changes], None]
+) -> Monitor:
+    monitor = history.new_monitor(spec, *subscribers)
+    monitor.apply(Batch(dropped=history.dropped))
+    # The watermark stops short of settling the last predictions, so the timelines go on ahead.
+    for histogram in spec.extra:
+        monitor.counts.histograms[histogram].slide(history.last_ms)
     for batch in history.batches():
-        _ripe(batch, history.count_before_ms, monitor).feed(monitor)
-        monitor.advance(clock_after(batch, spec))
-        progress("Counting", history.share_before(batch.last_ms))
-    monitor.settle_all()
+        watermark_ms, share = watermark_after(batch, spec), history.share_before(last_ms(batch))
+        if history.count_before_ms is not None:
+            ripe, waiting = split(Batch(batch.predictions), history.count_before_ms)
+            batch.predictions = ripe.predictions
+            batch.dropped["predictions", "filtered", ""] = waiting.size
+        monitor.apply(replace(batch, watermark_ms=watermark_ms))
+        progress("Counting", share)
+    monitor.finish()
     return monitor
 
 
-def clock_after(batch: Batch, spec: MonitorSpec) -> int:
-    """The clock never rests inside a silence of the labels that could pass for an outage.
+def watermark_after(batch: Batch, spec: MonitorSpec) -> int:
+    """It never rests inside a silence of the labels that could pass for an outage.
 
     So the end of the labels is none, and a real one counts the same wherever batches are cut.
     """
     if not spec.missing_is_negative:
-        return batch.last_ms
-    return 0 if batch.labels is None else int(batch.labels.arrival[-1])
-
-
-def _ripe(batch: Batch, before_ms: int | None, monitor: Monitor) -> Batch:
-    if before_ms is None:
-        return batch
-    ripe, waiting = batch.split(before_ms)
-    monitor.refuse({("predictions", "filtered", ""): len(waiting.predictions or ())})
-    return Batch(ripe.predictions, batch.labels)
+        return last_ms(batch)
+    return last_ms(Batch(labels=batch.labels)) if batch.labels else 0

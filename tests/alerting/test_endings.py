@@ -36,5 +36,5 @@ def test_an_outage_of_all_traffic_resolves_nothing():
 
 def test_it_resolves_after_losing_its_place_to_another_value():
     scene = firing(max_segment_values=3).run(130, per_minute=0).run(8, values=("GB", "FR"))
-    assert "DE" not in scene.monitor.counts.places["country"].names
+    assert "DE" not in scene.monitor.counts.dictionaries["country"].names
     assert model_story(scene) == ["+RecallLow DE", "-RecallLow DE"]

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from prmonitor.core.reports import Loss, Problem
+from prmonitor.model.batch import Batch, Loss, Problem
 from tests.support.scenes import DAY, HOUR, MINUTE, START, Scene, World, make_config, make_reference
 from tests.support.trials import Trials, amounts, audit, fault
 
@@ -115,7 +115,7 @@ def test_clicks_are_judged_once_they_settle(wait):
 
 def test_lost_clicks_are_no_false_alarms():
     scene = Scene(make_config(PRECISION, missing="negative")).run(30)
-    scene.monitor.lose(Loss("labels", START + 30 * MINUTE, START + 60 * MINUTE))
+    scene.monitor.apply(Batch(losses=[Loss("labels", START + 30 * MINUTE, START + 60 * MINUTE)]))
     scene.run(30, labelled_flagged=0.3).run(30)
     assert scene.story == ["+DataLost"]
 
@@ -139,13 +139,14 @@ def test_silence_neither_resolves_nor_repeats():
 
 def test_a_held_clock_changes_nothing():
     scene = Scene(make_config(RECALL)).run(10)
-    advance, scene.monitor.advance = scene.monitor.advance, lambda _: None
+    apply = scene.monitor.apply
+    scene.monitor.apply = lambda batch: apply(replace(batch, watermark_ms=None))
     evaluate = scene.evaluate
     scene.evaluate = lambda **_: evaluate(problems=[Problem("unreachable", "labels", "down")])
     scene.run(1, shift=-2)
-    advance(scene.monitor.clock_ms)
+    apply(Batch(watermark_ms=scene.monitor.counts.watermark_ms))
     assert scene.story == []
-    advance(scene.monitor.clock_ms + MINUTE)
+    apply(Batch(watermark_ms=scene.monitor.counts.watermark_ms + MINUTE))
     assert evaluate() and scene.story == ["+RecallLow"]
 
 
@@ -181,7 +182,7 @@ def test_a_value_that_takes_over_a_place_does_not_take_over_its_alert():
         RECALL | {"per": "version"}, wait="1m", windows=["1m"], max_segment_values=1
     )
     scene = Scene(config).run(5, values=("old",), shift=-1).run(60, values=("new",))
-    assert scene.monitor.counts.places["version"].names == ["__other__", "new"]
+    assert scene.monitor.counts.dictionaries["version"].names == ["__other__", "new"]
     assert scene.story == ["+RecallLow old", "-RecallLow old"]
     assert not scene.alert("RecallLow", "new").firing
 
@@ -241,10 +242,12 @@ def test_rescanning_what_changed_finds_what_a_full_scan_does(settings):
     for shift in np.random.default_rng(1).choice([-1.5, -0.6, 0.5], 15).repeat(3):
         for scene in scenes:
             scene.run(1, tamper=scattered, shift=shift)
-        # New tallies, as a replica gets when it sums the shards, are scanned from the start.
+        # New histograms, as a replica gets when it sums the shards, are scanned from the start.
         counts = scenes[1].monitor.counts
-        counts.tallies = {spec: copy.copy(tally) for spec, tally in counts.tallies.items()}
-        scenes[1].monitor.use(counts)
+        counts.histograms = {
+            spec: copy.copy(histogram) for spec, histogram in counts.histograms.items()
+        }
+        scenes[1].monitor._aggregator.use(counts)
     assert len(scenes[0].changes) >= 3
     assert scenes[0].changes == scenes[1].changes
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from prmonitor.alerting.health import NAMES
-from prmonitor.core.reports import Loss, Problem
+from prmonitor.model.batch import Batch, Loss, Problem
 from tests.support.scenes import DAY, HOUR, MINUTE, START, Scene, make_config
 
 PRECISION = {"precision": {"min": 0.75}}
@@ -63,7 +63,7 @@ def test_labels_for_predictions_from_before_the_first_start_are_expected():
 def test_labels_of_other_models_are_expected_when_where_leaves_those_out():
     scene = Scene(make_config())
     for _ in range(40):
-        scene.monitor.refuse({("predictions", "filtered", ""): 800})
+        scene.monitor.apply(Batch(dropped={("predictions", "filtered", ""): 800}))
         scene.run(1, tamper=lambda own: own.concatenate(
             [own, *(replace(own, id=own.id + np.uint64(i)) for i in range(1, 5))]
         ))  # fmt: skip
@@ -72,7 +72,7 @@ def test_labels_of_other_models_are_expected_when_where_leaves_those_out():
 
 def reject(scene, minutes, per_minute):
     for _ in range(minutes):
-        scene.monitor.refuse({("predictions", "rejected", "bad_score"): per_minute})
+        scene.monitor.apply(Batch(dropped={("predictions", "rejected", "bad_score"): per_minute}))
         scene.run(1)
     return scene
 
@@ -101,8 +101,8 @@ def test_a_held_clock_pages_with_its_cause_but_a_blip_does_not():
 def catch_up(speed):
     scene = Scene(make_config())
     for step in range(20):
-        scene.monitor.advance(START + round(step * speed * MINUTE))
-        scene.evaluate(START + DAY + step * MINUTE - scene.monitor.clock_ms)
+        scene.monitor.apply(Batch(watermark_ms=START + round(step * speed * MINUTE)))
+        scene.evaluate(START + DAY + step * MINUTE - scene.monitor.counts.watermark_ms)
     return scene.story
 
 
@@ -113,8 +113,8 @@ def test_catching_up_is_quiet_while_it_gains():
 
 def test_lost_data_shows_for_an_hour_and_old_history_not_at_all():
     scene = Scene(make_config())
-    scene.monitor.lose(Loss("predictions", 0, START, unread=False))
-    scene.run(2).monitor.lose(Loss("predictions", START, START + MINUTE))
+    scene.monitor.apply(Batch(losses=[Loss("predictions", 0, START, unread=False)]))
+    scene.run(2).monitor.apply(Batch(losses=[Loss("predictions", START, START + MINUTE)]))
     assert scene.run(70).changes == [(3, "DataLost", True), (62, "DataLost", False)]
 
 

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from prmonitor.alerting.judge import Judge
+from prmonitor.aggregate.counts import Counts
+from prmonitor.alerting.evaluator import Evaluator
 from prmonitor.alerting.plan import monitor_spec
 from tests.support.scenes import MINUTE, Scene, make_config
 
@@ -45,8 +46,10 @@ def firing(*others):
 def test_a_firing_alert_is_there_even_while_the_clock_is_held():
     scene = firing()
     before = scene.alert("RecallLow")
-    scene.judge = Judge(scene.config, evaluation_ms=MINUTE, state=scene.judge.state())
-    scene.monitor.counts = type(scene.monitor.counts)(scene.monitor.spec, scene.monitor.clock_ms)
+    scene.judge = Evaluator(scene.config, evaluation_ms=MINUTE, state=scene.judge.state())
+    scene.monitor._aggregator.use(
+        Counts(scene.monitor.counts.spec, scene.monitor.counts.watermark_ms)
+    )
     scene.evaluate()
     assert scene.alert("RecallLow") == before
 
@@ -86,7 +89,7 @@ def test_state_is_small():
     assert len(json.dumps(scene.run(12).judge.state())) < 1000
 
 
-def test_unused_features_ask_for_no_tallies():
+def test_unused_features_ask_for_no_histograms():
     assert monitor_spec(make_config(segments=["country"])).extra == ()
     two_limits = make_config(RECALL | {"precision": {"min": 0.7}}, segments=["country"])
     assert len(monitor_spec(two_limits).extra) == 2
@@ -115,4 +118,4 @@ def test_a_batch_of_labels_that_reveals_a_whole_fault_shows_it():
 
 def test_a_short_baseline_beside_a_long_window_asks_for_few_buckets():
     config = make_config({"recall": {"max_drop": 0.05}, "baseline": "1s"}, windows=["7d"])
-    assert max(tally.buckets for tally in monitor_spec(config).extra) < 2500
+    assert max(histogram.buckets for histogram in monitor_spec(config).extra) < 2500

@@ -1,16 +1,21 @@
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from prmonitor.cluster import parcels, records
 from prmonitor.cluster.assignor import Claim, divide
+from prmonitor.cluster.identity import fingerprint
 from prmonitor.cluster.lanes import lane_of, merge_positions, split_position
+from prmonitor.cluster.shuffle import shard_of
 from prmonitor.cluster.topics import MAX_VALUE_BYTES, Topics
+from prmonitor.config.load import load_config
 from prmonitor.config.schema import ClusterConfig, KafkaConfig
-from prmonitor.core.events import MAX_TIME_MS, Predictions, Segment
-from prmonitor.core.sampling import in_sample
 from prmonitor.ingest.kafka.requests import Place
+from prmonitor.join.sampling import in_sample
+from prmonitor.model.batch import Batch
+from prmonitor.model.events import MAX_TIME_MS, Predictions, Segment
 
 
 @pytest.mark.parametrize(
@@ -27,10 +32,10 @@ def test_events_of_any_size_pass_through_parcels_that_kafka_accepts(count, class
         score=rng.normal(size=(count, classes)),
         segments=(Segment(rng.integers(values, size=count, dtype=np.int32), names),),
     )
-    packed = list(parcels.pack_events(sent, ["region"]))
+    packed = list(parcels.encode(Batch([sent]), parcels.Sender(), ["region"]))
     assert max(map(len, packed)) <= MAX_VALUE_BYTES
     found = Predictions.concatenate(
-        [parcels.unpack_predictions(*parcels.unpack(p), ["new", "region"]) for p in packed]
+        [part for p in packed for part in parcels.decode(p, ["new", "region"])[0].predictions]
     )
     for column in ("id", "time", "arrival", "weight", "score"):
         np.testing.assert_array_equal(getattr(found, column), getattr(sent, column), strict=True)
@@ -41,7 +46,7 @@ def test_events_of_any_size_pass_through_parcels_that_kafka_accepts(count, class
 
 def test_shards_are_even_within_a_sample():
     ids = np.random.default_rng(1).integers(2**64, size=400_000, dtype=np.uint64)
-    sizes = np.bincount(parcels.shard_of(ids[in_sample(ids, 3)], 12))
+    sizes = np.bincount(shard_of(ids[in_sample(ids, 3)], 12))
     assert len(sizes) == 12 and sizes.max() < 1.1 * sizes.min()
 
 
@@ -99,3 +104,9 @@ def test_a_lane_that_has_not_seen_a_new_partition_reads_it_from_the_start():
 def test_offsets_of_a_deleted_topic_are_never_used_in_its_successor():
     merged = merge_positions({0: stored_lane(0, 2, "old"), 1: stored_lane(1, 2, "new")}, 2)
     assert merged["t"]["id"] not in ("old", "new", None)
+
+
+def test_every_example_config_has_a_fingerprint_of_its_own():
+    paths = sorted(Path(__file__).parents[2].glob("config/shapes/*.yaml"))
+    prints = [fingerprint(load_config(path)) for path in paths]
+    assert len(set(prints)) == len(paths) > 3

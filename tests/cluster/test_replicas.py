@@ -10,8 +10,8 @@ from benchmarks.daemon import Gate
 from prmonitor.clock import Clock, wall_ms
 from prmonitor.cluster.engine import ClusterEngine
 from prmonitor.config.load import load_config
-from prmonitor.core.reports import Problem
 from prmonitor.errors import Failure
+from prmonitor.model.batch import Problem
 from tests.support.daemon import write_config
 from tests.support.kafka import eventually
 from tests.support.replicas import Replicas, Traffic
@@ -137,7 +137,9 @@ def test_shards_wait_for_stragglers_after_an_outage_that_ended_the_term(settings
         def held_until_s():
             engine.step(0.1)
             monitors = worker.holding.monitors().values()
-            return engine.status().caught_up and min(m.outages.hold_until_s for m in monitors)
+            return engine.status().caught_up and min(
+                m.join.state.settlement.hold_until_s for m in monitors
+            )
 
         worker, began_s = engine._worker, wall_ms() // 1000
         eventually(lambda: engine.step(0.1) or engine._is_loaded)

@@ -9,17 +9,16 @@ import pytest
 
 from prmonitor.alerting.plan import monitor_spec
 from prmonitor.cluster import records
+from prmonitor.cluster.parcels import Sender
 from prmonitor.cluster.records import Record
 from prmonitor.cluster.shard import Shard
-from prmonitor.cluster.shuffle import News, Outbox
+from prmonitor.cluster.shuffle import Outbox
 from prmonitor.cluster.topics import Topics
 from prmonitor.cluster.total import Total
 from prmonitor.config.schema import ClusterConfig, KafkaConfig, MonitorConfig
-from prmonitor.core.reconfigure import reconfigure
-from prmonitor.core.reports import Loss
-from prmonitor.daemon.kept import Kept
+from prmonitor.daemon.local import fresh_state
 from prmonitor.ingest.kafka.progress import read_back_ms
-from prmonitor.ingest.source import Delivery
+from prmonitor.model.batch import Batch, Loss
 from tests.support import oracle
 from tests.support.monitors import (
     MINUTE,
@@ -49,16 +48,17 @@ class Paper:
         self.rng, self.numbers = random.Random(seed), range(shards)
         self.topics = Topics(KafkaConfig(), ClusterConfig(name="c", shards=shards))
         self.now_ms = T0 + read_back_ms(config)
-        self.single = Kept.afresh(config, self.now_ms).monitor
+        self.single = fresh_state(config, self.now_ms).monitor
         self.stored = [defaultdict(dict) for _ in self.numbers]
         self.shuffle = [[] for _ in self.numbers]
         self.configure(config)
 
     def configure(self, config):
         self.config, self.spec = config, monitor_spec(config)
-        reconfigure(self.single, self.spec)
+        self.single.reconfigure(self.spec)
         self.outboxes = [
-            Outbox(self.spec, len(self.numbers), self.single.clock_ms) for _ in self.numbers
+            Outbox(self.spec, len(self.numbers), self.single.counts.watermark_ms)
+            for _ in self.numbers
         ]
         self.shards = [self.restore(number) for number in self.numbers]
         self.total, self.changed = Total(self.spec, T0), set()
@@ -66,21 +66,21 @@ class Paper:
     def restore(self, number, name="m"):
         return Shard(self.topics, number, {name: self.config}, self.stored[number], self.now_ms)
 
-    def send(self, predictions, labels, clock_ms, losses=()):
+    def send(self, predictions, labels, watermark_ms, losses=()):
         """Each event comes through any lane; the labels of one id keep their order."""
 
-        def delivery(own_predictions, own_labels, own_losses):
+        def batch(own_predictions, own_labels, own_losses):
             fields = len(self.spec.segments)
             events = [as_predictions(own_predictions, fields)], [as_labels(own_labels)]
-            return Delivery(*events, losses=list(own_losses), clock_ms=clock_ms)
+            return Batch(*events, losses=list(own_losses), watermark_ms=watermark_ms)
 
-        delivery(predictions, labels, losses).apply(self.single)
+        self.single.apply(batch(predictions, labels, losses))
         lanes = [self.rng.choice(self.numbers) for _ in predictions]
         for lane in self.rng.sample(self.numbers, len(self.numbers)):
             own = [p for p, chosen in zip(predictions, lanes, strict=True) if chosen == lane]
             told = [label for label in labels if label.id % len(self.numbers) == lane]
-            self.outboxes[lane].add(delivery(own, told, losses if lane == 0 else ()))
-            for shard, parcel in self.outboxes[lane].empty(News([lane], clock_ms, 1)):
+            self.outboxes[lane].add(batch(own, told, losses if lane == 0 else ()))
+            for shard, parcel in self.outboxes[lane].empty(Sender((lane,), 1)):
                 self.shuffle[shard].append(parcel)
 
     def commit(self, *numbers):
@@ -99,7 +99,7 @@ class Paper:
 
     def run(self, predictions, labels, until_ms, step_ms=10 * SECOND):
         """Shards fall behind, and move, at random."""
-        for start in range(self.single.clock_ms, until_ms, step_ms):
+        for start in range(self.single.counts.watermark_ms, until_ms, step_ms):
             end = start + step_ms
             self.send(between(predictions, start, end), between(labels, start, end), end)
             self.commit(number := self.rng.choice(self.numbers))
@@ -113,8 +113,8 @@ class Paper:
         assert picture(self.total.counts) == picture(self.single.counts)
         # Which label of an id is the first to meet its prediction depends on the order of reading.
         aside = {"delay_counts": (), "delay_sum_s": 0}
-        assert replace(self.total.ledger, **aside) == replace(self.single.ledger(), **aside)
-        assert sum(self.total.ledger.delay_counts) == self.total.ledger.matched_labels
+        assert replace(self.total.counters, **aside) == replace(self.single.counters(), **aside)
+        assert sum(self.total.counters.delay_counts) == self.total.counters.matched_labels
 
 
 def picture(counts):
@@ -154,9 +154,9 @@ def test_a_label_outage_is_seen_as_by_one_monitor():
     predictions, labels = traffic(1, T0, T0 + 8 * MINUTE, 1500, 2 * SECOND)
     labels = [own for own in labels if not T0 + 3 * MINUTE < own.time < T0 + 5 * MINUTE]
     paper.run(predictions, labels, T0 + 5 * MINUTE, 30 * SECOND)
-    assert paper.total.ledger.feeds["labels"].stopped
+    assert paper.total.counters.feeds["labels"].stopped
     paper.run(predictions, labels, T0 + 8 * MINUTE, 30 * SECOND)
-    assert paper.total.ledger.fates["unlabelled"] > 100
+    assert paper.total.counters.fates["unlabelled"] > 100
     paper.assert_same()
 
 
@@ -165,7 +165,7 @@ def test_a_loss_counts_once_and_blinds_every_shard():
     predictions, _ = traffic(1, T0, T0 + MINUTE, 300, SECOND)
     paper.send(predictions, [], T0 + MINUTE, [Loss("labels", T0, T0 + MINUTE)])
     paper.run([], [], T0 + 3 * MINUTE)
-    assert (paper.total.ledger.losses, paper.total.ledger.fates["unlabelled"]) == (1, 300)
+    assert (paper.total.counters.losses, paper.total.counters.fates["unlabelled"]) == (1, 300)
 
 
 def test_shards_come_back_from_the_future():
@@ -174,8 +174,8 @@ def test_shards_come_back_from_the_future():
     paper.run(predictions, labels, T0 + MINUTE)
     paper.run([], [], T0 + 61 * MINUTE, 60 * MINUTE)
     assert not paper.total.counts.tables()[0].total.cells.any()
-    for receiver in (lambda own: own.apply(paper.single), *(box.add for box in paper.outboxes)):
-        receiver(Delivery(rewind_ms=T0 + MINUTE))
+    for receiver in (paper.single.apply, *(box.add for box in paper.outboxes)):
+        receiver(Batch(rewind_ms=T0 + MINUTE))
     paper.run(predictions, labels, T0 + 3 * MINUTE)
     pairs = oracle.standing(predictions, labels, MINUTE)
     assert cells(paper.total.counts.tables()[0].total)[1] == oracle.confusion(pairs, 0.5)
@@ -190,7 +190,7 @@ def test_weights_leave_nothing_behind():
     for ours, theirs in zip(paper.total.counts.tables(), paper.single.counts.tables(), strict=True):
         np.testing.assert_allclose(ours.total.cells, theirs.total.cells, rtol=1e-6)
     paper.run([], [], T0 + 8 * MINUTE, MINUTE)
-    assert not any(tally.cells.any() for tally in paper.total.counts.tallies.values())
+    assert not any(histogram.cells.any() for histogram in paper.total.counts.histograms.values())
 
 
 def test_above_the_cap_a_value_is_shown_whole_or_not_at_all():
@@ -213,7 +213,7 @@ def test_a_shard_that_is_behind_holds_the_clock_and_leaves_no_bucket_half_counte
     paper.send([], [], T0 + 5 * MINUTE + 30 * SECOND)
     paper.commit(1)
     paper.add_up()
-    assert paper.total.counts.clock_ms == paper.total.ledger.clock_ms == T0 + 5 * MINUTE
+    assert paper.total.counts.watermark_ms == paper.total.counters.watermark_ms == T0 + 5 * MINUTE
     assert picture(paper.total.counts)[0] == picture(paper.single.counts)[0]
 
 
@@ -250,9 +250,11 @@ def test_no_alert_is_decided_while_a_window_holds_only_some_shards():
     predictions, labels = traffic(1, T0, T0 + 3 * MINUTE, 3000, SECOND)
     paper.run(predictions, labels, T0 + MINUTE)
     assert paper.total.caught_up_in == 1
-    for clock_ms, caught_up_in in ((T0 + MINUTE + 3 * SECOND, 1), (T0 + 3 * MINUTE, None)):
-        start_ms = paper.single.clock_ms
-        paper.send(*(between(own, start_ms, clock_ms) for own in (predictions, labels)), clock_ms)
+    for watermark_ms, caught_up_in in ((T0 + MINUTE + 3 * SECOND, 1), (T0 + 3 * MINUTE, None)):
+        start_ms = paper.single.counts.watermark_ms
+        paper.send(
+            *(between(own, start_ms, watermark_ms) for own in (predictions, labels)), watermark_ms
+        )
         paper.commit(1)
         paper.add_up()
         assert paper.total.caught_up_in == caught_up_in

@@ -5,10 +5,10 @@ from math import prod
 
 import pytest
 
+from prmonitor.aggregate.counts import Counts
+from prmonitor.aggregate.curve import fine_grid
 from prmonitor.alerting.plan import monitor_spec
 from prmonitor.config import footprint
-from prmonitor.core.counts import Counts
-from prmonitor.core.curve import fine_grid
 from prmonitor.errors import InputError
 from prmonitor.inspection.offline import size_notes
 from tests.support.configs import config_text
@@ -39,10 +39,10 @@ def test_the_estimate_is_near_the_size_of_the_real_tables_when_full(read, parts)
     config = read(config_text(**parts)).config.monitors["m"]
     scores = sum(0 <= edge <= 1 for edge in fine_grid().tolist())
     full = 0
-    for spec, tally in Counts(monitor_spec(config), T0).tallies.items():
+    for spec, histogram in Counts(monitor_spec(config), T0).histograms.items():
         bins = scores if spec.thresholds is None else len(spec.thresholds) + 1
         moments = 4 if config.predictions.weight else 1
-        full += prod([tally.shape[0] * 9 / 8, 51 if spec.segment else 1, bins, 5, moments, 8])
+        full += prod([histogram.shape[0] * 9 / 8, 51 if spec.segment else 1, bins, 5, moments, 8])
     assert footprint.table_bytes(config, footprint.FULL) == pytest.approx(full, rel=0.25)
 
 

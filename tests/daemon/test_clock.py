@@ -3,7 +3,7 @@
 import pytest
 
 from prmonitor.clock import Clock
-from prmonitor.core.events import MAX_AHEAD_MS
+from prmonitor.model.events import MAX_AHEAD_MS
 from tests.support.monitors import DAY, HOUR, MINUTE, SECOND, T0
 
 

@@ -183,7 +183,7 @@ def test_at_the_memory_limit_a_sample_is_kept_and_announced(tmp_path):
     config = settings(labels={"topic": "l", "wait": "1h", "missing": "unknown"}) | {"state": state}
     with script.daemon(tmp_path, config) as daemon:
         metrics = script.play(daemon, T0 + HOUR - 1, step_ms=MINUTE)
-        assert daemon.status().monitors[0].snapshot.ledger.held_bytes <= 1_000_000
+        assert daemon.status().monitors[0].snapshot.counters.held_bytes <= 1_000_000
     assert metrics.firing() == {"MonitorSampling"}
     assert live(metrics) == pytest.approx(expected(script), rel=0.06)
 

@@ -6,10 +6,10 @@ import weakref
 
 import pytest
 
-from prmonitor.core.events import MISSING_SEGMENT, RETRACTED
 from prmonitor.ingest.decode.column import MAX_SEGMENT_BYTES
 from prmonitor.ingest.decode.decoder import Decoder
 from prmonitor.ingest.decode.json import scanner
+from prmonitor.model.events import MISSING_SEGMENT, RETRACTED
 from tests.support.decoding import NOW, RECORD_TIME, decode, hashed, labels, monitor, predictions
 from tests.support.messages import make_messages
 
@@ -231,7 +231,7 @@ def test_segments_with_many_values():
 def test_a_few_examples_say_where_to_look():
     decoded = predictions([SCORED, *[{"id": 1, "score": "\x1b[2J" * 50}] * 100])
     assert decoded.refused == {"bad_score": 100}
-    assert [e.where for e in decoded.delivery.examples] == [
+    assert [e.where for e in decoded.batch.rejections] == [
         f"p partition 0 offset {i}" for i in (1, 2, 3)
     ]
     assert all(detail.isprintable() and len(detail) < 200 for detail in decoded.details)
@@ -263,10 +263,10 @@ def test_monitors_on_one_topic_share_one_parse(monkeypatch):
     decoder.decode(messages, NOW)
     passes, members = [], scanner.members
     monkeypatch.setattr(scanner, "members", lambda *given: passes.append(1) or members(*given))
-    deliveries = decoder.decode(messages, NOW)
+    batches = decoder.decode(messages, NOW)
     assert len(passes) == 1
-    assert [d.predictions[0].score.item() for d in deliveries.values()] == list(range(20))
-    assert all(d.labels[0].value.tolist() == [1] for d in deliveries.values())
+    assert [d.predictions[0].score.item() for d in batches.values()] == list(range(20))
+    assert all(d.labels[0].value.tolist() == [1] for d in batches.values())
     assert list(decoder.decode(messages, NOW, ["3"])) == ["3"]
 
 

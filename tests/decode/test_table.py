@@ -7,9 +7,9 @@ from decimal import Decimal
 import polars as pl
 import pytest
 
-from prmonitor.core.events import MISSING_SEGMENT
 from prmonitor.ingest.decode.mapping import Role
 from prmonitor.ingest.decode.table import TableDecoder
+from prmonitor.model.events import MISSING_SEGMENT
 from tests.support.decoding import NOW, Decoded, hashed, monitor
 
 NOON = datetime(2026, 3, 1, 12)
@@ -130,4 +130,4 @@ def test_json_lines():
     decoder = TableDecoder(monitor({"score": "m.p"}), NOW, [Role(None, has_time=False)])
     decoded = Decoded(decoder.decode(lines, lambda line: f"line {line + 1}"))
     assert (decoded.scores, decoded.refused) == ([0.1, 0.3], {"malformed": 1})
-    assert decoded.delivery.examples[0].where == "line 3"
+    assert decoded.batch.rejections[0].where == "line 3"

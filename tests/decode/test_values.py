@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 import xxhash
 
-from prmonitor.core.events import MAX_AHEAD_MS
 from prmonitor.ingest.decode.column import MAX_ID_BYTES, Column
 from prmonitor.ingest.decode.values.numbers import numbers
+from prmonitor.model.events import MAX_AHEAD_MS
 from tests.support.decoding import NOW, RECORD_TIME, decode, hashed, labels, monitor, predictions
 
 NOON = int(datetime(2026, 3, 1, 12, tzinfo=UTC).timestamp()) * 1000

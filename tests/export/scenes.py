@@ -5,14 +5,15 @@ from functools import cache
 
 import numpy as np
 
-from prmonitor.alerting.judge import Judge
+from prmonitor.alerting.evaluator import Evaluator
 from prmonitor.alerting.plan import monitor_spec
 from prmonitor.config.schema import MonitorConfig
-from prmonitor.core.events import Labels, Predictions, Segment
-from prmonitor.core.monitor import Monitor
-from prmonitor.core.reports import Problem, Refusal
-from prmonitor.core.spec import VIEWS
 from prmonitor.export.status import MonitorStatus, Sends, Status
+from prmonitor.join.join import JoinState
+from prmonitor.model.batch import Batch, Problem, Rejection
+from prmonitor.model.events import Labels, Predictions, Segment
+from prmonitor.model.spec import VIEWS
+from prmonitor.monitor import Monitor
 from tests.support.monitors import MINUTE, T0
 
 MARKUP = '<img src=x onerror="window.ran=1"> [bold]\\'
@@ -50,10 +51,10 @@ class Scene:
 def simulate(name, settings, *, minutes=55, rate=300, shift=(), values=COUNTRIES, labelled=0.0):
     """Scores fall during the minutes in `shift`. Only scores from `labelled` up get a label."""
     config = MonitorConfig.model_validate(settings)
-    monitor = Monitor(monitor_spec(config), T0)
-    judge = Judge(config, evaluation_ms=MINUTE)
+    monitor = Monitor(monitor_spec(config), JoinState(T0))
+    judge = Evaluator(config, evaluation_ms=MINUTE)
     rng = np.random.default_rng(1)
-    verdict = judge.evaluate(monitor.counts, monitor.ledger(), now_ms=T0)
+    verdict = judge.evaluate(monitor.counts, monitor.counters(), now_ms=T0)
     width = len(config.classes) or 1
     columns = [(np.empty((0, width)), np.empty(0, int), np.empty(0, int))]
     for minute in range(minutes):
@@ -69,19 +70,21 @@ def simulate(name, settings, *, minutes=55, rate=300, shift=(), values=COUNTRIES
         ids = rng.integers(1 << 63, size=rate).astype(np.uint64)
         time = T0 + minute * MINUTE + np.sort(rng.integers(MINUTE, size=rate))
         segments = (Segment(codes, values),) * len(config.segments)
-        monitor.add_predictions(
-            Predictions(id=ids, time=time, arrival=time, score=score, segments=segments)
+        monitor.apply(
+            Batch([Predictions(id=ids, time=time, arrival=time, score=score, segments=segments)])
         )
         value, source = truth.astype(np.int16), np.zeros(rate, np.uint8)
         labels = Labels(id=ids, time=time + 3000, arrival=time, value=value, source=source)
         sent = truth == 1 if config.labels.missing == "negative" else score[:, 0] >= labelled
-        monitor.add_labels(labels[sent])
-        monitor.advance(T0 + (minute + 1) * MINUTE)
-        verdict = judge.evaluate(monitor.counts, monitor.ledger(), now_ms=monitor.clock_ms)
+        monitor.apply(Batch(labels=[labels[sent]]))
+        monitor.apply(Batch(watermark_ms=T0 + (minute + 1) * MINUTE))
+        verdict = judge.evaluate(
+            monitor.counts, monitor.counters(), now_ms=monitor.counts.watermark_ms
+        )
         columns.append((score, truth, codes))
     timelines = tuple(
-        monitor.counts.timeline(monitor.spec.window_tallies(ms, view, target)[1])
-        for _, ms in monitor.spec.windows
+        monitor.counts.timeline(monitor.counts.spec.window_histograms(ms, view, target)[1])
+        for _, ms in monitor.counts.spec.windows
         for view in VIEWS
         for target in range(width)
     )
@@ -122,19 +125,19 @@ def marked_up():
     scene = simulate(
         MARKUP, settings, shift=range(40, 55), values=("DE", MARKUP, "</script>\x1b\n")
     )
-    ledger = scene.status.snapshot.ledger
-    ledger = replace(ledger, events={**ledger.events, ("labels", "rejected", "bad_label"): 3})
+    counters = scene.status.snapshot.counters
+    counters = replace(counters, events={**counters.events, ("labels", "rejected", "bad_label"): 3})
     status = replace(
         scene.status,
-        snapshot=replace(scene.status.snapshot, ledger=ledger),
+        snapshot=replace(scene.status.snapshot, counters=counters),
         problems=(Problem("unreachable", "scores", MARKUP),) * 2,
-        refusals=(Refusal("labels", "bad_label", MARKUP, "labels/0@7"),),
+        rejections=(Rejection("labels", "bad_label", MARKUP, "labels/0@7"),),
     )
     return replace(scene, status=status)
 
 
 def status_of(*scenes):
-    now_ms = max(scene.status.snapshot.ledger.clock_ms for scene in scenes)
+    now_ms = max(scene.status.snapshot.counters.watermark_ms for scene in scenes)
     monitors = tuple(scene.status for scene in scenes)
     sends = {"http://alertmanager:9093": Sends(3, 1)}
     return Status(now_ms, monitors, reloaded_at_ms=T0, checkpointed_at_ms=now_ms, sends=sends)

@@ -6,12 +6,12 @@ import pytest
 from scipy.stats import binomtest
 from sklearn import metrics as sklearn
 
+from prmonitor.aggregate.withheld import EXPLANATIONS
 from prmonitor.alerting.verdict import Verdict
-from prmonitor.core.reports import Problem
-from prmonitor.core.withheld import EXPLANATIONS
 from prmonitor.export import names
 from prmonitor.export.metrics import render
 from prmonitor.export.readings import decimal
+from prmonitor.model.batch import Problem
 from tests.export import scenes
 from tests.export.programs import ROOT, run
 from tests.export.scenes import status_of
@@ -115,7 +115,7 @@ def test_before_any_event_counts_are_zero_and_bounds_are_known():
     assert (bound.labels, bound.value) == (point | {"metric": "recall", "side": "lower"}, 0.7)
 
 
-def test_alerts_and_the_ledger(everything):
+def test_alerts_and_the_counters(everything):
     def value(name, **labels):
         return everything.value(name, monitor="fraud", **labels)
 

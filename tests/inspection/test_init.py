@@ -7,11 +7,13 @@ import pytest
 from prmonitor.alerting.plan import monitor_spec
 from prmonitor.clock import Clock
 from prmonitor.config.load import load_config
-from prmonitor.core.monitor import Monitor
 from prmonitor.errors import Failure, InputError
 from prmonitor.ingest.decode.decoder import Decoder
 from prmonitor.inspection.init import first_config, text_for
 from prmonitor.inspection.sampling import Sample
+from prmonitor.join.join import JoinState
+from prmonitor.model.batch import Batch
+from prmonitor.monitor import Monitor
 from tests.support import unfamiliar
 from tests.support.messages import make_messages
 
@@ -32,15 +34,15 @@ def init(tmp_path):
 
 
 def counted(config, topics):
-    monitor = Monitor(monitor_spec(config), NOW - 3_000_000)
+    monitor = Monitor(monitor_spec(config), JoinState(NOW - 3_000_000))
     for batch in topics.values():
-        delivery = Decoder({"m": config}, None).decode(batch, NOW)["m"]
-        assert not delivery.examples
-        for events in delivery.predictions:
-            monitor.add_predictions(events)
-        for events in delivery.labels:
-            monitor.add_labels(events)
-    monitor.advance(NOW + config.labels.wait.ms + 2000)
+        batch = Decoder({"m": config}, None).decode(batch, NOW)["m"]
+        assert not batch.rejections
+        for events in batch.predictions:
+            monitor.apply(Batch([events]))
+        for events in batch.labels:
+            monitor.apply(Batch(labels=[events]))
+    monitor.apply(Batch(watermark_ms=NOW + config.labels.wait.ms + 2000))
     table = next(t for t in monitor.snapshot().tables if (t.window, t.view) == ("1h", "settled"))
     total = table.total[table.thresholds.index(0.5)]
     return [total.tp, total.fp, total.fn, total.tn]

@@ -33,8 +33,8 @@ def past(kafka):
 
 def history(settings, since_ms, until_ms):
     received = Received()
-    for deliveries in read_history(settings, FastClock(), ["m"], since_ms, until_ms):
-        received.add(deliveries["m"])
+    for batches in read_history(settings, FastClock(), ["m"], since_ms, until_ms):
+        received.add(batches["m"])
     return received
 
 
@@ -50,14 +50,14 @@ def test_history_has_the_predictions_of_a_period_and_a_wait_more_of_labels(kafka
     settings = config(kafka.brokers, {"m": monitor(*topics)}, options=options)
     received = history(settings, start_ms + 5 * MINUTE, start_ms + 20 * MINUTE)
     assert received.counts() == (900, 1500)
-    assert received.clock_ms == start_ms + 30 * MINUTE
+    assert received.watermark_ms == start_ms + 30 * MINUTE
 
 
 def test_history_ends_at_the_present(kafka, past):
     before_ms = wall_ms()
     received = history(config(kafka.brokers, {"m": monitor(*past[0])}), 0, None)
     assert received.counts() == (3000, 3000)
-    assert before_ms <= received.clock_ms <= wall_ms()
+    assert before_ms <= received.watermark_ms <= wall_ms()
 
 
 def test_a_sample_has_the_newest_messages(kafka, past):

@@ -172,7 +172,7 @@ def test_a_leader_advertises_an_address_that_cannot_be_reached(cluster):
     advertised = cluster.advertised["ASTRAY"]
     with Tap(settings) as tap:
         assert advertised in tap.problem().detail
-    assert tap["m"].clock_ms < wall_ms() - 60 * MINUTE
+    assert tap["m"].watermark_ms < wall_ms() - 60 * MINUTE
     with pytest.raises(Failure, match=f"{advertised}.* a leader of {topic} advertises"):
         sample_topics(settings.kafka, FastClock(), [topic])
 

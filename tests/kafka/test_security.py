@@ -188,7 +188,7 @@ def test_a_sasl_session_is_renewed_before_the_broker_ends_it(site, monkeypatch):
     with Tap(site.config("CLEAR", CLEAR | {"client_id": "renewing"})) as tap:
         tap.sync()
         until_ms = wall_ms() + 1.5 * SESSION_MS
-        tap.until(lambda: tap["m"].clock_ms > until_ms)
+        tap.until(lambda: tap["m"].watermark_ms > until_ms)
         # The client of an earlier test may still be finishing a login that is meant to fail.
         assert [fault for fault, _, options in faults if options["client_id"] == "renewing"] == []
 

@@ -5,9 +5,9 @@ import pytest
 from confluent_kafka import Consumer, ConsumerGroupTopicPartitions
 
 from prmonitor.clock import wall_ms
-from prmonitor.core.reports import Loss
 from prmonitor.ingest.decode.decoder import Decoder, RegistryUnavailable
 from prmonitor.ingest.kafka import batches, brokers, fetcher, progress
+from prmonitor.model.batch import Loss
 from tests.support.kafka import eventually
 from tests.support.kafka_tap import MINUTE, FastClock, Tap, config, labels, monitor, predictions
 
@@ -32,7 +32,7 @@ def test_a_first_start_reads_back_the_wait_and_the_longest_window(kafka, topics)
     kafka.produce(topics[0], predictions(range(4)), timestamps=times, partition=0)
     with Tap(config(kafka.brokers, {"m": monitor(*topics, windows=["5m", "2h"])})) as tap:
         tap.poll()
-        assert 0 <= tap["m"].clock_ms - (now_ms - 132 * MINUTE) < MINUTE
+        assert 0 <= tap["m"].watermark_ms - (now_ms - 132 * MINUTE) < MINUTE
         assert not tap.source.status().caught_up
         tap.sync()
         tap.until(lambda: tap.source.status().caught_up)
@@ -48,7 +48,7 @@ def test_label_history_deleted_inside_the_read_back_is_a_quiet_loss(
     kafka.delete_records(topics[1], deleted)
     with Tap(config(kafka.brokers, {"m": monitor(*topics)})) as tap:
         tap.poll()
-        start_ms = tap["m"].clock_ms
+        start_ms = tap["m"].watermark_ms
         tap.sync()
     assert tap["m"].losses == [Loss("labels", start_ms, times[3], unread=False)] * is_lost
 
@@ -64,12 +64,12 @@ def test_the_clock_never_passes_an_unread_record(kafka):
     clocks = set()
     with Tap(config(kafka.brokers, {"m": monitor(*topics)}, options=SMALL_FETCHES)) as tap:
         while (read := tap["m"].counts()[1] + tap["m"].refused.total()) < 2000:
-            assert tap["m"].clock_ms <= times[read]
-            clocks.add(tap["m"].clock_ms)
+            assert tap["m"].watermark_ms <= times[read]
+            clocks.add(tap["m"].watermark_ms)
             tap.poll()
         tap.sync()
     assert len(clocks) > 10
-    assert tap["m"].clock_ms <= wall_ms()
+    assert tap["m"].watermark_ms <= wall_ms()
 
 
 def test_partitions_far_ahead_of_the_clock_wait_for_it(kafka, topics, monkeypatch):
@@ -181,7 +181,7 @@ def test_an_unavailable_registry_holds_the_topic(kafka, topics, monkeypatch, cap
         clock.ahead_ms = 60 * MINUTE
         assert tap.problem().kind == "schema_registry"
         tap.until(lambda: len(attempts) > 5)
-        assert tap["m"].clock_ms <= wall_ms()
+        assert tap["m"].watermark_ms <= wall_ms()
         assert tap.source.status().lag["m"][topics[0]] == 10
         monkeypatch.setattr(Decoder, "decode", decode)
         tap.sync()

@@ -5,7 +5,7 @@ from datetime import datetime
 import polars as pl
 import pytest
 
-from prmonitor.alerting.judge import Judge
+from prmonitor.alerting.evaluator import Evaluator
 from prmonitor.config.load import config_from
 from prmonitor.errors import InputError
 from prmonitor.replay import backtest
@@ -27,8 +27,8 @@ def episodes(result):
 
 @pytest.fixture
 def evaluations(monkeypatch):
-    calls, evaluate = [], Judge.evaluate
-    monkeypatch.setattr(Judge, "evaluate", lambda *a, **k: calls.append(1) or evaluate(*a, **k))
+    calls, evaluate = [], Evaluator.evaluate
+    monkeypatch.setattr(Evaluator, "evaluate", lambda *a, **k: calls.append(1) or evaluate(*a, **k))
     return calls
 
 
@@ -69,7 +69,7 @@ def test_the_scout_finds_what_every_bucket_would(monkeypatch, evaluations):
     inputs = predictions, labels.filter(~down)
     bounds = [BOX, {**RECALL, "name": "each", "per": "country"}]
     scouted, scouted_evaluations = replayed(*inputs, bounds=bounds), len(evaluations)
-    monkeypatch.setattr(backtest, "SCOUT_BEYOND_BUCKETS", 10**9)
+    monkeypatch.setattr(backtest, "LOOK_AHEAD_BEYOND_BUCKETS", 10**9)
     assert episodes(scouted) == episodes(replayed(*inputs, bounds=bounds))
     assert [name for name, *_ in episodes(scouted)].count("LabelsStopped") == 1
     assert len(episodes(scouted)) == 9

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from prmonitor.errors import Failure
-from prmonitor.state.store import FORMAT_VERSION, Store
+from prmonitor.state.records import FORMAT_VERSION
+from prmonitor.state.sqlite import Store
 from tests.support import oracle
 from tests.support.monitors import MINUTE, T0, between, traffic
 from tests.support.oracle import Label, Prediction
@@ -38,15 +39,18 @@ def database(tmp_path):
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_state_of_every_format_opens_whole_and_carries_on(tmp_path, version):
-    """Each was written by `make_state` on the events beside it. They must never be rewritten."""
+    """Each was written by `make_state` on the events beside them. They must never be rewritten."""
     (tmp_path / "state").mkdir()
     stored = gzip.decompress((FORMATS / f"{version}.sqlite.gz").read_bytes())
     (tmp_path / "state" / "state.sqlite").write_bytes(stored)
-    events = json.loads(gzip.decompress((FORMATS / f"{version}.events.json.gz").read_bytes()))
+    events = json.loads(gzip.decompress((FORMATS / "events.json.gz").read_bytes()))
     predictions, labels = [Prediction(*e) for e in events[0]], [Label(*e) for e in events[1]]
     unread = (between(own, SAVED_MS, T0 + 60 * MINUTE) for own in (predictions, labels))
     script = Script(*unread, now_ms=SAVED_MS)
     with script.daemon(tmp_path, CONFIG) as daemon:
+        assert daemon.metrics().firing() == {"RecallLow"}
+        script.play(daemon, SAVED_MS + MINUTE)
+    with script.daemon(tmp_path, CONFIG) as daemon:  # Now in today's format.
         assert daemon.metrics().firing() == {"RecallLow"}
         metrics = script.play(daemon, SAVED_MS + 5 * MINUTE)
         curve = daemon.status().monitors[0].snapshot.tables[0].curve

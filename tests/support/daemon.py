@@ -124,11 +124,14 @@ class DaemonProcess:
 class SteppedDaemon(Daemon):
     """The same wiring in this process. The test calls `until`."""
 
-    def __init__(self, folder, settings, clock=None, open_source=KafkaSource):
+    def __init__(self, folder, settings, clock=None, open_source=KafkaSource, engine=None):
         self.path = path = write_config(folder, settings)
+        engine = engine or (
+            lambda config, name, clock: LocalEngine(config, name, open_source, clock)
+        )
         super().__init__(
             lambda: load_config(path),
-            lambda config, clock: LocalEngine(config, str(path), open_source, clock),
+            lambda config, clock: engine(config, str(path), clock),
             read_reference,
             clock or Clock(),
         )

@@ -1,9 +1,9 @@
 """Decode a few events under settings given as keywords."""
 
 from prmonitor.config.schema import MonitorConfig
-from prmonitor.core.events import Labels, Predictions
 from prmonitor.ingest.decode.decoder import Decoder
 from prmonitor.ingest.decode.values.ids import hash_ids
+from prmonitor.model.events import Labels, Predictions
 from tests.support.messages import make_messages
 
 NOW = 1_790_000_000_000
@@ -24,16 +24,14 @@ def monitor(predictions=None, labels=None, **settings):
 
 
 class Decoded:
-    """A Delivery as lists. An attribute is a column of the accepted events."""
+    """A Batch as lists. An attribute is a column of the accepted events."""
 
-    def __init__(self, delivery):
-        self.delivery = delivery
-        self.refused = {
-            reason or outcome: n for (_, outcome, reason), n in delivery.refused.items()
-        }
-        self.details = [example.detail for example in delivery.examples]
-        parts = delivery.predictions or delivery.labels
-        kind = Predictions if delivery.predictions else Labels
+    def __init__(self, batch):
+        self.batch = batch
+        self.dropped = {reason or outcome: n for (_, outcome, reason), n in batch.dropped.items()}
+        self.details = [example.detail for example in batch.rejections]
+        parts = batch.predictions or batch.labels
+        kind = Predictions if batch.predictions else Labels
         self.events = kind.concatenate(parts) if parts else None
 
     def __getattr__(self, column):

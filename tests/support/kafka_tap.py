@@ -1,4 +1,4 @@
-"""A KafkaSource whose deliveries are kept for inspection."""
+"""A KafkaSource whose batches are kept for inspection."""
 
 import json
 from collections import Counter, defaultdict
@@ -48,19 +48,19 @@ class Received:
     """Everything delivered to one monitor. Events are counted by the hash of their id."""
 
     def __init__(self):
-        self.predictions, self.labels, self.refused = Counter(), Counter(), Counter()
-        self.losses, self.examples, self.clock_ms = [], [], 0
+        self.predictions, self.labels, self.dropped = Counter(), Counter(), Counter()
+        self.losses, self.examples, self.watermark_ms = [], [], 0
 
-    def add(self, delivery):
-        for events in delivery.predictions:
+    def add(self, batch):
+        for events in batch.predictions:
             self.predictions.update(events.id.tolist())
-        for events in delivery.labels:
+        for events in batch.labels:
             self.labels.update(events.id.tolist())
-        self.refused += delivery.refused
-        self.losses += delivery.losses
-        self.examples += delivery.examples
-        assert delivery.clock_ms >= self.clock_ms, "the clock went back"
-        self.clock_ms = delivery.clock_ms
+        self.dropped += batch.dropped
+        self.losses += batch.losses
+        self.examples += batch.rejections
+        assert batch.watermark_ms >= self.watermark_ms, "the clock went back"
+        self.watermark_ms = batch.watermark_ms
 
     def counts(self):
         """How many predictions and labels came. None may have come twice."""
@@ -75,7 +75,7 @@ class Tap:
         self.clock = clock or FastClock()
         self.received = after.received if after else defaultdict(Received)
         positions = json.loads(json.dumps(after.source.positions())) if after else {}
-        clocks = {name: received.clock_ms for name, received in self.received.items()}
+        clocks = {name: received.watermark_ms for name, received in self.received.items()}
         self.source = KafkaSource(config, positions, clocks, self.clock)
         self._names = list(config.monitors)
 
@@ -89,8 +89,8 @@ class Tap:
         return self.received[name]
 
     def poll(self):
-        for name, delivery in self.source.poll(0.05).items():
-            self.received[name].add(delivery)
+        for name, batch in self.source.poll(0.05).items():
+            self.received[name].add(batch)
 
     def until(self, condition):
         return eventually(lambda: self.poll() or condition())
@@ -98,7 +98,7 @@ class Tap:
     def sync(self, *names):
         """Read until the clocks pass the present."""
         now_ms = self.clock.now_ms()
-        self.until(lambda: all(self[name].clock_ms > now_ms for name in names or self._names))
+        self.until(lambda: all(self[name].watermark_ms > now_ms for name in names or self._names))
 
     def problem(self, name="m"):
         [problem] = self.until(lambda: self.source.status().problems[name])

@@ -7,8 +7,9 @@ from operator import attrgetter
 
 import numpy as np
 
-from prmonitor.core.events import RETRACTED, Labels, Predictions, Segment
-from prmonitor.core.spec import MonitorSpec
+from prmonitor.model.batch import Batch
+from prmonitor.model.events import RETRACTED, Labels, Predictions, Segment
+from prmonitor.model.spec import MonitorSpec
 from tests.support import oracle
 from tests.support.oracle import Label, Prediction
 
@@ -53,11 +54,11 @@ def as_labels(events, arrivals=None):
 
 
 def predict(monitor, events, arrivals=None):
-    monitor.add_predictions(as_predictions(events, len(monitor.spec.segments), arrivals))
+    monitor.apply(Batch([as_predictions(events, len(monitor.counts.spec.segments), arrivals)]))
 
 
 def label(monitor, events, arrivals=None):
-    monitor.add_labels(as_labels(events, arrivals))
+    monitor.apply(Batch(labels=[as_labels(events, arrivals)]))
 
 
 def between(events, start_ms, end_ms):
@@ -75,18 +76,18 @@ def cells(confusion):
 
 
 def outcomes(monitor, stream):
-    events = monitor.ledger().events
+    events = monitor.counters().events
     return {outcome: n for (own, outcome, _), n in events.items() if own == stream and n}
 
 
 def feed(monitor, predictions, labels, until_ms, step_ms):
     """Deliver events, sorted by time, as they happen, from the monitor's clock on."""
-    while monitor.clock_ms < until_ms:
-        now = min(monitor.clock_ms + step_ms, until_ms)
+    while monitor.counts.watermark_ms < until_ms:
+        now = min(monitor.counts.watermark_ms + step_ms, until_ms)
         for add, events in ((predict, predictions), (label, labels)):
-            if due := between(events, monitor.clock_ms, now):
+            if due := between(events, monitor.counts.watermark_ms, now):
                 add(monitor, due)
-        monitor.advance(now)
+        monitor.apply(Batch(watermark_ms=now))
 
 
 def traffic(seed, start_ms, end_ms, count, delay_ms, segments="abc", labelled=0.9):
@@ -107,7 +108,7 @@ def traffic(seed, start_ms, end_ms, count, delay_ms, segments="abc", labelled=0.
 def assert_counts(monitor, view, pairs, window="1h", assume=False):
     """The view equals the oracle's for these pairs, overall and by segment."""
     found = table(monitor, view, window)
-    window_ms = dict(monitor.spec.windows)[window]
+    window_ms = dict(monitor.counts.spec.windows)[window]
     pairs = oracle.in_window(pairs, monitor.counts.end_ms(view), window_ms)
     assert cells(found.total) == [oracle.confusion(pairs, t, assume) for t in found.thresholds]
     by_value = defaultdict(list)
@@ -134,4 +135,4 @@ def picture(monitor):
         )
         for t in monitor.snapshot().tables
     ]
-    return monitor.ledger(), tables
+    return monitor.counters(), tables

@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from prmonitor.alerting.judge import Judge
+from prmonitor.alerting.evaluator import Evaluator
 from prmonitor.alerting.plan import monitor_spec, reference_spec
 from prmonitor.config.schema import MonitorConfig
-from prmonitor.core.events import Labels, Predictions, Segment
-from prmonitor.core.monitor import Monitor
+from prmonitor.join.join import JoinState
+from prmonitor.model.batch import Batch
+from prmonitor.model.events import Labels, Predictions, Segment
+from prmonitor.monitor import Monitor
 
 MINUTE, HOUR, DAY = 60_000, 3_600_000, 86_400_000
 START = 20_720 * DAY
@@ -79,12 +81,12 @@ def make_events(config, world, rng, start_ms, end_ms):
 
 
 def make_reference(config, world, minutes=120):
-    monitor = Monitor(reference_spec(config), START)
+    monitor = Monitor(reference_spec(config), JoinState(START))
     end_ms = START + minutes * MINUTE
     predictions, labels = make_events(config, world, np.random.default_rng(99), START, end_ms)
-    monitor.add_predictions(predictions)
-    monitor.add_labels(labels)
-    monitor.settle_all()
+    monitor.apply(Batch([predictions]))
+    monitor.apply(Batch(labels=[labels]))
+    monitor.finish()
     return monitor.counts
 
 
@@ -92,8 +94,8 @@ class Scene:
     def __init__(self, config, seed=0, reference=None, step_ms=MINUTE, **world):
         self.config, self.reference, self.step_ms = config, reference, step_ms
         self.world, self.rng = World(**world), np.random.default_rng(seed)
-        self.monitor = Monitor(monitor_spec(config), START - 1)
-        self.judge = Judge(config, evaluation_ms=MINUTE, reference=reference)
+        self.monitor = Monitor(monitor_spec(config), JoinState(START - 1))
+        self.judge = Evaluator(config, evaluation_ms=MINUTE, reference=reference)
         self.changes = []
         """Minute, alert name with any class or segment value, and whether it then fired."""
         self._firing, self._unsent = {}, []
@@ -101,27 +103,27 @@ class Scene:
 
     @property
     def minute(self):
-        return (self.monitor.clock_ms + 1 - START) // MINUTE
+        return (self.monitor.counts.watermark_ms + 1 - START) // MINUTE
 
     def run(self, minutes, tamper=None, advise=False, **changes):
         world = replace(self.world, **changes)
         for _ in range(minutes * MINUTE // self.step_ms):
-            start_ms = self.monitor.clock_ms + 1
+            start_ms = self.monitor.counts.watermark_ms + 1
             end_ms = start_ms + self.step_ms
             predictions, labels = make_events(self.config, world, self.rng, start_ms, end_ms)
-            self.monitor.add_predictions(predictions)
+            self.monitor.apply(Batch([predictions]))
             waiting = Labels.concatenate([*self._unsent, tamper(labels) if tamper else labels])
             self._unsent = [waiting[waiting.arrival >= end_ms]]
-            self.monitor.add_labels(waiting[waiting.arrival < end_ms])
-            self.monitor.advance(end_ms - 1)
+            self.monitor.apply(Batch(labels=[waiting[waiting.arrival < end_ms]]))
+            self.monitor.apply(Batch(watermark_ms=end_ms - 1))
             self.evaluate(advise=advise)
         return self
 
     def evaluate(self, late_ms=0, **options):
         monitor = self.monitor
-        now_ms = monitor.clock_ms + late_ms
+        now_ms = monitor.counts.watermark_ms + late_ms
         self.verdict = self.judge.evaluate(
-            monitor.counts, monitor.ledger(), now_ms=now_ms, **options
+            monitor.counts, monitor.counters(), now_ms=now_ms, **options
         )
         for alert in self.verdict.alerts:
             name = " ".join(filter(None, [alert.name, alert.target, alert.segment_value]))
@@ -131,10 +133,12 @@ class Scene:
         return self.verdict
 
     def restart(self, config=None):
-        """A new judge, from the old one's state. An edited config must need no new tally."""
+        """A new judge, from the old one's state. An edited config must need no new histogram."""
         self.config = config or self.config
         state = json.loads(json.dumps(self.judge.state(), allow_nan=False))
-        self.judge = Judge(self.config, evaluation_ms=MINUTE, state=state, reference=self.reference)
+        self.judge = Evaluator(
+            self.config, evaluation_ms=MINUTE, state=state, reference=self.reference
+        )
         return self.evaluate()
 
     def alert(self, name, value="", bound=None):

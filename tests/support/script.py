@@ -1,8 +1,7 @@
 """A daemon on scripted events and a fake clock."""
 
 from prmonitor.clock import Clock
-from prmonitor.core.reports import SourceStatus
-from prmonitor.ingest.source import Delivery
+from prmonitor.model.batch import Batch, SourceStatus
 from tests.support.daemon import SteppedDaemon
 from tests.support.monitors import T0, as_labels, as_predictions, between
 
@@ -43,16 +42,16 @@ class _Source:
         script.connections += 1
 
     def poll(self, timeout_s):
-        script, deliveries = self._script, {}
+        script, batches = self._script, {}
         for name, start in self._read_to.items():
             self._read_to[name] = end = min(script.now_ms, start + script.read_step_ms)
             fields = len(self._config.monitors[name].segments)
             predictions = as_predictions(between(script.predictions, start, end), fields)
             labels = as_labels(between(script.labels, start, end))
-            deliveries[name] = Delivery([predictions], [labels], clock_ms=end)
+            batches[name] = Batch([predictions], [labels], watermark_ms=end)
             if end == script.now_ms:
                 self._caught_up.add(name)
-        return deliveries
+        return batches
 
     def positions(self):
         return dict(self._read_to)

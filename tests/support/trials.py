@@ -7,12 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from prmonitor.alerting import tallies
+from prmonitor.aggregate.confusion import BELOW, FLAGGED, STATES
+from prmonitor.alerting import histograms
 from prmonitor.alerting.checks import checks_of
-from prmonitor.alerting.judge import Judge
+from prmonitor.alerting.evaluator import Evaluator
 from prmonitor.alerting.plan import monitor_spec
-from prmonitor.core.confusion import BELOW, FLAGGED, NEGATIVE, POSITIVE, STATES
-from prmonitor.core.monitor import Monitor
+from prmonitor.join.join import JoinState
+from prmonitor.model.batch import Batch
+from prmonitor.model.events import NEGATIVE, POSITIVE
+from prmonitor.monitor import Monitor
 from tests.support.scenes import MINUTE, START, World, make_config, make_events
 
 MONTH = 30 * 24 * 60
@@ -31,15 +34,17 @@ class Trials:
         self.fired = [[] for _ in range(count)]
         """For each trial, the minutes at which an alert fired."""
         self.firing = [False] * count
-        monitor = Monitor(monitor_spec(config), START - 1)
-        self._counts, self._judge = monitor.counts, Judge(config, evaluation_ms=MINUTE // looks)
-        self._ledger, self._verdict = _healthy_ledger(), None
+        monitor = Monitor(monitor_spec(config), JoinState(START - 1))
+        self._counts, self._judge = monitor.counts, Evaluator(config, evaluation_ms=MINUTE // looks)
+        self._counters, self._verdict = _healthy_counters(), None
         for trial in range(1, count):
-            self._counts.places["trial"].place(str(trial), count)
-        self._place = {name: i for i, name in enumerate(self._counts.places["trial"].names)}
+            self._counts.dictionaries["trial"].code(str(trial), count)
+        self._place = {name: i for i, name in enumerate(self._counts.dictionaries["trial"].names)}
         (check,) = checks_of(config)
-        read = tallies.axis(check) + [tallies.baseline_tally(check)] * (check.kind == "max_drop")
-        self._tallies = [self._counts.tallies[spec] for spec in read]
+        read = histograms.axis(check) + [histograms.baseline_histogram(check)] * (
+            check.kind == "max_drop"
+        )
+        self._histograms = [self._counts.histograms[spec] for spec in read]
 
     def run(self, minutes, recall, false_alarms=0.0):
         """`false_alarms` are per positive."""
@@ -48,17 +53,21 @@ class Trials:
         for step in range(minutes * self.looks):
             look = step % self.looks
             self.minute += not look
-            clock_ms = START + (self.minute - 1) * MINUTE + (look + 1) * MINUTE // self.looks - 1
-            self._counts.slide(clock_ms)
+            watermark_ms = (
+                START + (self.minute - 1) * MINUTE + (look + 1) * MINUTE // self.looks - 1
+            )
+            self._counts.slide(watermark_ms)
             cells = self._draw(shares)
-            for tally in self._tallies:
-                tally.absorb(
-                    tally.bucket(min(clock_ms, self._counts.end_ms(tally.spec.view))), 0, cells
+            for histogram in self._histograms:
+                histogram.absorb(
+                    histogram.bucket(min(watermark_ms, self._counts.end_ms(histogram.spec.view))),
+                    0,
+                    cells,
                 )
             verdict = self._judge.evaluate(
                 self._counts,
-                replace(self._ledger, clock_ms=clock_ms),
-                now_ms=clock_ms,
+                replace(self._counters, watermark_ms=watermark_ms),
+                now_ms=watermark_ms,
                 advise=False,
             )
             if verdict is not self._verdict:
@@ -105,16 +114,16 @@ def audit(rng, side, size):
     return np.full(size, weight), weight
 
 
-def _healthy_ledger():
+def _healthy_counters():
     config = make_config()
-    monitor = Monitor(monitor_spec(config), START)
+    monitor = Monitor(monitor_spec(config), JoinState(START))
     predictions, labels = make_events(
         config, World(), np.random.default_rng(0), START, START + MINUTE
     )
-    monitor.add_predictions(predictions)
-    monitor.add_labels(labels)
-    monitor.advance(START + MINUTE)
-    return monitor.ledger()
+    monitor.apply(Batch([predictions]))
+    monitor.apply(Batch(labels=[labels]))
+    monitor.apply(Batch(watermark_ms=START + MINUTE))
+    return monitor.counters()
 
 
 def fault(count, per_hour, fallen, minutes, seed=0):

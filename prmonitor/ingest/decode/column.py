@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from prmonitor.core.events import Ints, Rows
 from prmonitor.kernels.intrinsics import Bytes, buffer, byte
 from prmonitor.kernels.jit import inlined, kernel
+from prmonitor.model.events import Ints, Rows
 
 Mask = NDArray[np.bool_]
 

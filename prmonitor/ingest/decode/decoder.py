@@ -11,7 +11,6 @@ from pydantic import BaseModel
 
 from prmonitor.config.schema import Endpoint, MonitorConfig
 from prmonitor.config.values import Field, Path
-from prmonitor.core.snapshot import Stream
 from prmonitor.ingest.decode.column import Column
 from prmonitor.ingest.decode.json.tree import PathCache
 from prmonitor.ingest.decode.mapping import LabelMapping, Role, StreamMapping, mapping_for
@@ -21,7 +20,8 @@ from prmonitor.ingest.decode.topic import TopicRecords, all_headers
 from prmonitor.ingest.decode.values.categories import categories
 from prmonitor.ingest.decode.values.ids import id_texts
 from prmonitor.ingest.messages import Messages
-from prmonitor.ingest.source import Delivery
+from prmonitor.model.batch import Batch
+from prmonitor.model.events import Stream
 
 __all__ = ["Decoder", "RegistryUnavailable", "Seen"]
 
@@ -62,19 +62,19 @@ class Decoder:
 
     def decode(
         self, messages: Messages, now_ms: int, monitors: Collection[str] | None = None
-    ) -> dict[str, Delivery]:
+    ) -> dict[str, Batch]:
         """Parse once for all monitors on the topic, or for those named.
 
         Raises RegistryUnavailable when the same messages must be tried again later.
         """
         parsed: dict[bool, TopicRecords] = {}
-        deliveries: defaultdict[str, Delivery] = defaultdict(Delivery)
+        batches: defaultdict[str, Batch] = defaultdict(Batch)
         for name, mapping in self._readers[messages.topic]:
             if monitors is None or name in monitors:
                 if mapping.needs_registry not in parsed:
                     parsed[mapping.needs_registry] = self._records(messages, mapping)
-                mapping.deliver(parsed[mapping.needs_registry], now_ms, deliveries[name])
-        return dict(deliveries)
+                mapping.deliver(parsed[mapping.needs_registry], now_ms, batches[name])
+        return dict(batches)
 
     def survey(self, messages: Messages, monitor: str) -> list[Seen]:
         """For `check`: what each of the monitor's streams on this topic finds in the messages."""
@@ -119,7 +119,7 @@ def _names(setting: object) -> Iterator[str]:
 
 
 def _survey(mapping: StreamMapping, records: TopicRecords) -> Seen:
-    validator = mapping.select(records, Delivery())
+    validator = mapping.select(records, Batch())
     parts = [validator.records.read(id_texts, part) for part in mapping.config.id]
     has_id = np.all([validator.valid, *(part.is_scalar for part in parts)], axis=0)
     rows = np.flatnonzero(has_id)[:_SAMPLE_IDS].tolist()

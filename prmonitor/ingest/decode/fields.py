@@ -7,15 +7,6 @@ import numpy as np
 
 from prmonitor.config.schema import PredictionsConfig, Scalar, StreamConfig
 from prmonitor.config.values import Field, Path, spelling
-from prmonitor.core.events import (
-    MAX_AHEAD_MS,
-    MAX_TIME_MS,
-    MAX_WEIGHT,
-    MISSING_SEGMENT,
-    Floats,
-    Ints,
-    Segment,
-)
 from prmonitor.ingest.decode.column import (
     ABSENT,
     LIST,
@@ -33,6 +24,15 @@ from prmonitor.ingest.decode.values.ids import composite_hashes, id_texts
 from prmonitor.ingest.decode.values.numbers import numbers
 from prmonitor.ingest.decode.values.times import NO_TIME, times
 from prmonitor.kernels.hashing import Hashes
+from prmonitor.model.events import (
+    MAX_AHEAD_MS,
+    MAX_TIME_MS,
+    MAX_WEIGHT,
+    MISSING_SEGMENT,
+    Floats,
+    Ints,
+    Segment,
+)
 
 DEFAULT_TIME = Field.parse("timestamp")
 

@@ -10,8 +10,6 @@ from numpy.typing import NDArray
 
 from prmonitor.config.schema import LabelSource, MonitorConfig, Scalar, StreamConfig
 from prmonitor.config.values import DEFAULT_NEGATIVE, DEFAULT_POSITIVE, Field, spelling
-from prmonitor.core.events import RETRACTED, Labels, Predictions
-from prmonitor.core.snapshot import Stream
 from prmonitor.ingest.decode import fields
 from prmonitor.ingest.decode.column import ABSENT, TOMBSTONE, Mask
 from prmonitor.ingest.decode.fields import ScoreReader, reject_several_rows
@@ -19,8 +17,9 @@ from prmonitor.ingest.decode.records import Records
 from prmonitor.ingest.decode.validator import RowValidator
 from prmonitor.ingest.decode.values.categories import categories
 from prmonitor.ingest.decode.values.ids import id_texts
-from prmonitor.ingest.source import Delivery
 from prmonitor.kernels.hashing import SPREAD, Hashes
+from prmonitor.model.batch import Batch
+from prmonitor.model.events import RETRACTED, Labels, Predictions, Stream
 
 UNKNOWN, IGNORED = -2, -3
 
@@ -85,7 +84,7 @@ class StreamMapping(ABC):
         self._where = fields.Conditions(config.where)
 
     @abstractmethod
-    def deliver(self, records: Records, now_ms: int, delivery: Delivery) -> None: ...
+    def deliver(self, records: Records, now_ms: int, batch: Batch) -> None: ...
 
     @property
     def needs_registry(self) -> bool:
@@ -94,11 +93,9 @@ class StreamMapping(ABC):
     def events(self, records: Records) -> Records:
         return records.each(self.config.each) if self.config.each else records
 
-    def select(
-        self, records: Records, delivery: Delivery, spared: Mask | None = None
-    ) -> RowValidator:
+    def select(self, records: Records, batch: Batch, spared: Mask | None = None) -> RowValidator:
         """Apply `each` and `where`. Rows in `spared` need not be readable."""
-        validator = RowValidator(self.events(records), self.stream, delivery)
+        validator = RowValidator(self.events(records), self.stream, batch)
         needed = validator.valid.copy() if spared is None else ~spared
         if self.config.where:
             fails, looked_at = self._where.evaluate(validator.records)
@@ -149,8 +146,8 @@ class PredictionMapping(StreamMapping):
         self._classes = len(monitor.classes)
         self._segments = monitor.segments
 
-    def deliver(self, records: Records, now_ms: int, delivery: Delivery) -> None:
-        validator = self.select(records, delivery)
+    def deliver(self, records: Records, now_ms: int, batch: Batch) -> None:
+        validator = self.select(records, batch)
         ids = self._ids(validator)
         if self._decision:
             chosen = _meanings(validator, self._decision, self._vocabulary, "decision")
@@ -162,7 +159,7 @@ class PredictionMapping(StreamMapping):
         segments = tuple(fields.read_segment(validator, field) for field in self._segments)
         events = Predictions(id=ids, score=score, segments=segments, **common)[validator.rows()]
         if len(events):
-            delivery.predictions.append(events)
+            batch.predictions.append(events)
 
 
 class LabelMapping(StreamMapping):
@@ -174,11 +171,11 @@ class LabelMapping(StreamMapping):
         self._vocabulary = Vocabulary(self.source, monitor.classes)
         self._retract = fields.Conditions(self.source.retract)
 
-    def deliver(self, records: Records, now_ms: int, delivery: Delivery) -> None:
+    def deliver(self, records: Records, now_ms: int, batch: Batch) -> None:
         if self.source.retract:
-            validator, retracted = self._select_with_retractions(records, delivery)
+            validator, retracted = self._select_with_retractions(records, batch)
         else:
-            validator, retracted = self.select(records, delivery), None
+            validator, retracted = self.select(records, batch), None
         if self.role.optional and self.source.value is None:
             found = validator.records.read(categories, self.source.label)
             column = validator.records.column(self.source.label)
@@ -191,15 +188,13 @@ class LabelMapping(StreamMapping):
         source = np.full(len(ids), self.role.source, np.uint8)
         events = Labels(id=ids, value=value, source=source, **common)[validator.rows()]
         if len(events):
-            delivery.labels.append(events)
+            batch.labels.append(events)
 
-    def _select_with_retractions(
-        self, records: Records, delivery: Delivery
-    ) -> tuple[RowValidator, Mask]:
+    def _select_with_retractions(self, records: Records, batch: Batch) -> tuple[RowValidator, Mask]:
         events = self.events(records)
         fails, looked_at = self._retract.evaluate(events)
         tombstone = events.column(self.source.label).kind == TOMBSTONE
-        validator = self.select(records, delivery, spared=tombstone)
+        validator = self.select(records, batch, spared=tombstone)
         for column in looked_at:
             validator.reject_faults(~tombstone, column)
         # A tombstone that names no id only follows a delete, which has done the retracting.

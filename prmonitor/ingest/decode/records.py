@@ -8,10 +8,10 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from prmonitor.config.values import Field, Path
-from prmonitor.core.events import Ints
 from prmonitor.ingest.decode.column import ABSENT, INTEGER, MAP, MAX_ID_BYTES, Column, Mask
 from prmonitor.ingest.decode.json import scanner
 from prmonitor.ingest.decode.json.tree import JsonTree, PathCache, Step
+from prmonitor.model.events import Ints
 
 Result = TypeVar("Result")
 

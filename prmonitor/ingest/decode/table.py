@@ -25,8 +25,8 @@ from prmonitor.ingest.decode.json.tree import JsonTree, PathCache, Step
 from prmonitor.ingest.decode.mapping import Role, mapping_for
 from prmonitor.ingest.decode.records import Records, in_document
 from prmonitor.ingest.decode.values.numbers import shortest_decimals
-from prmonitor.ingest.source import Delivery
 from prmonitor.kernels.intrinsics import buffer
+from prmonitor.model.batch import Batch
 
 _FALSE_TRUE = buffer(b"falsetrue")
 
@@ -39,17 +39,17 @@ class TableDecoder:
         self._now_ms = now_ms
         self._path_cache = PathCache()
 
-    def decode(self, rows: pl.DataFrame | bytes, place: Callable[[int], str]) -> Delivery:
+    def decode(self, rows: pl.DataFrame | bytes, place: Callable[[int], str]) -> Batch:
         """Bytes are whole lines of JSON Lines. `place` names the row or line with this index."""
         records: Records
         if isinstance(rows, pl.DataFrame):
             records = FrameRecords(rows, self._path_cache, place)
         else:
             records = _Lines(rows, self._path_cache, place)
-        delivery = Delivery()
+        batch = Batch()
         for mapping in self._mappings:
-            mapping.deliver(records, self._now_ms, delivery)
-        return delivery
+            mapping.deliver(records, self._now_ms, batch)
+        return batch
 
 
 class _Lines(Records):

@@ -6,7 +6,6 @@ from typing import Any, Literal
 import numpy as np
 
 from prmonitor.config.values import Path
-from prmonitor.core.events import Ints
 from prmonitor.ingest.decode.column import ABSENT, BARE, NULL, TEXT, TOMBSTONE, Column
 from prmonitor.ingest.decode.json import scanner
 from prmonitor.ingest.decode.json.tree import JsonTree, PathCache
@@ -16,6 +15,7 @@ from prmonitor.ingest.messages import Messages
 from prmonitor.kernels.intrinsics import Bytes, buffer, byte
 from prmonitor.kernels.jit import kernel
 from prmonitor.kernels.varint import read_varint
+from prmonitor.model.events import Ints
 
 Part = Literal["key", "value"]
 

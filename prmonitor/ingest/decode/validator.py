@@ -5,9 +5,6 @@ from collections.abc import Callable
 import numpy as np
 
 from prmonitor.config.values import Field
-from prmonitor.core.events import Rows
-from prmonitor.core.reports import Refusal
-from prmonitor.core.snapshot import Stream
 from prmonitor.ingest.decode.column import (
     ABSENT,
     EMPTY,
@@ -23,7 +20,8 @@ from prmonitor.ingest.decode.column import (
     Mask,
 )
 from prmonitor.ingest.decode.records import Records
-from prmonitor.ingest.source import Delivery
+from prmonitor.model.batch import Batch, Rejection
+from prmonitor.model.events import Rows, Stream
 
 EXAMPLES_PER_REASON = 3
 
@@ -41,11 +39,11 @@ _REGISTRY_HINT = "; it begins like a Schema Registry message, so check `format`"
 class RowValidator:
     """An event is counted under the first thing found against it."""
 
-    def __init__(self, records: Records, stream: Stream, delivery: Delivery) -> None:
+    def __init__(self, records: Records, stream: Stream, batch: Batch) -> None:
         self.records = records
         self.valid = np.ones(records.count, np.bool_)
         self._stream = stream
-        self._delivery = delivery
+        self._batch = batch
 
     def rows(self) -> Rows:
         return slice(None) if self.valid.all() else np.flatnonzero(self.valid)
@@ -56,7 +54,7 @@ class RowValidator:
     def reject(self, rows: Mask, reason: str, explain: Callable[[int], str]) -> None:
         for row in self._remove(rows, "rejected", reason):
             place = self.records.place(row)
-            self._delivery.examples.append(Refusal(self._stream, reason, explain(row), place))
+            self._batch.rejections.append(Rejection(self._stream, reason, explain(row), place))
 
     def reject_faults(self, rows: Mask, column: Column) -> None:
         """Reject those of these rows whose message could not be read as far as the column."""
@@ -83,8 +81,8 @@ class RowValidator:
             return []
         self.valid ^= rows
         key = self._stream, outcome, reason
-        wanted = EXAMPLES_PER_REASON - self._delivery.refused[key] if reason else 0
-        self._delivery.refused[key] += count
+        wanted = EXAMPLES_PER_REASON - self._batch.dropped[key] if reason else 0
+        self._batch.dropped[key] += count
         return np.flatnonzero(rows)[:wanted].tolist() if wanted > 0 else []
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from prmonitor.config.monitor import LabelSource, MonitorConfig, PredictionsConfig
-from prmonitor.core.snapshot import Stream
 from prmonitor.errors import InputError
 from prmonitor.ingest.decode.fields import DEFAULT_TIME
 from prmonitor.ingest.decode.mapping import Role
@@ -17,6 +16,7 @@ from prmonitor.ingest.files.columns import (
     required_fields,
     time_field,
 )
+from prmonitor.model.events import Stream
 
 _TIME_SETTINGS = ("time", "time_unit", "time_format", "time_zone")
 _TOTALS_ONLY = "there are totals only: no alerts, and no label is late"

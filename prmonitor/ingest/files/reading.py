@@ -11,8 +11,6 @@ import polars as pl
 
 from prmonitor.clock import wall_ms
 from prmonitor.config.schema import MonitorConfig
-from prmonitor.core.reports import Refusal
-from prmonitor.core.snapshot import Stream
 from prmonitor.errors import InputError
 from prmonitor.ingest.decode.table import TableDecoder
 from prmonitor.ingest.files.columns import AvailableColumns, projection_of
@@ -20,7 +18,8 @@ from prmonitor.ingest.files.formats.detect import explained, open_table, rereada
 from prmonitor.ingest.files.formats.frames import FrameTable
 from prmonitor.ingest.files.layout import FileLayout, layout_of, settings_of
 from prmonitor.ingest.files.table import Chunk, InputTable
-from prmonitor.ingest.source import Delivery
+from prmonitor.model.batch import Batch, Rejection
+from prmonitor.model.events import Stream
 
 Progress = Callable[[str, float], None]
 """Told what is being done, and what share of it is."""
@@ -64,7 +63,7 @@ class InputReader:
         """Their times are their own, and so say when they came."""
         self.notes = [n for each in (layouts if self.is_dated else layouts[:1]) for n in each.notes]
 
-    def deliveries(self, progress: Progress) -> Iterator[Delivery]:
+    def batches(self, progress: Progress) -> Iterator[Batch]:
         now_ms = wall_ms()
         for table, layout in self._files:
             decoder = TableDecoder(layout.config, now_ms, layout.roles)
@@ -88,15 +87,15 @@ def _open(
     return table, layout_of(config, columns, sources)
 
 
-def _decode(table: InputTable, chunk: Chunk, decoder: TableDecoder, stream: Stream) -> Delivery:
+def _decode(table: InputTable, chunk: Chunk, decoder: TableDecoder, stream: Stream) -> Batch:
     def place(number: int) -> str:
         return f"{table.title}, {table.unit} {number}"
 
-    delivery = decoder.decode(chunk.rows, lambda row: place(chunk.places[row]))
+    batch = decoder.decode(chunk.rows, lambda row: place(chunk.places[row]))
     for line, why in chunk.broken.items():
-        delivery.refused[stream, "rejected", "malformed"] += 1
-        delivery.examples.append(Refusal(stream, "malformed", why, place(line)))
-    return delivery
+        batch.dropped[stream, "rejected", "malformed"] += 1
+        batch.rejections.append(Rejection(stream, "malformed", why, place(line)))
+    return batch
 
 
 def read_ahead(items: Iterator[Item]) -> Iterator[Item]:

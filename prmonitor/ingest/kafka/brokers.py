@@ -7,12 +7,12 @@ from functools import partial
 
 from prmonitor.clock import Clock
 from prmonitor.config.schema import KafkaConfig
-from prmonitor.core.reports import Problem
 from prmonitor.ingest.kafka import internals
 from prmonitor.ingest.kafka.client import client_options
 from prmonitor.ingest.kafka.connection import Address, Connection, Line, Result
 from prmonitor.ingest.kafka.faults import LASTING, Fault
 from prmonitor.ingest.kafka.requests import Metadata, Topic, describe
+from prmonitor.model.batch import Problem
 
 SURVEY_EVERY_S = 1.0
 _SECOND_OPINION_EVERY = 20

@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from prmonitor.core.reports import Problem
 from prmonitor.ingest.kafka.connection import Connection
 from prmonitor.ingest.kafka.requests import EARLIEST, LATEST, Found, Place, list_offsets
+from prmonitor.model.batch import Problem
 
 Cause = Literal["before_start", "expired", "truncated", "recreated"]
 

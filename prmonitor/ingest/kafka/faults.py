@@ -6,7 +6,7 @@ from typing import Any
 
 from kafka import errors
 
-from prmonitor.core.reports import Problem
+from prmonitor.model.batch import Problem
 
 LASTING = frozenset({"authentication", "authorization", "tls", "topic_missing"})
 """Kinds of problem that a retry will not cure."""

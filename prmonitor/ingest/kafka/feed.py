@@ -1,17 +1,16 @@
-"""Turns what the reader returns into deliveries for monitors."""
+"""Turns what the reader returns into batches for monitors."""
 
 import logging
 from collections import defaultdict
 from collections.abc import Mapping
 
 from prmonitor.config.schema import Config
-from prmonitor.core.reports import Loss, Problem, Refusal
 from prmonitor.ingest.decode.decoder import Decoder, RegistryUnavailable
 from prmonitor.ingest.kafka.cursor import Gap
 from prmonitor.ingest.kafka.partition import Step
 from prmonitor.ingest.kafka.progress import Progress
 from prmonitor.ingest.kafka.reader import Read, Reader, Round
-from prmonitor.ingest.source import Delivery
+from prmonitor.model.batch import Batch, Loss, Problem, Rejection
 from prmonitor.model.text import iso
 
 log = logging.getLogger(__name__)
@@ -41,34 +40,34 @@ class Feed:
         """By monitor and topic, until its messages have been decoded."""
         reader.watch(topic for progress in monitors.values() for topic in progress.streams)
 
-    def deliver(self, done: Round) -> dict[str, Delivery]:
-        """Every monitor gets a delivery, if only for its clock."""
-        deliveries = {name: Delivery() for name in self._monitors}
+    def deliver(self, done: Round) -> dict[str, Batch]:
+        """Every monitor gets a batch, if only for its clock."""
+        batches = {name: Batch() for name in self._monitors}
         if self._clock.timer_s() >= self._registry_retry_at:
             for progress in self._monitors.values():
                 progress.held.clear()
         for read in done.reads:
-            self._decode(read, deliveries)
+            self._decode(read, batches)
         incidents: defaultdict[tuple[str, str, str], list[Gap]] = defaultdict(list)
         absences = [gap for progress in self._monitors.values() for gap in progress.follow()]
         for gap in (*done.gaps, *absences):
             incidents[gap.cursor.owner, gap.cursor.place.topic, gap.cause].append(gap)
         for (name, topic, cause), gaps in incidents.items():
-            deliveries[name].losses += self._lose(name, topic, cause, gaps)
+            batches[name].losses += self._lose(name, topic, cause, gaps)
         for name, progress in self._monitors.items():
             progress.advance()
             if self._registry_problems and progress.is_at_end():
                 # The messages that needed the registry may have expired instead.
                 for topic in progress.streams:
                     self._registry_problems.pop((name, topic), None)
-            deliveries[name].clock_ms = progress.clock_ms
-        return deliveries
+            batches[name].watermark_ms = progress.watermark_ms
+        return batches
 
     def problems(self, name: str) -> list[Problem]:
         registry = [p for (owner, _), p in self._registry_problems.items() if owner == name]
         return self._monitors[name].problems() + registry
 
-    def _decode(self, read: Read, deliveries: Mapping[str, Delivery]) -> None:
+    def _decode(self, read: Read, batches: Mapping[str, Batch]) -> None:
         topic = read.messages.topic
         decoded = {}
         try:
@@ -84,17 +83,17 @@ class Feed:
         for name in read.owners:
             self._registry_problems.pop((name, topic), None)
         for name, part in decoded.items():
-            delivery = deliveries[name]
-            delivery.predictions += part.predictions
-            delivery.labels += part.labels
-            delivery.refused += part.refused
-            delivery.examples += part.examples
+            batch = batches[name]
+            batch.predictions += part.predictions
+            batch.labels += part.labels
+            batch.dropped += part.dropped
+            batch.rejections += part.rejections
         for step in read.steps:
             self._monitors[step.cursor.owner].note_read(step.cursor, len(step.rows))
             if step.damage:
-                self._reject(step, deliveries[step.cursor.owner])
+                self._reject(step, batches[step.cursor.owner])
 
-    def _reject(self, step: Step, delivery: Delivery) -> None:
+    def _reject(self, step: Step, batch: Batch) -> None:
         """The records of damaged batches are rejected, and labels among them are missed."""
         (topic, partition), first = step.cursor.place, step.damage[0]
         where = f"{topic} partition {partition} offset {first.first_offset}"
@@ -104,9 +103,9 @@ class Feed:
         for stream in self._monitors[step.cursor.owner].streams[topic]:
             for damage in step.damage:
                 count = damage.next_offset - damage.first_offset
-                delivery.refused[stream, "rejected", damage.reason] += count
-            delivery.losses.append(Loss(stream, start_ms, end_ms))
-            delivery.examples.append(Refusal(stream, first.reason, first.detail, where))
+                batch.dropped[stream, "rejected", damage.reason] += count
+            batch.losses.append(Loss(stream, start_ms, end_ms))
+            batch.rejections.append(Rejection(stream, first.reason, first.detail, where))
 
     def _lose(self, name: str, topic: str, cause: str, gaps: list[Gap]) -> list[Loss]:
         streams = self._monitors[name].streams[topic]

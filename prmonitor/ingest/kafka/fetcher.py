@@ -5,13 +5,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from prmonitor.core.reports import Problem
 from prmonitor.ingest.kafka.brokers import Brokers
 from prmonitor.ingest.kafka.connection import Address
 from prmonitor.ingest.kafka.cursor import Cursor, Extent, Gap, measure, place_cursor
 from prmonitor.ingest.kafka.faults import Fault
 from prmonitor.ingest.kafka.partition import Partition
 from prmonitor.ingest.kafka.requests import LATEST, Found, Place, Want, fetch, list_offsets
+from prmonitor.model.batch import Problem
 
 RETRY_AFTER_S = 1.0
 _MAX_FRUITLESS = 3

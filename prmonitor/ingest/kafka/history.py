@@ -10,7 +10,7 @@ from prmonitor.ingest.kafka.feed import Feed
 from prmonitor.ingest.kafka.patience import Patience, find_topics
 from prmonitor.ingest.kafka.progress import Progress
 from prmonitor.ingest.kafka.reader import TICK_S, Read, Reader
-from prmonitor.ingest.source import Delivery
+from prmonitor.model.batch import Batch
 
 
 def read_history(
@@ -19,7 +19,7 @@ def read_history(
     monitor_names: Collection[str],
     since_ms: int,
     until_ms: int | None = None,
-) -> Iterator[Mapping[str, Delivery]]:
+) -> Iterator[Mapping[str, Batch]]:
     """Predictions that reached Kafka from `since_ms` up to `until_ms`, and their labels.
 
     Labels are read for one wait more, or up to now; the clocks end there. Raises `Failure`.
@@ -43,13 +43,13 @@ def read_history(
 
         while True:
             done = reader.read(TICK_S)
-            deliveries = feed.deliver(replace(done, reads=[within(read) for read in done.reads]))
+            batches = feed.deliver(replace(done, reads=[within(read) for read in done.reads]))
             patience.bear([problem for name in monitors for problem in feed.problems(name)])
             finished = [_stop_at(monitors[n], min(ends_ms[n], started_ms)) for n in monitors]
-            for name, delivery in deliveries.items():
-                delivery.predictions = [p[p.arrival < until_ms] for p in delivery.predictions]
-                delivery.clock_ms = min(monitors[name].clock_ms, ends_ms[name], started_ms)
-            yield deliveries
+            for name, batch in batches.items():
+                batch.predictions = [p[p.arrival < until_ms] for p in batch.predictions]
+                batch.watermark_ms = min(monitors[name].watermark_ms, ends_ms[name], started_ms)
+            yield batches
             if all(finished):
                 return
 

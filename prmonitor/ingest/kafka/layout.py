@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from prmonitor.core.events import Ints
 from prmonitor.kernels.intrinsics import Bytes
 from prmonitor.kernels.jit import inlined, kernel
 from prmonitor.kernels.varint import varint
+from prmonitor.model.events import Ints
 
 PREFIX_BYTES = 12
 """The base offset and the length, which every format starts with."""

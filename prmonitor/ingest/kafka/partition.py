@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from prmonitor.core.events import Ints
-from prmonitor.core.reports import Problem
 from prmonitor.ingest.kafka.batches import Damage, Piece
 from prmonitor.ingest.kafka.cursor import Cursor
 from prmonitor.ingest.kafka.requests import Leader, Place, Want
 from prmonitor.ingest.messages import Messages
+from prmonitor.model.batch import Problem
+from prmonitor.model.events import Ints
 
 OPEN_TRANSACTION_MS = 60_000
 """Shorter transactions hold the clock too, but are ordinary."""

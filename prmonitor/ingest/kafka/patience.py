@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from prmonitor.clock import Clock
-from prmonitor.core.reports import Problem
 from prmonitor.errors import Failure
 from prmonitor.ingest.kafka.faults import LASTING, Fault
 from prmonitor.ingest.kafka.reader import TICK_S, Reader
 from prmonitor.ingest.kafka.requests import Topic, describe
+from prmonitor.model.batch import Problem
 from prmonitor.model.text import closest
 
 PATIENCE_S = 10.0

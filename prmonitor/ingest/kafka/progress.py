@@ -6,12 +6,12 @@ from itertools import chain
 from typing import Any
 
 from prmonitor.config.schema import MonitorConfig
-from prmonitor.core.reports import Problem
-from prmonitor.core.snapshot import Stream
-from prmonitor.core.spec import BUCKETS_PER_WINDOW
 from prmonitor.ingest.kafka.cursor import Cursor, Gap
 from prmonitor.ingest.kafka.reader import Reader
 from prmonitor.ingest.kafka.requests import Place, Topic
+from prmonitor.model.batch import Problem
+from prmonitor.model.events import Stream
+from prmonitor.model.spec import BUCKETS_PER_WINDOW
 
 AHEAD_MS = 10_000
 AHEAD_RECORDS = 250_000
@@ -38,12 +38,12 @@ class Progress:
         name: str,
         config: MonitorConfig,
         reader: Reader,
-        clock_ms: int,
+        watermark_ms: int,
         position: Mapping[str, Any] | None = None,
     ) -> None:
         """Without a position, reading starts at the clock."""
         self.name = name
-        self.clock_ms = clock_ms
+        self.watermark_ms = watermark_ms
         self.streams = streams_by_topic(config)
         self.cursors: dict[str, list[Cursor]] = {topic: [] for topic in self.streams}
         self.held: set[str] = set()
@@ -55,7 +55,7 @@ class Progress:
         self._missing_ms: dict[str, tuple[int, int]] = {}
         """When each topic that has never been read was first and last seen not to exist."""
         self._since_ms = dict.fromkeys(
-            self.streams, clock_ms - self._wait_ms if position else clock_ms
+            self.streams, watermark_ms - self._wait_ms if position else watermark_ms
         )
         for topic, stored in (position or {}).items():
             if topic in self.streams:
@@ -93,11 +93,11 @@ class Progress:
                 self._replace(name, topic)
             # A partition that was added is read from its first offset, whatever its dates.
             for index in range(len(self.cursors[name]), len(topic.leaders)):
-                self._add(Cursor(self.name, Place(name, index), topic.id, 0, self.clock_ms))
+                self._add(Cursor(self.name, Place(name, index), topic.id, 0, self.watermark_ms))
         return gaps
 
     def note_read(self, cursor: Cursor, records: int) -> None:
-        if records and cursor.reached_ms > self.clock_ms + AHEAD_MS:
+        if records and cursor.reached_ms > self.watermark_ms + AHEAD_MS:
             heapq.heappush(self._ahead, (cursor.reached_ms, records))
             self._records_ahead += records
 
@@ -107,8 +107,8 @@ class Progress:
         The slowest is never paused for being ahead, so nothing waits in a circle.
         """
         if all(self.cursors.values()):
-            self.clock_ms = max(self.clock_ms, min(cursor.reached_ms for cursor in self))
-        horizon_ms = self.clock_ms + AHEAD_MS
+            self.watermark_ms = max(self.watermark_ms, min(cursor.reached_ms for cursor in self))
+        horizon_ms = self.watermark_ms + AHEAD_MS
         while self._ahead and self._ahead[0][0] <= horizon_ms:
             self._records_ahead -= heapq.heappop(self._ahead)[1]
         is_full = self._records_ahead >= AHEAD_RECORDS
@@ -121,7 +121,7 @@ class Progress:
 
     def rewind(self, to_ms: int, read_again: bool) -> None:
         """Take back every claim to have read beyond this time."""
-        self.clock_ms, self._ahead, self._records_ahead = to_ms, [], 0
+        self.watermark_ms, self._ahead, self._records_ahead = to_ms, [], 0
         for topic, cursors in self.cursors.items():
             self._since_ms[topic] = to_ms if read_again else min(self._since_ms[topic], to_ms)
             while read_again and cursors:
@@ -173,5 +173,5 @@ class Progress:
             return
         # The new topic may be a copy of the old. Events since this time are still held, and so
         # are recognised as duplicates; earlier ones would count twice.
-        since_ms = max(self.clock_ms - self._wait_ms, self._since_ms[name])
+        since_ms = max(self.watermark_ms - self._wait_ms, self._since_ms[name])
         self._start(name, topic, since_ms, min(cursor.reached_ms for cursor in old), recreated=True)

@@ -11,7 +11,6 @@ from kafka.errors import OffsetOutOfRangeError
 
 from prmonitor.clock import Clock
 from prmonitor.config.schema import KafkaConfig
-from prmonitor.core.reports import Problem
 from prmonitor.ingest.kafka.batches import Fetched, Splitter
 from prmonitor.ingest.kafka.brokers import Brokers
 from prmonitor.ingest.kafka.connection import Address
@@ -21,6 +20,7 @@ from prmonitor.ingest.kafka.fetcher import Answer, Fetcher
 from prmonitor.ingest.kafka.partition import Partition, Step
 from prmonitor.ingest.kafka.requests import Leader, Place, Topic, Want
 from prmonitor.ingest.messages import Messages
+from prmonitor.model.batch import Problem
 
 TICK_S = 0.25
 """How often to fetch when up to date. Each round has a fixed cost in decoding."""

@@ -8,9 +8,9 @@ from kafka import errors
 from kafka.protocol.consumer import FetchRequest, ListOffsetsRequest, OffsetCommitRequest
 from kafka.protocol.metadata import FindCoordinatorRequest, MetadataRequest
 
-from prmonitor.core.reports import Problem
 from prmonitor.ingest.kafka.connection import Address, Connection, Options
 from prmonitor.ingest.kafka.faults import Fault, refusal
+from prmonitor.model.batch import Problem
 
 LATEST, EARLIEST = -1, -2
 READ_COMMITTED = 1

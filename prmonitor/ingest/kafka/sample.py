@@ -10,12 +10,12 @@ import numpy as np
 
 from prmonitor.clock import Clock
 from prmonitor.config.schema import KafkaConfig
-from prmonitor.core.reports import Problem
 from prmonitor.ingest.kafka.cursor import Cursor
 from prmonitor.ingest.kafka.patience import Patience, TopicsMissing, find_topics
 from prmonitor.ingest.kafka.reader import TICK_S, Read, Reader
 from prmonitor.ingest.kafka.requests import Place, Topic
 from prmonitor.ingest.messages import Messages
+from prmonitor.model.batch import Problem
 
 __all__ = ["TopicSample", "TopicsMissing", "sample_topics"]
 

@@ -8,13 +8,12 @@ import numpy as np
 
 from prmonitor.clock import Clock
 from prmonitor.config.schema import Config
-from prmonitor.core.reports import Problem, SourceStatus
 from prmonitor.ingest.kafka.feed import Feed
 from prmonitor.ingest.kafka.group import Group
 from prmonitor.ingest.kafka.progress import Progress, read_back_ms
 from prmonitor.ingest.kafka.reader import Reader, Round
 from prmonitor.ingest.kafka.requests import Place
-from prmonitor.ingest.source import Delivery
+from prmonitor.model.batch import Batch, Problem, SourceStatus
 from prmonitor.model.text import iso
 
 log = logging.getLogger(__name__)
@@ -43,9 +42,9 @@ class KafkaSource:
         self._clock = clock
         self._monitors: dict[str, Progress] = {}
         for name, monitor in config.monitors.items():
-            clock_ms = clocks.get(name, max(clock.earliest_ms() - read_back_ms(monitor), 0))
+            watermark_ms = clocks.get(name, max(clock.earliest_ms() - read_back_ms(monitor), 0))
             self._monitors[name] = Progress(
-                name, monitor, self._reader, clock_ms, positions.get(name)
+                name, monitor, self._reader, watermark_ms, positions.get(name)
             )
         if resumed_ms := [clocks[name] for name in self._monitors if positions.get(name)]:
             clock.resume(max(resumed_ms))
@@ -61,19 +60,19 @@ class KafkaSource:
         self._reported: dict[_Key, Problem] = {}
         self._review_at = 0.0
 
-    def poll(self, timeout_s: float) -> Mapping[str, Delivery]:
+    def poll(self, timeout_s: float) -> Mapping[str, Batch]:
         done = self._reader.read(timeout_s)
         self._check_clock(done)
         rewound = {name: self._rewind(name) for name in self._monitors}
-        deliveries = self._feed.deliver(done)
-        for name, delivery in deliveries.items():
-            delivery.rewind_ms = rewound[name]
+        batches = self._feed.deliver(done)
+        for name, batch in batches.items():
+            batch.rewind_ms = rewound[name]
         for name in self._monitors.keys() - self._caught_up:
             if self._monitors[name].is_at_end():
                 self._caught_up.add(name)
         if self._clock.timer_s() >= self._review_at:
             self._review_problems()
-        return deliveries
+        return batches
 
     def positions(self) -> Mapping[str, Any]:
         self._offsets = {}
@@ -112,13 +111,13 @@ class KafkaSource:
     def _rewind(self, name: str) -> int | None:
         """Bring back a monitor that has followed a wrong clock into the future."""
         progress, now_ms = self._monitors[name], self._clock.earliest_ms()
-        furthest_ms = max([progress.clock_ms, *(cursor.reached_ms for cursor in progress)])
+        furthest_ms = max([progress.watermark_ms, *(cursor.reached_ms for cursor in progress)])
         if not self._clock.is_in_the_future(furthest_ms):
             return None
         back_ms = read_back_ms(self._config.monitors[name])
         # No window has anything left that could count twice. A replica cannot know that of others.
-        read_again = progress.clock_ms - back_ms > now_ms and self._config.cluster is None
-        to_ms = max(now_ms - back_ms, 0) if read_again else min(now_ms, progress.clock_ms)
+        read_again = progress.watermark_ms - back_ms > now_ms and self._config.cluster is None
+        to_ms = max(now_ms - back_ms, 0) if read_again else min(now_ms, progress.watermark_ms)
         log.warning(
             "Monitor %s had reached %s, which is in the future. It goes back to %s.",
             name, iso(furthest_ms), iso(to_ms),

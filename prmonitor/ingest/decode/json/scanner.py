@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from prmonitor.core.events import Ints
 from prmonitor.ingest.decode.column import (
     ABSENT,
     BARE,
@@ -36,6 +35,7 @@ from prmonitor.ingest.decode.json.tokens import (
 )
 from prmonitor.kernels.intrinsics import BLOCK, Bytes, alike, buffer, byte, trailing_zeros, word
 from prmonitor.kernels.jit import inlined, kernel
+from prmonitor.model.events import Ints
 
 _BOM = int.from_bytes("\ufeff".encode(), "little")
 _LONGEST_ESCAPE = 6

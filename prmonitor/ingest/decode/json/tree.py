@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from prmonitor.core.events import Ints
 from prmonitor.ingest.decode.column import ABSENT, Column
 from prmonitor.ingest.decode.json import scanner
+from prmonitor.model.events import Ints
 
 Step = str | int
 

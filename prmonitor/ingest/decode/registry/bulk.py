@@ -6,10 +6,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from prmonitor.core.events import Ints
 from prmonitor.ingest.decode.column import MALFORMED, Column, copy_spans
 from prmonitor.ingest.decode.json import scanner
 from prmonitor.kernels.jit import kernel
+from prmonitor.model.events import Ints
 
 _ENCODER = msgspec.json.Encoder(decimal_format="number")
 

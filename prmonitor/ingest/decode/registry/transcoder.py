@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from prmonitor.config.schema import Endpoint
-from prmonitor.core.events import Ints
 from prmonitor.errors import InputError
 from prmonitor.ingest.decode.column import (
     BARE,
@@ -31,6 +30,7 @@ from prmonitor.ingest.decode.values.categories import grouped
 from prmonitor.kernels.intrinsics import Bytes, buffer
 from prmonitor.kernels.jit import kernel
 from prmonitor.kernels.varint import read_varint
+from prmonitor.model.events import Ints
 
 Reader = Callable[[Column, tuple[int, ...]], Column]
 """From payloads, and their Protobuf message indexes, to JSON text."""

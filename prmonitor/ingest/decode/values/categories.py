@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prmonitor.core.events import Ints
 from prmonitor.ingest.decode.column import FLOAT, INTEGER, LIST, MAP, NULL, NUMBER, Column
 from prmonitor.ingest.decode.values.ids import plain_number
 from prmonitor.kernels.hashing import SPREAD, xxh64
 from prmonitor.kernels.intrinsics import Bytes, word
 from prmonitor.kernels.jit import kernel
+from prmonitor.model.events import Ints
 
 
 @dataclass(frozen=True)

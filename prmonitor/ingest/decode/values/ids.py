@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from prmonitor.core.events import Ints
 from prmonitor.ingest.decode.column import (
     BARE,
     MAX_ID_BYTES,
@@ -20,6 +19,7 @@ from prmonitor.ingest.decode.json.tokens import MINUS, NINE, POINT, ZERO
 from prmonitor.kernels.hashing import Hashes, hash_spans
 from prmonitor.kernels.intrinsics import Bytes, byte
 from prmonitor.kernels.jit import kernel
+from prmonitor.model.events import Ints
 
 _MAX_EXPONENT_DIGITS = 3
 

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from prmonitor.core.events import Floats, Ints
 from prmonitor.ingest.decode.column import BARE, FLOAT, INTEGER, NUMBER, Column, trim
 from prmonitor.ingest.decode.json.tokens import (
     LOWER_CASE,
@@ -19,6 +18,7 @@ from prmonitor.ingest.decode.json.tokens import (
 )
 from prmonitor.kernels.intrinsics import Bytes, byte, fma, word
 from prmonitor.kernels.jit import inlined, kernel
+from prmonitor.model.events import Floats, Ints
 
 TENS = 10 ** np.arange(19)
 

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from prmonitor.core.events import Floats, Ints
 from prmonitor.ingest.decode.column import (
     BARE,
     FLOAT,
@@ -32,6 +31,7 @@ from prmonitor.ingest.decode.json.tokens import (
 from prmonitor.ingest.decode.values.numbers import TENS, decimal
 from prmonitor.kernels.intrinsics import Bytes, byte
 from prmonitor.kernels.jit import inlined, kernel
+from prmonitor.model.events import Floats, Ints
 
 NO_TIME = -(2**62)
 

@@ -11,7 +11,6 @@ from typing import IO
 import numpy as np
 from numpy.typing import NDArray
 
-from prmonitor.core.events import Ints
 from prmonitor.errors import InputError
 from prmonitor.ingest.files.table import (
     BLOCK_BYTES,
@@ -25,6 +24,7 @@ from prmonitor.ingest.files.table import (
     rest_of_line,
 )
 from prmonitor.kernels.jit import kernel
+from prmonitor.model.events import Ints
 
 SAMPLED_LINES = 20
 _NEWLINE, _SPACE, _QUOTE, _BACKSLASH, _COMMA = b'\n "\\,'

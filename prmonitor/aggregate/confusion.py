@@ -1,0 +1,111 @@
+"""Confusion counts and the ratios that follow from them, for any number of tables at once."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from prmonitor.model.events import ASSUMED, NEGATIVE, POSITIVE, Floats
+
+STATES = 5
+
+CASES, BASE, WEIGHT, SQUARE = range(4)
+"""Sums in a cell: of 1, of prediction weights, of those times label weights, of the squares."""
+MOMENTS = 4
+
+BELOW, FLAGGED = range(2)
+Z_95 = 1.959963984540054
+
+
+def ratio(part: Floats, whole: Floats) -> Floats:
+    """NaN where the whole is 0."""
+    result = np.full(np.broadcast(part, whole).shape, np.nan)
+    np.divide(part, whole, out=result, where=whole > 0)
+    return result
+
+
+@dataclass(frozen=True)
+class Confusion:
+    """Cells of shape (..., BELOW or FLAGGED, state, moment). Results have the leading shape.
+
+    Without weights all moments are equal, and the last axis has length 1. Undefined is NaN.
+    """
+
+    cells: Floats
+
+    @staticmethod
+    def from_bins(bins: Floats) -> "Confusion":
+        """Turn (..., n + 1 score bins, state, moment) into a table at each of the n edges."""
+        below = np.cumsum(bins[..., :-1, :, :], axis=-3)
+        flagged = np.cumsum(bins[..., :0:-1, :, :], axis=-3)[..., ::-1, :, :]
+        return Confusion(np.stack([below, flagged], axis=-3))
+
+    def __getitem__(self, index: Any) -> "Confusion":
+        return Confusion(self.cells[index])
+
+    def sum(self, axis: int = 0) -> "Confusion":
+        """Add up along a leading axis, counted from the front."""
+        return Confusion(self.cells.sum(axis=axis))
+
+    def of(self, side: int, *states: int, moment: int = WEIGHT) -> Floats:
+        """The sum over some states, or over all if none is named."""
+        cells = self.cells[..., side, :, min(moment, self.cells.shape[-1] - 1)]
+        total: Floats = (cells[..., list(states)] if states else cells).sum(axis=-1)
+        return total
+
+    def both(self, *states: int, moment: int = WEIGHT) -> Floats:
+        return self.of(BELOW, *states, moment=moment) + self.of(FLAGGED, *states, moment=moment)
+
+    @property
+    def tp(self) -> Floats:
+        return self.of(FLAGGED, POSITIVE)
+
+    @property
+    def fp(self) -> Floats:
+        return self.of(FLAGGED, NEGATIVE, ASSUMED)
+
+    @property
+    def fn(self) -> Floats:
+        return self.of(BELOW, POSITIVE)
+
+    @property
+    def tn(self) -> Floats:
+        return self.of(BELOW, NEGATIVE, ASSUMED)
+
+    @property
+    def precision(self) -> Floats:
+        return ratio(self.tp, self.tp + self.fp)
+
+    @property
+    def recall(self) -> Floats:
+        return ratio(self.tp, self.tp + self.fn)
+
+    def f_score(self, beta: float = 1.0) -> Floats:
+        good = (1 + beta**2) * self.tp
+        return ratio(good, good + beta**2 * self.fn + self.fp)
+
+    @property
+    def flagged_share(self) -> Floats:
+        return ratio(self.of(FLAGGED, moment=BASE), self.both(moment=BASE))
+
+    @property
+    def label_coverage(self) -> Floats:
+        return ratio(self.both(POSITIVE, NEGATIVE, moment=BASE), self.both(moment=BASE))
+
+    @property
+    def precision_interval(self) -> tuple[Floats, Floats]:
+        return self._wilson(self.fp, self.of(FLAGGED, NEGATIVE, ASSUMED, moment=SQUARE))
+
+    @property
+    def recall_interval(self) -> tuple[Floats, Floats]:
+        return self._wilson(self.fn, self.of(BELOW, POSITIVE, moment=SQUARE))
+
+    def _wilson(self, bad: Floats, bad_squares: Floats) -> tuple[Floats, Floats]:
+        """95% limits of tp / (tp + bad), at the sample size that gives the weighted variance."""
+        good, good_squares = self.tp, self.of(FLAGGED, POSITIVE, moment=SQUARE)
+        p = ratio(good, good + bad)
+        unit = (1 - p) * ratio(good_squares, good) + p * ratio(bad_squares, bad)
+        unit = np.where(np.isnan(unit), ratio(good_squares + bad_squares, good + bad), unit)
+        k = Z_95**2 * ratio(unit, good + bad)
+        centre, half = p + k / 2, np.sqrt(k * p * (1 - p) + k**2 / 4)
+        return np.clip((centre - half) / (1 + k), 0, p), np.clip((centre + half) / (1 + k), p, 1)

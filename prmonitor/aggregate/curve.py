@@ -1,0 +1,73 @@
+"""The precision-recall curve, from counts on a fixed fine grid of scores."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from prmonitor.aggregate.confusion import CASES, FLAGGED, Confusion, ratio
+from prmonitor.model.events import ASSUMED, NEGATIVE, POSITIVE, Floats
+
+_MANTISSAS = [*range(10, 20), *range(20, 50, 2), *range(50, 100, 5)]
+
+
+@cache
+def fine_grid() -> Floats:
+    """Short decimals, dense wherever scores crowd. Stored counts refer to them by position."""
+
+    def decades(first: int, last: int, mantissas: list[int] = _MANTISSAS) -> list[float]:
+        return [float(f"{m}e{e - 1}") for e in range(first, last) for m in mantissas]
+
+    tail = [x for x in decades(-15, -9, [10, 15, 20, 30, 50, 70]) + decades(-9, -1) if x < 0.05]
+    unit = [*tail, *(i / 200 for i in range(10, 191)), *(round(1 - x, 16) for x in tail)]
+    tiny = decades(-300, -45, [10])[::5] + decades(-45, -15, [10, 30])
+    large = [i / 20 for i in range(20, 200)] + [i / 2 for i in range(20, 200)]
+    large += [*range(100, 1000, 2), *decades(3, 9), *decades(9, 19, [10, 20, 50])]
+    # Probabilities written per cent or per mille crowd below 100 and 1000.
+    scaled = [round(top - x, 8) for top in (100, 1000) for x in decades(-5, 1)[::2]]
+    negative = [-x for x in [*tail[::2], *(i / 100 for i in range(5, 100)), *large]]
+    return np.unique([*negative, 0.0, *tiny, *unit, *large, *scaled])
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Counts in the occupied bins of the fine grid, by rising score."""
+
+    thresholds: Floats
+    """Each bin's lower edge. Counts at these thresholds are exact."""
+    bins: Floats
+    """Shape (thresholds, state, moment)."""
+    lowest: Floats
+    highest: Floats
+    """The range of scores ever seen in each bin. Where they are equal, the bin is one tie."""
+
+    @property
+    def confusion(self) -> Confusion:
+        """Shape (thresholds,)."""
+        nothing_below = np.zeros((1, *self.bins.shape[1:]))
+        return Confusion.from_bins(np.concatenate([nothing_below, self.bins]))
+
+    @property
+    def average_precision(self) -> float:
+        """As scikit-learn defines it, taking different scores in one bin to be in random order."""
+        table = self.confusion
+        tp, flagged = table.tp, table.tp + table.fp
+        if not tp.any():
+            return float("nan")
+        labelled = table.of(FLAGGED, POSITIVE, NEGATIVE, ASSUMED, moment=CASES)
+        gain, size, cases = (x - np.append(x[1:], 0) for x in (tp, flagged, labelled))
+        useful = gain > 0
+        tp, flagged, gain, size, cases, tied = (
+            x[useful] for x in (tp, flagged, gain, size, cases, self.lowest == self.highest)
+        )
+        # A positive at place k of a bin counts itself and a share of the k - 1 cases before it.
+        # Precision is then share + excess / (flagged so far), whose mean over k is a log.
+        size, cases = np.maximum(size, gain), np.maximum(cases, 1)  # Against rounding.
+        unit = size / cases
+        share = np.clip(np.nan_to_num(ratio(gain - unit, size - unit)), 0, 1)
+        before = np.maximum(flagged - size, 0)
+        excess = tp - gain + np.minimum(unit, gain) - share * (before + unit)
+        rest = np.log((flagged + unit / 2) / (before + 1.5 * unit))
+        mixed = share + excess * (unit / (before + unit) + rest) / size
+        precision = np.where(tied | (cases == 1), tp / flagged, np.clip(mixed, 0, 1))
+        return float(precision @ gain / gain.sum())

@@ -1,0 +1,94 @@
+"""Which ratios are left out, and why. A reason is a string; the empty one means "shown"."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prmonitor.aggregate.confusion import (
+    BASE,
+    BELOW,
+    CASES,
+    FLAGGED,
+    SQUARE,
+    WEIGHT,
+    Confusion,
+    ratio,
+)
+from prmonitor.model.events import ASSUMED, NEGATIVE, POSITIVE, UNLABELLED, Floats
+from prmonitor.model.spec import View
+
+Reasons = NDArray[np.str_]
+
+EXPLANATIONS = {
+    "undefined": "There are no cases to divide by.",
+    "negatives_pending": "Only positives get labels, so negatives are known once they settle.",
+    "labels_missed": "Labels may have been missed, so some negatives are unknown.",
+    "uneven_labels": "Labels reach flagged and unflagged cases at different rates.",
+}
+
+# A bias below one point is not worth a gap in the chart.
+TOLERATED_BIAS = 0.01
+COVERAGE_Z = 4
+
+
+def _coverage(table: Confusion, side: int, moment: int) -> Floats:
+    labelled = table.of(side, POSITIVE, NEGATIVE, ASSUMED, moment=moment)
+    return ratio(labelled, table.of(side, moment=BASE))
+
+
+def _coverages_differ(table: Confusion, moment: int) -> NDArray[np.bool_]:
+    """A two-proportion test, with each side as uncertain as its weights make it."""
+    pooled = ratio(table.both(POSITIVE, NEGATIVE, moment=moment), table.both(moment=BASE))
+
+    def variance(side: int) -> Floats:
+        total = table.of(side, moment=BASE)
+        unit = mean = ratio(total, table.of(side, moment=CASES))
+        if moment == WEIGHT:
+            squares = table.of(side, POSITIVE, NEGATIVE, moment=SQUARE)
+            unit = np.fmax(ratio(squares, table.of(side, POSITIVE, NEGATIVE)), mean)
+        return ratio(pooled * np.maximum(unit - pooled * mean, 0), total)
+
+    gap = _coverage(table, FLAGGED, moment) - _coverage(table, BELOW, moment)
+    return gap**2 > COVERAGE_Z**2 * (variance(FLAGGED) + variance(BELOW))
+
+
+def recall_is_biased(table: Confusion) -> NDArray[np.bool_]:
+    """The coverage check: does correcting for each side's labelled share move recall?"""
+    differ = _coverages_differ(table, WEIGHT)
+    if table.cells.shape[-1] > 1:
+        # Where labels reach both sides alike, their weights are amounts and correct for nothing.
+        differ &= _coverages_differ(table, BASE)
+    covered_below = _coverage(table, BELOW, WEIGHT)
+    found = ratio(table.tp, _coverage(table, FLAGGED, WEIGHT))
+    corrected = ratio(found, found + ratio(table.fn, covered_below))
+    harmless = np.abs(corrected - table.recall) <= TOLERATED_BIAS
+    return np.asarray(~np.isnan(table.recall) & ((covered_below == 0) | (differ & ~harmless)))
+
+
+def withheld(table: Confusion, view: View, missing_is_negative: bool) -> dict[str, Reasons]:
+    """Reasons for `precision`, `recall` and `f1`, in the table's leading shape."""
+    precision = recall = np.full(np.shape(table.tp), "")
+    if not missing_is_negative:
+        recall = np.where(recall_is_biased(table), "uneven_labels", "")
+    elif view == "live":
+        precision = np.full(precision.shape, "negatives_pending")
+    else:
+        worst = ratio(table.tp, table.of(FLAGGED, POSITIVE, NEGATIVE, ASSUMED, UNLABELLED))
+        precision = np.where(table.precision - worst > TOLERATED_BIAS, "labels_missed", "")
+    f1 = np.where(precision != "", precision, recall)
+    found = {
+        "precision": (precision, table.precision),
+        "recall": (recall, table.recall),
+        "f1": (f1, table.f_score()),
+    }
+    return {
+        metric: np.where((reason == "") & np.isnan(value), "undefined", reason)
+        for metric, (reason, value) in found.items()
+    }
+
+
+def curve_withheld(table: Confusion, view: View, missing_is_negative: bool) -> str:
+    """The reason for average precision, from the table at the configured thresholds."""
+    for reason in withheld(table, view, missing_is_negative)["f1"].ravel().tolist():
+        if reason not in ("", "undefined"):
+            return str(reason)
+    return "" if table.both(POSITIVE).any() else "undefined"

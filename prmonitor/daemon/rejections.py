@@ -1,0 +1,62 @@
+"""Recent rejections: kept for the page, and logged without flooding."""
+
+import logging
+from collections import defaultdict, deque
+from collections.abc import Iterable
+
+from prmonitor.model.batch import Rejection
+from prmonitor.model.counters import Counters
+from prmonitor.model.events import Stream
+
+log = logging.getLogger(__name__)
+
+LOG_EVERY_MS = 60_000
+"""For each monitor, stream and reason."""
+_KEPT_PER_REASON = 3
+_UNUSED: dict[tuple[Stream, str], str] = {
+    ("predictions", "too_old"): "dated before every window",
+    ("predictions", "conflict"): "an id came again with another score",
+    ("labels", "too_old"): "dated before every window",
+    ("labels", "late"): "more than `wait` after their prediction",
+}
+
+
+class RejectionLog:
+    def __init__(self, monitor: str) -> None:
+        self._monitor = monitor
+        self._recent: dict[tuple[str, str], deque[Rejection]] = defaultdict(
+            lambda: deque(maxlen=_KEPT_PER_REASON)
+        )
+        self._logged_ms: dict[tuple[str, str], int] = {}
+        self._events: dict[tuple[Stream, str, str], int] = {}
+
+    def add(self, examples: Iterable[Rejection], now_ms: int) -> None:
+        for example in examples:
+            key = example.stream, example.reason
+            self._recent[key].append(example)
+            if self._is_due(key, now_ms):
+                log.warning(
+                    "Monitor %s, %s, %s at %s: %s",
+                    self._monitor, example.stream, example.reason, example.where, example.detail,
+                    extra={"fields": {"monitor": self._monitor} | vars(example)},
+                )  # fmt: skip
+
+    def note_unused(self, counters: Counters, now_ms: int) -> None:
+        """Log well-formed events that the join had no use for. It does not know their offsets."""
+        before, self._events = self._events or counters.events, dict(counters.events)
+        for stream, outcome in _UNUSED:
+            key = stream, outcome, ""
+            if counters.events[key] > before[key] and self._is_due((stream, outcome), now_ms):
+                log.warning(
+                    "Monitor %s, %s, %s: %s. So far: %d.",
+                    self._monitor, stream, outcome, _UNUSED[stream, outcome], counters.events[key],
+                )  # fmt: skip
+
+    def _is_due(self, key: tuple[str, str], now_ms: int) -> bool:
+        if key in self._logged_ms and abs(now_ms - self._logged_ms[key]) < LOG_EVERY_MS:
+            return False
+        self._logged_ms[key] = now_ms
+        return True
+
+    def recent(self) -> tuple[Rejection, ...]:
+        return tuple(example for kept in self._recent.values() for example in kept)

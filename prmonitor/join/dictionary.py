@@ -1,0 +1,58 @@
+"""Which values of a segment field are counted under their own name."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prmonitor.model.events import OTHER_SEGMENT, Segment
+
+OVERFLOW = 0
+
+
+@dataclass
+class Dictionary:
+    names: list[str] = field(default_factory=lambda: [OTHER_SEGMENT])
+    """By code. A code that was given up is ""."""
+    last_held_s: list[int] = field(default_factory=lambda: [0])
+
+    def __post_init__(self) -> None:
+        self._codes = {name: code for code, name in enumerate(self.names) if name}
+
+    def code(self, name: str, limit: int, held_s: int = 0) -> int:
+        """For a value that is held from this second. OVERFLOW if there is no room for it."""
+        if name not in self._codes and len(self._codes) <= limit:
+            if len(self._codes) == len(self.names):
+                self.names.append("")
+                self.last_held_s.append(0)
+            self._codes[name] = self.names.index("")
+            self.names[self._codes[name]] = name
+        code = self._codes.get(name, OVERFLOW)
+        self.last_held_s[code] = max(self.last_held_s[code], held_s)
+        return code
+
+    def prefer(self, names: list[str], limit: int, held_s: int) -> None:
+        for name in names:
+            if self.code(name, limit) != OVERFLOW:
+                self.code(name, limit, held_s)
+
+    def encode(
+        self, segment: Segment, held_s: int, limit: int, unused_before_s: int
+    ) -> NDArray[np.uint16]:
+        """Code each row. New values take free codes, the most frequent first.
+
+        A value that was last held before `unused_before_s` may lose its code to them.
+        """
+        frequency = np.bincount(segment.codes, minlength=len(segment.values))
+        present = np.flatnonzero(frequency)
+        present = present[np.argsort(-frequency[present], kind="stable")].tolist()
+        names = [segment.values[i] or " " for i in present]
+        if len(self._codes) + sum(name not in self._codes for name in names) > limit + 1:
+            for name, code in list(self._codes.items()):
+                is_unused = code != OVERFLOW and self.last_held_s[code] < unused_before_s
+                if is_unused and name not in names:
+                    del self._codes[name]
+                    self.names[code] = ""
+        codes = np.zeros(len(segment.values), np.uint16)
+        codes[present] = [self.code(name, limit, held_s) for name in names]
+        return codes.take(segment.codes)

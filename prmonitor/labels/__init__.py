@@ -1,0 +1,1 @@
+"""Whether labels are still to come, and so when predictions settle."""

@@ -1,0 +1,100 @@
+"""What a source hands to a monitor, and what it says about itself."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from prmonitor.model.counters import EventCounts
+from prmonitor.model.events import Ints, Labels, Predictions, Stream
+
+
+@dataclass(frozen=True)
+class Rejection:
+    stream: Stream
+    reason: str
+    """From a small fixed set, because it becomes a metric label."""
+    detail: str
+    """A short sentence naming the field and the offending value."""
+    where: str
+    """Topic, partition and offset, or file and line."""
+
+
+@dataclass(frozen=True)
+class Loss:
+    """Events that reached Kafka in this period may be gone."""
+
+    stream: Stream
+    start_ms: int
+    end_ms: int
+    unread: bool = True
+    """False for history that was already deleted at the first start, which is no incident."""
+
+
+@dataclass
+class Batch:
+    """Everything that can happen to a monitor. It takes effect in the order of these fields."""
+
+    rewind_ms: int | None = field(default=None, kw_only=True)
+    """The watermark was in the future, and goes back to this time."""
+    arrivals: Ints | None = field(default=None, kw_only=True)
+    """For a shard, which gets only some of the events: `rhythm.summarise` of them all."""
+    common_values: dict[str, list[str]] = field(default_factory=dict, kw_only=True)
+    """Likewise, the most frequent values of each segment field, so that shards name the same."""
+    predictions: list[Predictions] = field(default_factory=list)
+    labels: list[Labels] = field(default_factory=list)
+    dropped: EventCounts = field(default_factory=Counter)
+    """Events that were `filtered` or `rejected`."""
+    rejections: list[Rejection] = field(default_factory=list)
+    """A few examples for each reason."""
+    losses: list[Loss] = field(default_factory=list)
+    stragglers_until_ms: int = 0
+    """Assume no negatives before then: producers that were cut off are still retrying."""
+    watermark_ms: int | None = None
+    """Everything that reached the monitor's topics before this time has been delivered."""
+
+    @property
+    def parts(self) -> list[Predictions | Labels]:
+        """Those that have events."""
+        return [*filter(len, self.predictions), *filter(len, self.labels)]
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.parts))
+
+    def concatenated(self) -> "Batch":
+        """With at most one part of each stream, which is cheaper to join than many."""
+        predictions, labels = list(filter(len, self.predictions)), list(filter(len, self.labels))
+        return replace(
+            self,
+            predictions=predictions and [Predictions.concatenate(predictions)],
+            labels=labels and [Labels.concatenate(labels)],
+        )
+
+    def extend(self, other: "Batch") -> None:
+        """With what was read, and not with what moves the time."""
+        self.predictions += other.predictions
+        self.labels += other.labels
+        self.dropped.update(other.dropped)
+        self.rejections += other.rejections
+        self.losses += other.losses
+
+
+@dataclass(frozen=True)
+class Problem:
+    kind: str
+    """From a small fixed set, because it becomes a metric label."""
+    topic: str
+    """Empty when it concerns no topic in particular."""
+    detail: str
+
+
+@dataclass(frozen=True)
+class SourceStatus:
+    """By monitor."""
+
+    lag: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    """Unread messages by topic, where known."""
+    problems: Mapping[str, tuple[Problem, ...]] = field(default_factory=dict)
+    """What holds the clock now."""
+    caught_up: frozenset[str] = frozenset()
+    """Those that have, since this start, once read every partition to its end."""

@@ -1,0 +1,105 @@
+"""Decoded events, in columns. Every time is in milliseconds since the Unix epoch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Rows = slice | NDArray[np.bool_] | NDArray[np.integer[Any]]
+
+Stream = Literal["predictions", "labels"]
+STREAMS: tuple[Stream, ...] = ("predictions", "labels")
+PENDING, UNLABELLED, POSITIVE, NEGATIVE, ASSUMED = range(5)
+"""A prediction is held with no label, settled with none, labelled, or assumed negative."""
+
+MAX_AHEAD_MS = 300_000
+"""An event dated further ahead of the wall clock is rejected."""
+MAX_TIME_MS = 4_102_444_800_000
+"""Times lie between the epoch and the year 2100."""
+MAX_WEIGHT = 1e12
+"""Taking a larger weight out of a sum again could take the small ones with it."""
+RETRACTED = -1
+"""The label value that withdraws what its source said before."""
+MISSING_SEGMENT = "__missing__"
+OTHER_SEGMENT = "__other__"
+
+
+@dataclass(frozen=True)
+class Segment:
+    """One segment field: row i has the value `values[codes[i]]`."""
+
+    codes: NDArray[np.int32]
+    values: tuple[str, ...]
+
+    def __getitem__(self, rows: Rows) -> "Segment":
+        return Segment(self.codes[rows], self.values)
+
+    def compacted(self) -> "Segment":
+        """Without the values that no row has."""
+        used = np.bincount(self.codes, minlength=len(self.values)) > 0
+        if used.all():
+            return self
+        codes = (np.cumsum(used, dtype=np.int32) - 1).take(self.codes)
+        return Segment(codes, tuple(self.values[i] for i in np.flatnonzero(used)))
+
+    @staticmethod
+    def concatenate(parts: Sequence["Segment"]) -> "Segment":
+        known: dict[str, int] = {}
+        codes = []
+        for part in parts:
+            recoded = [known.setdefault(value, len(known)) for value in part.values]
+            codes.append(np.array(recoded, np.int32)[part.codes])
+        return Segment(np.concatenate(codes), tuple(known))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Events:
+    id: NDArray[np.uint64]
+    """XXH64, seed 0, of the id's UTF-8 text. It is stored, so it must never change."""
+    time: Ints
+    arrival: Ints
+    """The Kafka record's time. In files it is the event's own."""
+    weight: Floats | None = None
+    """From 0 to MAX_WEIGHT. Present exactly when the stream has a weight configured."""
+
+    def __len__(self) -> int:
+        return len(self.id)
+
+    def __getitem__(self, rows: Rows) -> Self:
+        def pick(column: Any) -> Any:
+            if isinstance(column, tuple):
+                return tuple(segment[rows] for segment in column)
+            return None if column is None else column[rows]
+
+        return replace(self, **{name: pick(column) for name, column in vars(self).items()})
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        def join(columns: list[Any]) -> Any:
+            if isinstance(columns[0], tuple):
+                return tuple(map(Segment.concatenate, zip(*columns, strict=True)))
+            return None if columns[0] is None else np.concatenate(columns)
+
+        if len(parts) == 1:
+            return parts[0]
+        return cls(**{f.name: join([getattr(p, f.name) for p in parts]) for f in fields(cls)})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Predictions(Events):
+    score: Floats
+    """Finite; shape (events, classes), or (events, 1) without classes. A decision is 1 or 0."""
+    segments: tuple[Segment, ...] = ()
+    """In the order of the monitor's segment fields."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Labels(Events):
+    value: NDArray[np.int16]
+    """1 for positive and 0 for negative, or the index of a class, or RETRACTED."""
+    source: NDArray[np.uint8]
+    """The index of the label source. A lower one overrides a higher one."""

@@ -1,0 +1,133 @@
+"""What a monitor counts."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from prmonitor.model.events import MAX_AHEAD_MS
+
+View = Literal["live", "settled"]
+VIEWS: tuple[View, ...] = ("live", "settled")
+BUCKETS_PER_WINDOW = 60
+FOREVER_MS = 60 << 44
+"""A window so long that all of history falls into its first bucket."""
+
+
+def bucket_at(time_ms: int, window_ms: int) -> int:
+    return time_ms * BUCKETS_PER_WINDOW // window_ms
+
+
+def bucket_from(time_ms: int, window_ms: int) -> int:
+    """The first bucket that starts at this time or later."""
+    return bucket_at(time_ms - 1, window_ms) + 1
+
+
+def start_of(bucket: int, window_ms: int) -> int:
+    return -(-bucket * window_ms // BUCKETS_PER_WINDOW)
+
+
+@dataclass(frozen=True)
+class Horizon:
+    """How far from the watermark anything is counted."""
+
+    window_ms: int
+    """The longest. An event from before its settled view is too old."""
+    ahead_ms: int
+    """Later predictions are counted as the watermark comes this near."""
+    segments_ms: tuple[int, ...]
+    """For each segment field, how long the counts of a value are kept."""
+
+
+@dataclass(frozen=True)
+class JoinSpec:
+    """All that a join knows of those who count its changes."""
+
+    wait_ms: int
+    missing_is_negative: bool
+    scores: int
+    segments: tuple[str, ...]
+    max_segment_values: int
+    prediction_weights: bool
+    label_weights: bool
+    horizon: Horizon
+
+    @property
+    def wait_s(self) -> int:
+        """Holds are kept in whole seconds, rounded up."""
+        return -(-self.wait_ms // 1000)
+
+
+@dataclass(frozen=True)
+class HistogramSpec:
+    """One table of counts by time bucket, segment value and score bin."""
+
+    view: View
+    """`live` ends now and holds every prediction; `settled` ends `wait` ago, with the settled."""
+    window_ms: int
+    """Buckets are a sixtieth of this wide: time t lies in bucket `t * 60 // window_ms`."""
+    thresholds: tuple[float, ...] | None
+    """Ascending. None stands for the fine grid."""
+    buckets: int = BUCKETS_PER_WINDOW + 1
+    """How many are kept, the one in progress included."""
+    target: int = 0
+    """The class that is counted against the rest; 0 without classes."""
+    top: bool = False
+    """Flag a prediction when the target has its highest score. `thresholds` must be (1.0,)."""
+    segment: str | None = None
+    """The segment field to split by."""
+
+
+@dataclass(frozen=True)
+class MonitorSpec:
+    wait_ms: int
+    missing_is_negative: bool
+    thresholds: tuple[tuple[float, ...], ...]
+    """Ascending, for each class; one entry without classes."""
+    windows: tuple[tuple[str, int], ...]
+    """Name and length in milliseconds."""
+    classes: tuple[str, ...] = ()
+    segments: tuple[str, ...] = ()
+    max_segment_values: int = 50
+    prediction_weights: bool = False
+    label_weights: bool = False
+    extra: tuple[HistogramSpec, ...] = ()
+    """Besides the windows' own histograms: what alert rules and estimates read."""
+
+    @cached_property
+    def join(self) -> JoinSpec:
+        kept_ms = dict.fromkeys(self.segments, 0)
+        for own in (own for own in self.histograms() if own.segment):
+            reach_ms = start_of(own.buckets, own.window_ms) + self.wait_ms * (own.view == "settled")
+            kept_ms[own.segment or ""] = max(kept_ms[own.segment or ""], reach_ms)
+        horizon = Horizon(max(ms for _, ms in self.windows), self.ahead_ms, (*kept_ms.values(),))
+        return JoinSpec(
+            self.wait_ms, self.missing_is_negative, len(self.thresholds), self.segments,
+            self.max_segment_values, self.prediction_weights, self.label_weights, horizon,
+        )  # fmt: skip
+
+    @property
+    def ahead_ms(self) -> int:
+        """How far past the clock live histograms reach. Later predictions enter as it comes near."""
+        return min(MAX_AHEAD_MS, *(ms for _, ms in self.windows))
+
+    def window_histograms(self, window_ms: int, view: View, target: int) -> list[HistogramSpec]:
+        """The curve, the totals, each segment field, and with classes the top-class counts."""
+        thresholds = self.thresholds[target]
+        specs = [HistogramSpec(view, window_ms, None, target=target)]
+        for segment in (None, *self.segments):
+            specs.append(HistogramSpec(view, window_ms, thresholds, target=target, segment=segment))
+        if self.classes:
+            specs.append(HistogramSpec(view, window_ms, (1.0,), target=target, top=True))
+        return specs
+
+    def histograms(self) -> list[HistogramSpec]:
+        specs = [
+            spec
+            for _, window_ms in self.windows
+            for view in VIEWS
+            # A window that never ends is read once, when everything has settled.
+            if view == "settled" or window_ms != FOREVER_MS
+            for target in range(len(self.thresholds))
+            for spec in self.window_histograms(window_ms, view, target)
+        ]
+        return list(dict.fromkeys([*specs, *self.extra]))

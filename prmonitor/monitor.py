@@ -1,0 +1,55 @@
+"""A join and those who follow its changes. Every event of every command goes through `apply`."""
+
+from collections.abc import Callable, Iterable
+
+from prmonitor.aggregate.aggregator import Aggregator
+from prmonitor.aggregate.carry_over import reconfigured
+from prmonitor.aggregate.counts import Counts, Snapshot
+from prmonitor.join.join import Changes, Join, JoinState
+from prmonitor.model.batch import Batch
+from prmonitor.model.counters import Counters
+from prmonitor.model.spec import MonitorSpec
+
+
+class Monitor:
+    def __init__(
+        self, spec: MonitorSpec, state: JoinState, *subscribers: Callable[[Changes], None]
+    ) -> None:
+        self.join = Join(spec.join, state)
+        self._aggregator = Aggregator(Counts(spec, state.watermark_ms, state.dictionaries))
+        self._subscribers: list[Callable[[Changes], None]] = [self._aggregator, *subscribers]
+
+    @property
+    def counts(self) -> Counts:
+        return self._aggregator.counts
+
+    def apply(self, batch: Batch) -> None:
+        self._publish(self.join.apply(batch))
+
+    def finish(self) -> None:
+        self._publish(self.join.finish())
+
+    def shed(self) -> None:
+        self._publish(self.join.shed())
+
+    def reconfigure(self, spec: MonitorSpec) -> None:
+        """Held predictions are counted afresh. Classes and the use of weights must not change."""
+        if spec == self.counts.spec:
+            return
+        self._publish(self.join.held(remove=True))
+        self.join.reconfigure(spec.join)
+        state = self.join.state
+        settled_ms = 1000 * (state.settled_before_s - 1)
+        self._aggregator.use(reconfigured(self.counts, spec, state.dictionaries, settled_ms))
+        self._publish(self.join.held())
+
+    def counters(self) -> Counters:
+        return self.join.counters()
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self.counts.spec, self.counts.tables(), self.counters())
+
+    def _publish(self, changes: Iterable[Changes]) -> None:
+        for own in changes:
+            for subscriber in self._subscribers:
+                subscriber(own)

@@ -1,0 +1,93 @@
+"""Where every event of a history went, independent of how it was cut into batches.
+
+The join calls a label late only while it remembers the prediction, and an orphan after that. A
+replay has the whole input, so a label is late whenever its prediction is anywhere in it.
+"""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from prmonitor.join.join import Changes
+from prmonitor.model.batch import Batch
+from prmonitor.model.counters import Counters
+from prmonitor.model.events import MAX_TIME_MS, Labels, Predictions, Stream
+from prmonitor.model.spec import MonitorSpec
+from prmonitor.monitor import Monitor
+from prmonitor.replay.history import History
+from prmonitor.replay.lookup import Ids, find, prediction_arrivals
+from prmonitor.replay.totals import watermark_after
+
+Outcomes = Counter[tuple[Stream, str, str]]
+
+
+class Orphans(list[Ids]):
+    """A subscriber that collects the ids of labels that found no prediction."""
+
+    def __call__(self, changes: Changes) -> None:
+        if changes.orphans is not None:
+            self.append(changes.orphans)
+
+
+def final_counters(monitor: Monitor, orphans: Orphans, history: History) -> Counters:
+    """For a monitor that has settled the history."""
+    counters = monitor.counters()
+    events = Counter(counters.events)
+    late, waiting = _claim(orphans, history)
+    # Of two labels that both missed their prediction, the second passes for a repeat of the first.
+    repeats = events["labels", "duplicate", ""] + events["labels", "correction", ""]
+    if repeats and late + events["labels", "late", ""]:
+        _recount(monitor.counts.spec, history, events)
+    else:
+        _move(events, "late", late)
+    _move(events, "filtered", waiting)
+    return replace(counters, events=events, orphan_labels=counters.orphan_labels - late - waiting)
+
+
+def _claim(orphan_ids: list[Ids], history: History) -> tuple[int, int]:
+    """How many orphans have a prediction that was counted, and how many one that was left out."""
+    if not any(map(len, orphan_ids)):
+        return 0, 0
+    orphans, copies = np.unique(np.concatenate(orphan_ids), return_counts=True)
+    counted, left_out = np.zeros((2, len(orphans)), np.bool_)
+    for predictions in history.ordering.events(Predictions):
+        places, found = find(orphans, predictions.id)
+        is_ripe = predictions.arrival < (history.count_before_ms or MAX_TIME_MS)
+        counted[places[found & is_ripe]] = left_out[places[found & ~is_ripe]] = True
+    return int(copies[counted].sum()), int(copies[left_out & ~counted].sum())
+
+
+def _missed(spec: MonitorSpec, history: History) -> Ids:
+    """The ids with a label that arrived more than a wait away from their first prediction."""
+    ids, arrivals = prediction_arrivals(history.ordering)
+    missed = []
+    for labels in history.ordering.events(Labels):
+        places, found = find(ids, labels.id)
+        found &= arrivals[places] < (history.count_before_ms or MAX_TIME_MS)
+        missed.append(labels.id[found & (abs(labels.arrival - arrivals[places]) > spec.wait_ms)])
+    return np.unique(np.concatenate(missed))
+
+
+def _recount(spec: MonitorSpec, history: History, events: Outcomes) -> None:
+    """Swap the outcomes that those ids had for those of a monitor that forgets nothing."""
+    if not len(ids := _missed(spec, history)):
+        return
+    forgetful, patient = history.new_monitor(spec), history.new_monitor(spec)
+    for batch in history.batches():
+        own = Batch(
+            [part[find(ids, part.id)[1]] for part in batch.predictions],
+            [part[find(ids, part.id)[1]] for part in batch.labels],
+        )
+        patient.apply(own)
+        forgetful.apply(replace(own, watermark_ms=watermark_after(batch, spec)))
+    patient.finish()
+    events.subtract(forgetful.counters().events)
+    events.update(patient.counters().events)
+    # What is left came more than a wait before its prediction.
+    _move(events, "late", patient.counters().orphan_labels)
+
+
+def _move(events: Outcomes, outcome: str, count: int) -> None:
+    events["labels", "accepted", ""] -= count
+    events["labels", outcome, ""] += count

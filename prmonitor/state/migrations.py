@@ -1,0 +1,73 @@
+"""Records of released formats as today's. The next checkpoint then replaces what was stored.
+
+Rows, pages and the header have not changed. `tests/state/formats` has a fixture of each format.
+"""
+
+import hashlib
+import json
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from prmonitor.errors import Failure
+from prmonitor.model.spec import HistogramSpec, MonitorSpec
+from prmonitor.state.records import FORMAT_VERSION, MONITOR, MonitorRecord, histogram_key
+
+_OUTCOMES_1 = "accepted duplicate conflict correction late too_old filtered sampled_out"
+
+
+def read_monitor_record(value: bytes) -> MonitorRecord:
+    record = json.loads(value)
+    if (version := record.get("format", 1)) > FORMAT_VERSION:
+        raise Failure(f"The state has format {version}, written by a newer prmonitor. Upgrade.")
+    return MONITOR.validate_python(_from_1(record) if version == 1 else record)
+
+
+def upgrade_parcel_head(head: dict[str, Any]) -> dict[str, Any]:
+    """Of a record in a cluster's shuffle. In format 1, each had a kind."""
+    match head:
+        case {"kind": "common", "field": name, "values": values}:
+            return {"common_values": {name: values}}
+        case {"kind": "refused", "counts": counts}:
+            return {"dropped": counts}
+        case {"kind": "losses", "losses": losses}:
+            names = "stream", "start_ms", "end_ms", "unread"
+            return {"losses": [dict(zip(names, loss, strict=True)) for loss in losses]}
+        case {"kind": "news", "news": dict(news)}:
+            # No group of today's replicas has caught up in one of its generations.
+            return news | {"sender": {"sources": news["lanes"]}, "watermark_ms": news["clock_ms"]}
+    return head
+
+
+def _from_1(old: dict[str, Any]) -> dict[str, Any]:
+    spec, totals = TypeAdapter(MonitorSpec).validate_python(old["spec"]), old["totals"]
+    events = {tuple(key): count for key, count in old["refused"]}
+    for stream, counts in old["outcomes"].items():
+        for outcome, count in zip(_OUTCOMES_1.split(), counts, strict=True):
+            events[stream, outcome, ""] = events.get((stream, outcome, ""), 0) + count
+    fates = dict(zip(("pending", "labelled"), old["labelled"], strict=True))
+    join = totals | {
+        "watermark_ms": old["clock_ms"],
+        "events": [[*key, count] for key, count in events.items()],
+        "fates": fates
+        | {fate: totals[fate] for fate in ("assumed_negative", "unlabelled", "shed")},
+        "delay_counts": old["delays"][:-1],
+        "delay_sum_ms": old["delays"][-1],
+        "dictionaries": old["places"],
+        "settlement": old["outages"],
+        "sampling": old["sampling"],
+    }
+    histograms = {
+        histogram_key(own): [
+            {"key": f"{_key_1(own)}.{generation}", "first": first, "thresholds": thresholds}
+            for generation, (first, thresholds) in enumerate(stored)
+        ]
+        for own in spec.histograms()
+        if (stored := old["tallies"].get(f"{_key_1(own)}.0"))
+    }
+    return old | {"join": join, "histograms": histograms}
+
+
+def _key_1(h: HistogramSpec) -> str:
+    fields = h.view, h.window_ms, h.thresholds, h.buckets, h.target, h.top, h.segment
+    return hashlib.sha256(json.dumps(fields).encode()).hexdigest()[:16]

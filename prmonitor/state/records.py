@@ -1,0 +1,68 @@
+"""What is stored beside a monitor's rows and pages. The fields' names are the format.
+
+A new field with a default needs nothing else. Any other change needs a migration.
+"""
+
+import hashlib
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+from urllib.parse import quote
+
+from pydantic import TypeAdapter
+
+from prmonitor.join.join import JoinState
+from prmonitor.model.spec import HistogramSpec, MonitorSpec
+
+FORMAT_VERSION = 2
+
+
+@dataclass
+class Header:
+    """What the monitor's owner keeps with it."""
+
+    identity: dict[str, str] = field(default_factory=dict)
+    """The settings that its state cannot survive a change of."""
+    position: Any = None
+    """The source's, matching the counts."""
+    alerts: Any = None
+
+
+@dataclass(frozen=True)
+class HistogramRecord:
+    key: str
+    """Of its pages."""
+    first: int
+    thresholds: tuple[float, ...] | None
+
+
+@dataclass(frozen=True)
+class MonitorRecord:
+    spec: MonitorSpec
+    join: JoinState
+    histograms: dict[str, list[HistogramRecord]]
+    """By `histogram_key`: the histogram itself, and then those that it inherited."""
+    rows: int
+    """The size of the join buffer."""
+    items: int
+    """How many the monitor has, so that a missing one is noticed."""
+    format: int = FORMAT_VERSION
+
+
+HEADER, MONITOR = TypeAdapter(Header), TypeAdapter(MonitorRecord)
+
+
+@cache
+def histogram_key(spec: HistogramSpec, generation: int = 0) -> str:
+    """Settings that are not in use are left out, so that a new one changes no stored key."""
+    edges = " ".join(float(edge).hex() for edge in spec.thresholds or ())
+    settings = {
+        "window": spec.window_ms,
+        "buckets": spec.buckets,
+        "class": spec.target,
+        "thresholds": edges and hashlib.sha256(edges.encode()).hexdigest()[:16],
+        "top": int(spec.top),
+        "segment": quote(spec.segment or "", safe=""),
+        "inherited": generation,
+    }
+    return ",".join([spec.view, *(f"{name}={value}" for name, value in settings.items() if value)])

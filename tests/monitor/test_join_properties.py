@@ -1,0 +1,105 @@
+import random
+
+import pytest
+
+from prmonitor.join.join import JoinState
+from prmonitor.model.batch import Batch
+from prmonitor.monitor import Monitor
+from tests.support import oracle
+from tests.support.monitors import (
+    BY_TIME,
+    HOUR,
+    MINUTE,
+    T0,
+    assert_counts,
+    feed,
+    label,
+    make_spec,
+    outcomes,
+    predict,
+)
+from tests.support.oracle import Label, Prediction
+
+WAIT = 10 * MINUTE
+
+
+def messy_events(rng, ids, weighted):
+    def weight():
+        return rng.choice([0.5, 1.0, 4.0]) if weighted else 1.0
+
+    predictions, labels = [], []
+    for key in range(ids):
+        time, own = T0 - rng.randrange(40 * MINUTE), (rng.choice("abc"), weight())
+        for _ in range(rng.choice([0, 1, 1, 1, 2, 3])):
+            score = rng.choice([0.29, 0.5, 0.7, 0.0, -0.0, -3.0, 1e9, rng.random(), rng.random()])
+            predictions.append(
+                Prediction(key, time + rng.choice([0, 0, 1, 5 * MINUTE]), score, *own)
+            )
+        for _ in range(rng.choice([0, 1, 1, 2, 3, 6])):
+            delay = rng.choice([-MINUTE, 0, WAIT, WAIT + 1, rng.randrange(2 * WAIT)])
+            value = rng.choice([0, 0, 1, 1, None])
+            labels.append(Label(key, min(time + delay, T0), value, rng.choice([0, 0, 1]), weight()))
+    predictions = [p._replace(time=min(p.time, T0)) for p in predictions]
+    return predictions, labels
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_any_order_and_batching_gives_the_oracles_counts(seed):
+    rng = random.Random(seed)
+    negative, weighted = seed % 2 == 1, seed % 3 == 0
+    predictions, labels = messy_events(rng, rng.choice([3, 60, 900]), weighted)
+    spec = make_spec(
+        missing_is_negative=negative, prediction_weights=weighted, label_weights=weighted
+    )
+    monitor = Monitor(spec, JoinState(T0))
+    events = predictions + labels
+    rng.shuffle(events)
+    read = []
+    while events:
+        size = rng.choice([1, 7, 500])
+        batch, events = events[:size], events[size:]
+        own = [e for e in batch if isinstance(e, Label)]
+        read += own
+        label(monitor, own, T0)
+        predict(monitor, [e for e in batch if isinstance(e, Prediction)], T0)
+    pairs = oracle.standing(predictions, read, WAIT)
+
+    assert_counts(monitor, "live", pairs)
+    assert_counts(monitor, "settled", [])
+    monitor.apply(Batch(watermark_ms=T0 + WAIT + 1))
+    assert_counts(monitor, "live", pairs, assume=negative)
+    assert_counts(monitor, "settled", pairs, assume=negative)
+
+    counters = monitor.counters()
+    assert sum(outcomes(monitor, "predictions").values()) == len(predictions)
+    assert sum(outcomes(monitor, "labels").values()) == len(labels)
+    assert (
+        counters.events["predictions", "accepted", ""] == sum(counters.fates.values()) == len(pairs)
+    )
+    assert counters.fates["labelled"] == sum(found is not None for _, found in pairs)
+    assert (counters.held, counters.fates["pending"]) == (0, 0)
+
+
+@pytest.mark.parametrize("step", [MINUTE // 4, 7 * MINUTE, 5 * HOUR])
+@pytest.mark.parametrize("seed", range(3))
+def test_catching_up_counts_like_reading_live_even_when_ids_are_reused(seed, step):
+    rng = random.Random(seed)
+    predictions, labels, pairs = [], [], []
+    for start in range(T0, T0 + 3 * HOUR, 45 * MINUTE):
+        own = [
+            Prediction(key, start + rng.randrange(10 * MINUTE), rng.random(), rng.choice("ab"))
+            for key in range(400)
+        ]
+        answers = [
+            Label(p.id, p.time + rng.randrange(-5 * MINUTE, 14 * MINUTE), rng.randrange(2))
+            for p in rng.choices(own, k=500)
+        ]
+        predictions += own
+        labels += answers
+        pairs += oracle.standing(own, sorted(answers, key=BY_TIME), WAIT)
+    end = T0 + 160 * MINUTE + WAIT
+    monitor = Monitor(make_spec(), JoinState(T0 - 5 * MINUTE))
+    feed(monitor, sorted(predictions, key=BY_TIME), sorted(labels, key=BY_TIME), end, step)
+    assert_counts(monitor, "live", pairs)
+    assert_counts(monitor, "settled", pairs)
+    assert monitor.counters().fates["labelled"] == sum(found is not None for _, found in pairs)
