@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from prmonitor.cli import check, init, replay, run, schema, suggest
+from prmonitor.cli import check, init, replay, run, schema
 
 # Tracebacks stay plain: rich ones can show local variables, and so secrets.
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -30,7 +30,7 @@ def _about(
 app.command()(run.run)
 app.command()(run.demo)
 app.command()(replay.replay)
-app.command()(suggest.suggest)
+app.command()(replay.suggest)
 app.command()(init.init)
 app.command()(check.check)
 app.command()(run.reset)

@@ -1,41 +1,71 @@
-"""`prmonitor replay`."""
+"""`prmonitor replay` and `prmonitor suggest`: the commands that read past events."""
 
 import json
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from prmonitor.cli import past
 from prmonitor.cli.run import ConfigPath
+from prmonitor.clock import Clock
 from prmonitor.errors import InputError
+from prmonitor.model.text import escaped
+
+if TYPE_CHECKING:
+    from prmonitor.config.schema import Config
+    from prmonitor.ingest.files.reading import Progress
+    from prmonitor.replay.history import History
+
+PredictionsFile = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="CSV, TSV, JSON Lines, a JSON array or Parquet; gzip too."),
+]
+LabelFiles = Annotated[
+    list[Path] | None,
+    typer.Option(
+        metavar="FILE",
+        help="Without it, labels are in the file of predictions. Repeat for each label source.",
+    ),
+]
+MonitorName = Annotated[str | None, typer.Option(metavar="NAME", help="Only this monitor.")]
+Since = Annotated[
+    str | None,
+    typer.Option(metavar="WHEN", help="Read Kafka instead, from 7d ago, or from 2026-03-01T12:00."),
+]
+Until = Annotated[str | None, typer.Option(metavar="WHEN", help="With --since. By default now.")]
+Goal = Annotated[
+    float | None, typer.Option(metavar="RATIO", help="Find the best threshold that gives this.")
+]
 
 
 def replay(
     path: ConfigPath,
-    predictions: past.PredictionsFile = None,
-    labels: past.LabelFiles = None,
-    monitor: past.MonitorName = None,
+    predictions: PredictionsFile = None,
+    labels: LabelFiles = None,
+    monitor: MonitorName = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")] = False,
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write a report with charts.")
     ] = None,
-    since: past.Since = None,
-    until: past.Until = None,
+    since: Since = None,
+    until: Until = None,
 ) -> None:
     """Count past events, and list the alerts that they would have raised."""
-    events = past.Past(predictions, labels, since, until)
-    config = events.config(path)
+    options = _HistoryOptions(predictions, labels, since, until)
+    config = options.config(path)
     if html:
         _check_report_path(html, [path, predictions, *(labels or ())])
 
     from rich.console import Console
 
-    from prmonitor.replay.engine import chosen_monitors, replay_histories
+    from prmonitor.replay.engine import replay_histories
 
-    with ExitStack() as cleanup, past.progress_bar() as progress:
-        histories = events.read(config, chosen_monitors(config, monitor), cleanup, progress)
+    with ExitStack() as cleanup, _progress_bar() as progress:
+        histories = options.read(config, monitor, cleanup, progress)
         result = replay_histories(config, histories, progress)
     if as_json:
         print(json.dumps(result.to_dict(), indent=2))
@@ -44,7 +74,7 @@ def replay(
         # A file has no width, and counts must not be cut short to fit one.
         console.width = console.width if console.is_terminal else 200
         console.print(result)
-    past.warn_about(histories)
+    _warn_about(histories)
     if html:
         title = f"Replay of {predictions.name if predictions else 'Kafka'}"
         try:
@@ -59,3 +89,119 @@ def _check_report_path(html: Path, inputs: list[Path | None]) -> None:
         raise InputError(f"Cannot write {html}: there is no folder {html.parent}.")
     if any(given and given.resolve() == html.resolve() for given in inputs):
         raise InputError(f"--html {html} would overwrite an input.")
+
+
+def suggest(
+    path: ConfigPath,
+    predictions: PredictionsFile = None,
+    labels: LabelFiles = None,
+    monitor: MonitorName = None,
+    min_precision: Goal = None,
+    min_recall: Goal = None,
+    since: Since = None,
+    until: Until = None,
+) -> None:
+    """Print bounds that past events support, and how soon they would catch a fall."""
+    given = {"precision": min_precision, "recall": min_recall}
+    goals = {metric: goal for metric, goal in given.items() if goal is not None}
+    for metric, goal in goals.items():
+        if not 0 < goal < 1:
+            raise InputError(f"--min-{metric}: got {goal:g}, expected a ratio between 0 and 1.")
+    options = _HistoryOptions(predictions, labels, since, until)
+    config = options.config(path)
+    if monitor is None and len(config.monitors) > 1:
+        raise InputError(f"Choose one with --monitor: {', '.join(config.monitors)}.")
+
+    from prmonitor.replay import suggestion
+
+    with ExitStack() as cleanup:
+        with _progress_bar() as progress:
+            histories = options.read(config, monitor, cleanup, progress)
+        _warn_about(histories)
+        [(name, history)] = histories.items()
+        with _progress_bar() as progress:
+            block = suggestion.suggest(config.monitors[name], history, goals, progress)
+    print(block)
+
+
+@dataclass(frozen=True)
+class _HistoryOptions:
+    predictions: Path | None
+    labels: list[Path] | None
+    since: str | None
+    until: str | None
+
+    def __post_init__(self) -> None:
+        if (self.predictions is None) == (self.since is None):
+            raise InputError("Give either --predictions FILE, or --since 7d to read Kafka.")
+        if self.labels and self.since is not None:
+            raise InputError("--labels goes with --predictions; --since reads labels from Kafka.")
+        if self.until is not None and self.since is None:
+            raise InputError("--until goes with --since; files are read whole.")
+
+    def config(self, path: Path) -> "Config":
+        from prmonitor.config.load import load_config
+
+        return load_config(path, needs_kafka=self.since is not None)
+
+    def read(
+        self, config: "Config", monitor: str | None, cleanup: ExitStack, progress: "Progress"
+    ) -> dict[str, "History"]:
+        from prmonitor.daemon.memory import tune_allocator
+        from prmonitor.ingest.files.reading import Input
+        from prmonitor.replay.engine import chosen_monitors, histories_in_files, histories_in_kafka
+
+        monitors = chosen_monitors(config, monitor)
+        tune_allocator()
+        if self.predictions is not None:
+            first, *rest = (Input.of(p, cleanup) for p in (self.predictions, *(self.labels or ())))
+            return histories_in_files(monitors, first, rest, cleanup, progress)
+        clock = Clock()
+        now_ms = clock.now_ms()
+        since_ms = instant("--since", self.since or "", now_ms)
+        until_ms = min(instant("--until", self.until or "0s", now_ms), now_ms)
+        if since_ms >= until_ms:
+            raise InputError("--since must be in the past, and before --until.")
+        return histories_in_kafka(config, monitors, (since_ms, until_ms), clock, cleanup, progress)
+
+
+def instant(option: str, text: str, now_ms: int) -> int:
+    from prmonitor.config.values import Duration
+
+    try:
+        return max(now_ms - Duration.parse(text).ms, 0)
+    except ValueError:
+        pass
+    try:
+        moment = datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise InputError(
+            f"{option}: got {text!r}, expected how long ago, such as 7d, or an ISO 8601 time, "
+            "such as 2026-03-01T12:00Z."
+        ) from None
+    return max(round(1000 * moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()), 0)
+
+
+@contextmanager
+def _progress_bar() -> Iterator["Progress"]:
+    """On stderr, if that is a terminal."""
+    from rich import progress
+    from rich.console import Console
+
+    console, title = Console(stderr=True), progress.TextColumn("{task.description}", markup=False)
+    columns = title, progress.BarColumn(), progress.TaskProgressColumn()
+    hidden = not console.is_terminal
+    with progress.Progress(*columns, console=console, transient=True, disable=hidden) as bar:
+        task = bar.add_task("Starting", total=1)
+        yield lambda doing, done: bar.update(task, description=doing, completed=done)
+
+
+def _warn_about(histories: Mapping[str, "History"]) -> None:
+    for name, history in histories.items():
+        rejected = sum(n for (_, outcome, _), n in history.dropped.items() if outcome == "rejected")
+        lines = [*history.notes, *(f"{e.where}: {e.detail}" for e in history.examples)]
+        if rejected:
+            lines.append(f"{rejected:,} rejected and left out of the counts.")
+        for line in lines:
+            safe = escaped(line)
+            typer.echo(f"{name}: {safe}" if len(histories) > 1 else safe, err=True)

@@ -22,8 +22,8 @@ from prmonitor.daemon.rejections import RejectionLog
 from prmonitor.daemon.warmup import warm_up
 from prmonitor.errors import Failure, InputError
 from prmonitor.export.alertmanager import Notifier
-from prmonitor.export.status import MonitorStatus, Status
-from prmonitor.export.web import WebServer
+from prmonitor.export.report import MonitorReport, Report
+from prmonitor.export.web.server import WebServer
 from prmonitor.model.batch import Problem, SourceStatus
 
 log = logging.getLogger(__name__)
@@ -144,14 +144,14 @@ class Daemon:
         self._evaluate()
         log.info("Reloaded the config.")
 
-    def status(self, with_history: bool = False) -> Status:
+    def status(self, with_history: bool = False) -> Report:
         """For any thread."""
         if not self._is_ready:
             raise Failure("The daemon is starting or stopping.")
         with self._engine.lock:
-            return Status(
+            return Report(
                 now_ms=self._now(),
-                monitors=tuple(self._monitor_status(name, with_history) for name in self._watches),
+                monitors=tuple(self._monitor_report(name, with_history) for name in self._watches),
                 problems=self._problems(),
                 reload_ok=self._reload_ok,
                 reloaded_at_ms=self._reloaded_ms,
@@ -184,9 +184,9 @@ class Daemon:
             self.config, self._notifier = config, notifier
             self._watch(references)
 
-    def _monitor_status(self, name: str, with_history: bool) -> MonitorStatus:
+    def _monitor_report(self, name: str, with_history: bool) -> MonitorReport:
         watch, counts, source = self._watches[name], self._engine.counts(name), self._source_status
-        return MonitorStatus(
+        return MonitorReport(
             name=name,
             config=watch.config,
             snapshot=Snapshot(counts.spec, counts.tables(), self._engine.counters(name)),

@@ -19,7 +19,7 @@ from prmonitor.daemon.local import LocalEngine, OpenSource
 from prmonitor.daemon.loop import Daemon
 from prmonitor.daemon.warmup import warm_up
 from prmonitor.demo.source import MONITOR, SimulatedSource, producing
-from prmonitor.demo.traffic import CYCLE_S, Traffic
+from prmonitor.demo.traffic import CYCLE_S, SimulatedTraffic
 from prmonitor.export import terminal
 from prmonitor.ingest.kafka.progress import read_back_ms
 from prmonitor.ingest.kafka.source import KafkaSource
@@ -42,7 +42,7 @@ def run_demo(brokers: str | None, listen: str, traffic_only: bool) -> None:
         if not traffic_only:
             with Console(stderr=True).status("Starting. The first start compiles for a minute."):
                 warm_up()
-        traffic = Traffic(clock.now_ms(), read_back_ms(config.monitors[MONITOR]))
+        traffic = SimulatedTraffic(clock.now_ms(), read_back_ms(config.monitors[MONITOR]))
         open_source: OpenSource = lambda *_: SimulatedSource(traffic, clock.now_ms)  # noqa: E731
         if brokers:
             stack.enter_context(producing(config, traffic, clock.now_ms))
@@ -69,22 +69,19 @@ def run_demo(brokers: str | None, listen: str, traffic_only: bool) -> None:
         daemon.run(show)
 
 
-def _screen(daemon: Daemon, traffic: Traffic) -> RenderableType:
-    status = daemon.status()
-    (monitor,) = status.monitors
+def _screen(daemon: Daemon, traffic: SimulatedTraffic) -> RenderableType:
+    report, url = daemon.status(), daemon.web.url
+    (monitor,) = report.monitors
     model = (
         Text("The model is drifting: its scores have sagged.", "bold yellow")
-        if traffic.is_drifting(status.now_ms)
+        if traffic.is_drifting(report.now_ms)
         else Text(f"The model is healthy. It drifts once every {CYCLE_S} seconds.")
     )
     title = "A simulated fraud model, over the last minute"
     return Group(
-        terminal.tradeoff(monitor.snapshot, view="live", bounds=monitor.config.bounds, title=title),
+        terminal.tradeoff(monitor, "live", title),
         Text(),
         model,
-        terminal.alerts(monitor.verdict.alerts),
-        Text(
-            f"\nCharts: {daemon.web.url}/  Metrics: {daemon.web.url}/metrics  Ctrl-C stops.\n",
-            "dim",
-        ),
+        terminal.alerts(monitor.fired_alerts),
+        Text(f"\nCharts: {url}/  Metrics: {url}/metrics  Ctrl-C stops.\n", "dim"),
     )

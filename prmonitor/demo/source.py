@@ -11,7 +11,7 @@ from kafka import KafkaAdminClient, KafkaProducer
 from kafka.errors import KafkaError
 
 from prmonitor.config.schema import Config
-from prmonitor.demo.traffic import Event, Traffic
+from prmonitor.demo.traffic import Event, SimulatedTraffic
 from prmonitor.errors import Failure
 from prmonitor.ingest.decode.values.ids import hash_ids
 from prmonitor.ingest.kafka.client import client_options
@@ -24,7 +24,7 @@ _TIMEOUT_MS = 10_000
 
 
 class SimulatedSource:
-    def __init__(self, traffic: Traffic, now: Callable[[], int]) -> None:
+    def __init__(self, traffic: SimulatedTraffic, now: Callable[[], int]) -> None:
         self._traffic, self._now = traffic, now
 
     def poll(self, timeout_s: float) -> Mapping[str, Batch]:
@@ -67,7 +67,7 @@ def _labels(events: list[Event]) -> Labels:
 
 
 @contextmanager
-def producing(config: Config, traffic: Traffic, now: Callable[[], int]) -> Iterator[None]:
+def producing(config: Config, traffic: SimulatedTraffic, now: Callable[[], int]) -> Iterator[None]:
     """Create the topics, send the history, and keep sending in the background."""
     monitor, options = config.monitors[MONITOR], client_options(config.kafka)
     topics = {"predictions": monitor.predictions.topic, "labels": monitor.labels.sources[0].topic}

@@ -13,7 +13,7 @@ _COUNTRIES = {"US": 0.4, "DE": 0.2, "GB": 0.15, "BR": 0.15, "JP": 0.1}
 Event = dict[str, Any]
 
 
-class Traffic:
+class SimulatedTraffic:
     """History before `start_ms` is healthy. From then on, scores sag for part of each cycle."""
 
     def __init__(self, start_ms: int, history_ms: int) -> None:

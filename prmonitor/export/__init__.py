@@ -1,1 +1,1 @@
-"""Metrics, notifications, the page and reports."""
+"""One report, and the outputs that render it."""

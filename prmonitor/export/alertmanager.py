@@ -13,9 +13,7 @@ from prmonitor.clock import Clock
 from prmonitor.config.http import http_client
 from prmonitor.config.schema import Endpoint
 from prmonitor.errors import InputError
-from prmonitor.export.labels import alert_labels
-from prmonitor.export.readings import decimal
-from prmonitor.export.status import Sends
+from prmonitor.export.report import Sends, alert_labels, decimal
 from prmonitor.model.text import iso
 
 log = logging.getLogger(__name__)
@@ -36,7 +34,7 @@ class _Notice:
     ended_ms: int | None = None
 
 
-class Outbox:
+class AlertsToSend:
     """What Alertmanagers should be told. It is a state, not a queue, so it cannot pile up."""
 
     def __init__(self) -> None:
@@ -45,7 +43,7 @@ class Outbox:
     def update(self, alerts: Mapping[str, Sequence[Alert]], now_ms: int) -> bool:
         """Returns whether there is news that should not wait for the next resend."""
         firing = {
-            tuple(alert_labels(monitor, alert).items()): alert
+            tuple({"monitor": monitor, **alert_labels(alert)}.items()): alert
             for monitor, listed in alerts.items()
             for alert in listed
             if alert.firing
@@ -64,7 +62,7 @@ class Outbox:
                 notices[labels], news = replace(old, ended_ms=now_ms), True
             elif now_ms - old.ended_ms < REPEAT_RESOLVED_MS:
                 notices[labels] = old
-        # Senders read without a lock: they see either the old mapping or the new one.
+        # Clients read without a lock: they see either the old mapping or the new one.
         self._notices = notices
         return news
 
@@ -104,29 +102,29 @@ def wait_awake(news: threading.Event, timeout_s: float, clock: Clock) -> None:
             timeout_s = max(timeout_s, _AFTER_PAUSE_S)
 
 
-class _Sender:
-    def __init__(self, endpoint: Endpoint, outbox: Outbox, clock: Clock) -> None:
+class _AlertmanagerClient:
+    def __init__(self, endpoint: Endpoint, to_send: AlertsToSend, clock: Clock) -> None:
         self.name = endpoint.url.rstrip("/")
         self.sends = Sends()
         self.news = threading.Event()
         self.closing = False
-        self._outbox, self._clock = outbox, clock
+        self._to_send, self._clock = to_send, clock
         try:
-            self._client = http_client(endpoint)
+            self._http = http_client(endpoint)
         except OSError as error:
             raise InputError(f"alertmanagers: cannot use {endpoint.ca_file}: {error}") from error
         self.thread = threading.Thread(target=self._run, name="alertmanager", daemon=True)
 
     def _run(self) -> None:
         retry_ms = 0
-        with self._client:
+        with self._http:
             while True:
                 wait_awake(self.news, (retry_ms or RESEND_MS) / 1000, self._clock)
                 self.news.clear()
                 if self.closing:
                     return
                 # By a slow clock, a firing alert would have ended before it arrived.
-                if not (body := self._outbox.body(self._clock.latest_ms())):
+                if not (body := self._to_send.body(self._clock.latest_ms())):
                     retry_ms = 0
                     continue
                 failure = self._post(body)
@@ -140,7 +138,7 @@ class _Sender:
     def _post(self, body: list[dict[str, Any]]) -> str | None:
         """Returns what went wrong. After a 400, Alertmanager has kept the valid alerts."""
         try:
-            response = self._client.post(f"{self.name}/api/v2/alerts", json=body)
+            response = self._http.post(f"{self.name}/api/v2/alerts", json=body)
         except httpx.HTTPError as error:
             return str(error) or type(error).__name__
         if response.is_success:
@@ -152,26 +150,26 @@ class _Sender:
 class Notifier:
     def __init__(self, endpoints: Sequence[Endpoint], clock: Clock) -> None:
         self._clock = clock
-        self._outbox = Outbox()
-        self._senders = [_Sender(e, self._outbox, clock) for e in endpoints]
-        for sender in self._senders:
-            sender.thread.start()
+        self._to_send = AlertsToSend()
+        self._clients = [_AlertmanagerClient(e, self._to_send, clock) for e in endpoints]
+        for client in self._clients:
+            client.thread.start()
 
     def update(self, alerts: Mapping[str, Sequence[Alert]]) -> None:
         """Take all alerts of all monitors. One that was firing and is not listed is resolved."""
-        if self._senders and self._outbox.update(alerts, self._clock.now_ms()):
-            for sender in self._senders:
-                sender.news.set()
+        if self._clients and self._to_send.update(alerts, self._clock.now_ms()):
+            for client in self._clients:
+                client.news.set()
 
     def sends(self) -> dict[str, Sends]:
         """By URL."""
-        return {sender.name: sender.sends for sender in self._senders}
+        return {client.name: client.sends for client in self._clients}
 
     def close(self) -> None:
         """Stop sending. Firing alerts stay valid for long enough to bridge a restart."""
         deadline = self._clock.timer_s() + CLOSE_S
-        for sender in self._senders:
-            sender.closing = True
-            sender.news.set()
-        for sender in self._senders:
-            sender.thread.join(self._clock.real_s(deadline - self._clock.timer_s()))
+        for client in self._clients:
+            client.closing = True
+            client.news.set()
+        for client in self._clients:
+            client.thread.join(self._clock.real_s(deadline - self._clock.timer_s()))

@@ -1,26 +1,324 @@
-"""The page's charts as one file that needs no server and no network."""
+"""Everything that is shown, at one instant: the daemon, its monitors, and their windows.
 
-from collections.abc import Sequence
-from dataclasses import replace
+/metrics, the API, the page, the terminal and replay only render this, so all withhold the same
+ratios. A report is made from snapshots, which is all that happens under the engine's lock. Its
+ratios are worked out as they are read, so a scrape pays nothing for the page's curves.
+"""
 
-from prmonitor.export.api import document
-from prmonitor.export.page import report_page
-from prmonitor.export.status import MonitorStatus, Status
-from prmonitor.model.spec import FOREVER_MS
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from prmonitor.aggregate.confusion import CASES, WEIGHT, Confusion
+from prmonitor.aggregate.counts import Snapshot, Timeline, WindowCounts
+from prmonitor.aggregate.withheld import Reasons, curve_withheld, withheld
+from prmonitor.alerting.verdict import Advice, Alert, Verdict
+from prmonitor.config.schema import Bound, MonitorConfig
+from prmonitor.model.batch import Problem, Rejection
+from prmonitor.model.events import Floats
+from prmonitor.model.spec import FOREVER_MS, MonitorSpec, View
+from prmonitor.model.text import iso
+
+CELLS = ("tp", "fp", "fn", "tn")
+PAIR = ("precision", "recall")
+
+Json = dict[str, Any]
 
 
-def html_report(monitors: Sequence[MonitorStatus], title: str) -> str:
-    """Each verdict may hold one alert per episode. Write the result as UTF-8."""
-    end_ms = max(monitor.snapshot.counters.watermark_ms for monitor in monitors)
-    return report_page(title, document(Status(end_ms, tuple(map(_whole_input, monitors))), {}))
+def decimal(threshold: float) -> str:
+    """The shortest plain decimal that reads back as this number: `0.5`, `5`, `0.00001`."""
+    return np.format_float_positional(threshold + 0.0, trim="-")
 
 
-def _whole_input(monitor: MonitorStatus) -> MonitorStatus:
-    """Keep only the window that never ends, if there is one: the others hold the last minutes."""
-    snapshot = monitor.snapshot
-    windows = {name: ms for name, ms in snapshot.spec.windows if ms == FOREVER_MS}
-    if not windows:
-        return monitor
-    spec = replace(snapshot.spec, windows=tuple(windows.items()))
-    tables = tuple(table for table in snapshot.tables if table.window in windows)
-    return replace(monitor, snapshot=replace(snapshot, spec=spec, tables=tables))
+@dataclass(frozen=True)
+class Ratio:
+    """One ratio, or the reason why there is none."""
+
+    value: float | None
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class RatioTable:
+    """Confusion counts and their ratios. Segments and history have a second axis, of thresholds."""
+
+    rows: Sequence[Any]
+    """What the first axis stands for: thresholds, segment values, classes or times."""
+    counts: Confusion
+    ratios: Mapping[str, Floats]
+    """`precision`, `recall` and `f1` in the counts' shape, NaN where withheld."""
+    reasons: Mapping[str, Reasons]
+
+    def cells(self) -> dict[str, Floats]:
+        return {name: getattr(self.counts, name) for name in CELLS}
+
+    def pair(self, *index: int) -> dict[str, Ratio]:
+        """Precision and recall in one place of the table."""
+        found = ((m, float(self.ratios[m][index]), str(self.reasons[m][index])) for m in PAIR)
+        return {metric: Ratio(None if why else value, why) for metric, value, why in found}
+
+    def interval(self, metric: str) -> dict[str, Floats]:
+        """The `lower` and `upper` 95% limit of precision or recall, NaN where it is withheld."""
+        limits = getattr(self.counts, f"{metric}_interval")
+        lower, upper = np.where(self.reasons[metric] == "", limits, np.nan)
+        return {"lower": lower, "upper": upper}
+
+
+@dataclass(frozen=True)
+class _CachedConfusion(Confusion):
+    """The ratios of one table ask for the same few sums about a hundred times."""
+
+    sums: dict[tuple[int, ...], Floats] = field(default_factory=dict)
+
+    def of(self, side: int, *states: int, moment: int = WEIGHT) -> Floats:
+        key = side, min(moment, self.cells.shape[-1] - 1), *states
+        if key not in self.sums:
+            self.sums[key] = super().of(side, *states, moment=moment)
+        return self.sums[key]
+
+
+def _ratio_table(
+    rows: Sequence[Any], counts: Confusion, view: View, spec: MonitorSpec, whole: RatioTable | None
+) -> RatioTable:
+    """`whole` is what the counts are a part of, by segment or by time.
+
+    A part is often too small to prove the uneven labelling that the whole shows.
+    """
+    counts = _CachedConfusion(counts.cells)
+    reasons = withheld(counts, view, spec.missing_is_negative)
+    if whole is not None:
+        for metric, own in reasons.items():
+            inherited = (own == "") & (whole.reasons[metric] == "uneven_labels")
+            reasons[metric] = np.where(inherited, "uneven_labels", own)
+    values = {"precision": counts.precision, "recall": counts.recall, "f1": counts.f_score()}
+    shown = {metric: np.where(reasons[metric] == "", v, np.nan) for metric, v in values.items()}
+    return RatioTable(rows, counts, shown, reasons)
+
+
+@dataclass(frozen=True)
+class WindowReport:
+    """One window, view and class."""
+
+    name: str
+    view: View
+    target: str
+    """The class, or "" without classes."""
+    _counts: WindowCounts
+    _spec: MonitorSpec
+    _timelines: Sequence[Timeline]
+
+    @cached_property
+    def total(self) -> RatioTable:
+        """By configured threshold."""
+        return self._table(self._counts.thresholds, self._counts.total)
+
+    def predictions(self) -> float:
+        return float(self.total.counts.both(moment=CASES)[0])
+
+    def label_coverage(self) -> Ratio:
+        share = float(self.total.counts.label_coverage[0])
+        return Ratio(None, "undefined") if np.isnan(share) else Ratio(share)
+
+    def average_precision(self) -> Ratio:
+        reason = curve_withheld(self.total.counts, self.view, self._spec.missing_is_negative)
+        return Ratio(None, reason) if reason else Ratio(self._counts.curve.average_precision)
+
+    def segments(self) -> Iterator[tuple[str, RatioTable]]:
+        """Each field, by those of its values that have predictions in the window, in order."""
+        for name, (values, counts) in self._counts.segments.items():
+            used = np.flatnonzero(counts.both().any(axis=-1))
+            yield name, self._table([values[i] for i in used], counts[used], self.total)
+
+    def curve(self) -> RatioTable:
+        """By each threshold of the fine grid that has scores."""
+        return self._table(self._counts.curve.thresholds.tolist(), self._counts.curve.confusion)
+
+    def history(self) -> RatioTable | None:
+        """By the start of each bucket, if the monitor's report has timelines."""
+        # A window that never ends has one bucket, so its history is in a finer histogram.
+        window_ms = dict(self._spec.windows)[self.name]
+        target = self._spec.classes.index(self.target) if self.target else 0
+        for line in self._timelines:
+            same_span = window_ms in (line.spec.window_ms, FOREVER_MS)
+            if same_span and (line.spec.view, line.spec.target) == (self.view, target):
+                starts = [iso(line.start_ms(line.first + i)) for i in range(len(line.counts.cells))]
+                return self._table(starts, line.counts[:, 0], self.total)
+        return None
+
+    def _table(
+        self, rows: Sequence[Any], counts: Confusion, whole: RatioTable | None = None
+    ) -> RatioTable:
+        return _ratio_table(rows, counts, self.view, self._spec, whole)
+
+
+@dataclass(frozen=True)
+class TopClassReport:
+    """Precision and recall when each prediction stands for the class with its highest score."""
+
+    classes: RatioTable
+    averages: Mapping[str, Mapping[str, Ratio]]
+    """By `macro` or `micro`, then by metric."""
+
+
+def _top_class(tops: Sequence[Confusion], view: View, spec: MonitorSpec) -> TopClassReport:
+    """The macro average passes over classes whose ratio is 0/0."""
+    counts = Confusion(np.stack([top.cells for top in tops]))
+    each = _ratio_table(spec.classes, counts, view, spec, None)
+    macro, micro = {}, {}
+    for metric in PAIR:
+        reasons = set(each.reasons[metric].tolist())
+        if biases := reasons - {"", "undefined"}:
+            macro[metric] = micro[metric] = Ratio(None, min(biases))
+        elif "" not in reasons:
+            macro[metric] = micro[metric] = Ratio(None, "undefined")
+        else:
+            macro[metric] = Ratio(float(np.nanmean(each.ratios[metric])))
+            micro[metric] = Ratio(float(getattr(counts.sum(), metric)))
+    return TopClassReport(each, {"macro": macro, "micro": micro})
+
+
+@dataclass(frozen=True)
+class BoundReport:
+    """One entry of `bounds`, for one class."""
+
+    bound: Bound
+    target: str
+    advice: Advice
+
+    @property
+    def configured(self) -> dict[tuple[str, str], float]:
+        """The limits that hold from the start, by metric and side."""
+        return {
+            (metric, side): value
+            for metric, limit in self.bound.limits.items()
+            for side, value in (("lower", limit.min), ("upper", limit.max))
+            if value is not None
+        }
+
+    @property
+    def limits(self) -> dict[tuple[str, str], float]:
+        """Those in force: `max_drop` joins once it has a baseline."""
+        return self.configured | dict(self.advice.limits)
+
+
+@dataclass(frozen=True)
+class MonitorReport:
+    name: str
+    config: MonitorConfig
+    snapshot: Snapshot
+    verdict: Verdict
+    timelines: tuple[Timeline, ...] = ()
+    """Filled only when the reader asks for history."""
+    lag: Mapping[str, int] = field(default_factory=dict)
+    problems: tuple[Problem, ...] = ()
+    rejections: tuple[Rejection, ...] = ()
+    """The most recent few for each reason."""
+    caught_up: bool = True
+    has_counts: bool = True
+    """False in a replica that has yet to get them. Its snapshot is blank, and is not shown."""
+
+    def windows(self) -> Iterator[WindowReport]:
+        """One at a time, so that a reader never holds the ratios of all."""
+        return map(self._window, self.snapshot.tables)
+
+    @cached_property
+    def top_class(self) -> Mapping[tuple[str, View], TopClassReport]:
+        """By window and view. Empty without classes."""
+        tops: dict[tuple[str, View], list[Confusion]] = {}
+        for table in self.snapshot.tables:
+            if table.top:
+                tops.setdefault((table.window, table.view), []).append(table.top)
+        return {key: _top_class(own, key[1], self.snapshot.spec) for key, own in tops.items()}
+
+    @cached_property
+    def bounds(self) -> Sequence[BoundReport]:
+        advice = {(a.bound, a.target): a for a in self.verdict.advice}
+        return [
+            BoundReport(bound, target, advice.get((bound.name, target), Advice(bound.name)))
+            for bound in self.config.bounds
+            for target in ((bound.target,) if bound.target else self.config.classes or ("",))
+        ]
+
+    @property
+    def fired_alerts(self) -> Sequence[Alert]:
+        """Those that fire or have fired."""
+        return [a for a in self.verdict.alerts if a.firing or a.fired_at_ms is not None]
+
+    @property
+    def state(self) -> str:
+        if any(alert.firing for alert in self.verdict.alerts):
+            return "firing"
+        if self.problems:
+            return "blocked"
+        if not self.caught_up:
+            return "catching_up"
+        totals = (table.total for table in self.snapshot.tables)
+        return "ok" if any((t.tp + t.fp + t.fn + t.tn).any() for t in totals) else "waiting"
+
+    def headline(self) -> tuple[WindowReport, int]:
+        """The window and row to look at first: a firing bound's, else the first bound's."""
+        firing = {(alert.bound, alert.target) for alert in self.verdict.alerts if alert.firing}
+        first = min(self.bounds, key=lambda b: (b.bound.name, b.target) not in firing, default=None)
+        tables = [t for t in self.snapshot.tables if first is None or t.target == first.target]
+        in_window = [t for t in tables if first and t.window == first.bound.window.text]
+        view = "settled" if self.snapshot.spec.missing_is_negative else "live"
+        table = min(in_window or tables, key=lambda t: (not t.total.both().any(), t.view != view))
+        if first and first.bound.threshold in table.thresholds:
+            return self._window(table), table.thresholds.index(first.bound.threshold)
+        return self._window(table), (len(table.thresholds) - 1) // 2
+
+    def _window(self, table: WindowCounts) -> WindowReport:
+        spec = self.snapshot.spec
+        return WindowReport(table.window, table.view, table.target, table, spec, self.timelines)
+
+
+@dataclass(frozen=True)
+class Sends:
+    """Requests to one Alertmanager."""
+
+    total: int = 0
+    failed: int = 0
+
+
+@dataclass(frozen=True)
+class Report:
+    now_ms: int
+    monitors: tuple[MonitorReport, ...]
+    problems: tuple[Problem, ...] = ()
+    """Of the daemon as a whole, such as a full disk."""
+    reload_ok: bool = True
+    reloaded_at_ms: int = 0
+    checkpointed_at_ms: int | None = None
+    sends: Mapping[str, Sends] = field(default_factory=dict)
+    """By Alertmanager, as `Notifier.sends` gives them."""
+
+
+def alert_labels(alert: Alert) -> dict[str, str]:
+    """With the monitor's name, an alert's identity in Prometheus, Alertmanager and JSON alike."""
+    return {
+        "alert": alert.name,
+        "severity": alert.severity,
+        "bound": alert.bound,
+        "segment": alert.segment,
+        "segment_value": alert.segment_value,
+        "class": alert.target,
+    }
+
+
+def alert_json(alert: Alert) -> Json:
+    """As the API gives it. `replay --json` gives a selection."""
+    resolved_ms = None if alert.firing else alert.resolved_at_ms
+    return {
+        **alert_labels(alert),
+        "firing": alert.firing,
+        "fired_at": None if alert.fired_at_ms is None else iso(alert.fired_at_ms),
+        "resolved_at": None if resolved_ms is None else iso(resolved_ms),
+        "summary": alert.summary,
+        "description": alert.description,
+        "cause": alert.cause,
+        "suggested_threshold": alert.suggested_threshold,
+        "details": dict(alert.details),
+    }

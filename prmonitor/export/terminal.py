@@ -1,29 +1,27 @@
 """Tables for the terminal. Users' text goes in as `Text`, so it is never read as markup."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from rich import box
 from rich.console import Group, RenderableType
-from rich.table import Table as Grid
+from rich.table import Table
 from rich.text import Text
 
-from prmonitor.aggregate.counts import Snapshot, WindowCounts
 from prmonitor.aggregate.withheld import EXPLANATIONS
 from prmonitor.alerting.verdict import Alert
-from prmonitor.config.schema import Bound
-from prmonitor.export.limits import written_limits
-from prmonitor.export.readings import (
+from prmonitor.export.report import (
     CELLS,
     PAIR,
-    Readings,
-    average_precision,
+    BoundReport,
+    MonitorReport,
+    Ratio,
+    RatioTable,
+    TopClassReport,
+    WindowReport,
     decimal,
-    read,
-    read_segments,
-    top_class,
 )
-from prmonitor.model.spec import MonitorSpec, View
+from prmonitor.model.spec import View
 from prmonitor.model.text import escaped, iso
 
 BAR_WIDTH = 10
@@ -31,55 +29,42 @@ COLOURS = {"precision": "blue", "recall": "yellow"}
 ABSENT = Text("-", "dim")
 
 
-def tradeoff(
-    snapshot: Snapshot,
-    window: str | None = None,
-    view: View = "settled",
-    bounds: Sequence[Bound] = (),
-    title: str = "",
-) -> RenderableType:
-    """Precision and recall at each threshold, for each class. The default window is the first."""
-    tables = _tables(snapshot, window, view)
-    parts = [_thresholds(table, snapshot.spec, bounds, title) for table in tables]
-    if snapshot.spec.classes:
-        parts.append(_top_class(snapshot, tables[0].window, view))
+def tradeoff(monitor: MonitorReport, view: View = "settled", title: str = "") -> RenderableType:
+    """Precision and recall in the first window, at each threshold and for each class."""
+    windows = _first_window(monitor, view)
+    parts = [_thresholds(window, monitor.bounds, title) for window in windows]
+    if top := monitor.top_class.get((windows[0].name, view)):
+        parts.append(_top_class(top))
     return Group(*parts)
 
 
-def segments(
-    snapshot: Snapshot, window: str | None = None, view: View = "settled"
-) -> RenderableType:
-    """The same for each value of each segment field."""
+def segments(monitor: MonitorReport) -> RenderableType:
+    """The same, settled, for each value of each segment field."""
     parts: list[RenderableType] = []
-    for table in _tables(snapshot, window, view):
-        total = read(table.total, view, snapshot.spec.missing_is_negative)
-        for field, values, part in read_segments(table, snapshot.spec, total):
-            grid = _grid(
-                table.target and f"class {table.target}", field, "threshold", *PAIR, *CELLS
-            )
-            for i in sorted(range(len(values)), key=values.__getitem__):
-                for j, threshold in enumerate(table.thresholds):
-                    name = _text(values[i] if j == 0 else "")
-                    ratios = [_ratio(part.ratios[metric][i, j]) for metric in PAIR]
-                    grid.add_row(name, decimal(threshold), *ratios, *_counts(part, (i, j)))
-            parts += [grid, *_notes(part)]
+    for window in _first_window(monitor, "settled"):
+        for field, table in window.segments():
+            grid = _grid(window.target and f"class {window.target}", field, "threshold")
+            for i, value in enumerate(table.rows):
+                for j, threshold in enumerate(window.total.rows):
+                    name, ratios = _text("" if j else value), _ratios(table.pair(i, j))
+                    grid.add_row(name, decimal(threshold), *ratios, *_counts(table, i, j))
+            parts += [grid, *_notes(table)]
     return Group(*parts)
 
 
-def alerts(listed: Iterable[Alert]) -> RenderableType:
-    """Those that fire or have fired, oldest first."""
-    grid = Grid.grid(padding=(0, 1))
+def alerts(fired: Sequence[Alert]) -> RenderableType:
+    """Oldest first."""
+    grid = Table.grid(padding=(0, 1))
     grid.add_column(no_wrap=True)
     grid.add_column(overflow="fold")
-    fired = [alert for alert in listed if alert.firing or alert.fired_at_ms is not None]
     for alert in sorted(fired, key=lambda alert: alert.fired_at_ms or 0):
         segment = alert.segment and f"{alert.segment}={alert.segment_value}"
         scope = ", ".join(filter(None, (alert.bound, alert.target, segment)))
         lines = [_text(f"{alert.name} ({scope})" if scope else alert.name, "bold")]
         if alert.fired_at_ms is not None:
-            lines[0].append(f" from {_second(alert.fired_at_ms)}", "not bold dim")
+            lines[0].append(f" from {iso(alert.fired_at_ms, 'seconds')}", "not bold dim")
         if alert.resolved_at_ms is not None and not alert.firing:
-            lines[0].append(f" to {_second(alert.resolved_at_ms)}", "not bold dim")
+            lines[0].append(f" to {iso(alert.resolved_at_ms, 'seconds')}", "not bold dim")
         lines += [_text(alert.summary)] if alert.summary else []
         lines += [Text(advice)] if (advice := _advice(alert)) else []
         state = Text("FIRING", "bold red") if alert.firing else Text("resolved", "green")
@@ -94,42 +79,37 @@ def _advice(alert: Alert) -> str:
     return " ".join(parts)
 
 
-def _tables(snapshot: Snapshot, window: str | None, view: View) -> list[WindowCounts]:
-    window = snapshot.spec.windows[0][0] if window is None else window
-    return [table for table in snapshot.tables if (table.window, table.view) == (window, view)]
+def _first_window(monitor: MonitorReport, view: View) -> list[WindowReport]:
+    name, _ = monitor.snapshot.spec.windows[0]
+    return [window for window in monitor.windows() if (window.name, window.view) == (name, view)]
 
 
-def _thresholds(
-    table: WindowCounts, spec: MonitorSpec, bounds: Sequence[Bound], title: str
-) -> Group:
-    total = read(table.total, table.view, spec.missing_is_negative)
-    heading = ", ".join(filter(None, (title, table.target and f"class {table.target}")))
-    grid = _grid(heading, "threshold", *PAIR, *CELLS)
-    notes = _notes(total)
-    for i, threshold in enumerate(table.thresholds):
-        own = [b for b in bounds if b.threshold == threshold and b.target in (None, table.target)]
-        ratios = [_bar(metric, total.ratios[metric][i], own) for metric in PAIR]
+def _thresholds(window: WindowReport, bounds: Sequence[BoundReport], title: str) -> Group:
+    heading = ", ".join(filter(None, (title, window.target and f"class {window.target}")))
+    grid, notes = _grid(heading, "threshold"), _notes(window.total)
+    for i, threshold in enumerate(window.total.rows):
+        own = [b for b in bounds if (b.bound.threshold, b.target) == (threshold, window.target)]
+        bars = [_bar(metric, ratio.value, own) for metric, ratio in window.total.pair(i).items()]
         name = Text(decimal(threshold), "bold").append(" *") if own else Text(decimal(threshold))
-        grid.add_row(name, *ratios, *_counts(total, i))
-        notes += [_text(f"* {bound.name}: {_limits(bound)}", "dim") for bound in own]
-    if (area := average_precision(table, spec).value) is not None:
+        grid.add_row(name, *bars, *_counts(window.total, i))
+        notes += [_text(f"* {entry.bound.name}: {_limits(entry)}", "dim") for entry in own]
+    if (area := window.average_precision().value) is not None:
         notes.append(Text(f"Average precision {area:.3f}", "dim"))
     return Group(grid, *notes)
 
 
-def _top_class(snapshot: Snapshot, window: str, view: View) -> Group:
-    top = top_class(snapshot, window, view)
-    grid = _grid("By highest score", "class", *PAIR, *CELLS)
-    for i, name in enumerate(snapshot.spec.classes):
-        ratios = [_ratio(top.classes.ratios[metric][i]) for metric in PAIR]
-        grid.add_row(_text(name), *ratios, *_counts(top.classes, i))
-    for average, readings in top.averages.items():
-        grid.add_row(f"{average} average", *(_ratio(readings[m].value) for m in PAIR), style="bold")
+def _top_class(top: TopClassReport) -> Group:
+    grid = _grid("By highest score", "class")
+    for i, name in enumerate(top.classes.rows):
+        grid.add_row(_text(name), *_ratios(top.classes.pair(i)), *_counts(top.classes, i))
+    for average, ratios in top.averages.items():
+        grid.add_row(f"{average} average", *_ratios(ratios), style="bold")
     return Group(grid, *_notes(top.classes))
 
 
-def _grid(title: str, first: str, *columns: str) -> Grid:
-    grid = Grid(
+def _grid(title: str, first: str, *others: str) -> Table:
+    """With the given columns, then those of the ratios and the counts."""
+    grid = Table(
         title=_text(title, "bold") if title else None,
         title_justify="left",
         box=box.SIMPLE_HEAD,
@@ -138,11 +118,10 @@ def _grid(title: str, first: str, *columns: str) -> Grid:
         collapse_padding=True,
     )
     grid.add_column(_text(first), overflow="fold")
-    for name in columns:
-        if name in CELLS:
-            grid.add_column(name.upper(), justify="right", no_wrap=True)
-        else:
-            grid.add_column(name, overflow="fold")
+    for name in (*others, *PAIR):
+        grid.add_column(name, overflow="fold")
+    for name in CELLS:
+        grid.add_column(name.upper(), justify="right", no_wrap=True)
     return grid
 
 
@@ -150,17 +129,15 @@ def _text(text: str, style: str = "") -> Text:
     return Text(escaped(text), style)
 
 
-def _ratio(value: float | None) -> Text:
-    return ABSENT if value is None or np.isnan(value) else Text(f"{value:.3f}")
+def _ratios(ratios: Mapping[str, Ratio]) -> list[Text]:
+    return [ABSENT if ratio.reason else Text(f"{ratio.value:.3f}") for ratio in ratios.values()]
 
 
-def _bar(metric: str, value: float, bounds: Sequence[Bound]) -> Text:
-    if np.isnan(value):
+def _bar(metric: str, value: float | None, bounds: Sequence[BoundReport]) -> Text:
+    if value is None:
         return ABSENT
-    limits = [written_limits(bound) for bound in bounds]
-    inside = all(
-        x.get((metric, "lower"), 0) <= value <= x.get((metric, "upper"), 1) for x in limits
-    )
+    lower, upper, limits = (metric, "lower"), (metric, "upper"), (b.configured for b in bounds)
+    inside = all(own.get(lower, 0) <= value <= own.get(upper, 1) for own in limits)
     filled = round(value * BAR_WIDTH)
     return Text.assemble(
         (f"{value:.3f} ", "" if inside else "bold red"),
@@ -169,26 +146,21 @@ def _bar(metric: str, value: float, bounds: Sequence[Bound]) -> Text:
     )
 
 
-def _counts(readings: Readings, index: int | tuple[int, int]) -> list[str]:
-    counts = readings.counts[index]
-    return [f"{getattr(counts, cell):,.2f}".removesuffix(".00") for cell in CELLS]
+def _counts(table: RatioTable, *index: int) -> list[str]:
+    return [f"{counts[index]:,.2f}".removesuffix(".00") for counts in table.cells().values()]
 
 
-def _limits(bound: Bound) -> str:
+def _limits(entry: BoundReport) -> str:
     signs = {"lower": ">=", "upper": "<="}
-    parts = [f"{m} {signs[side]} {value:g}" for (m, side), value in written_limits(bound).items()]
-    parts += [f"{m} drops <= {x.max_drop:g}" for m, x in bound.limits.items() if x.max_drop]
+    parts = [f"{m} {signs[side]} {value:g}" for (m, side), value in entry.configured.items()]
+    parts += [f"{m} drops <= {x.max_drop:g}" for m, x in entry.bound.limits.items() if x.max_drop]
     return ", ".join(parts)
 
 
-def _notes(readings: Readings) -> list[Text]:
+def _notes(table: RatioTable) -> list[Text]:
     return [
         Text(f"- No {metric}: {EXPLANATIONS[reason]}", "dim")
         for metric in PAIR
-        for reason in np.unique(readings.reasons[metric]).tolist()
+        for reason in np.unique(table.reasons[metric]).tolist()
         if reason
     ]
-
-
-def _second(ms: int) -> str:
-    return iso(ms - ms % 1000)

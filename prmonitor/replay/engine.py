@@ -1,22 +1,68 @@
 """From a config and past events to a result."""
 
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
 
 from prmonitor.alerting.plan import monitor_spec
 from prmonitor.alerting.verdict import Verdict
+from prmonitor.clock import Clock
+from prmonitor.config.load import config_from, load_config
 from prmonitor.config.schema import Config, MonitorConfig
 from prmonitor.errors import InputError
-from prmonitor.export.status import MonitorStatus
-from prmonitor.ingest.files.reading import Input, Progress
-from prmonitor.model.text import closest
+from prmonitor.export.report import MonitorReport
+from prmonitor.ingest.files.formats.frames import from_pandas
+from prmonitor.ingest.files.reading import Input, Progress, silent
+from prmonitor.model.events import Predictions
+from prmonitor.model.text import closest, iso
 from prmonitor.replay.backtest import backtest
 from prmonitor.replay.history import History, read_files
 from prmonitor.replay.reconciliation import Orphans, final_counters
 from prmonitor.replay.reference import read_reference
-from prmonitor.replay.result import Replayed, Result
+from prmonitor.replay.result import ReplayedMonitor, Result
 from prmonitor.replay.totals import settle, totals_spec
+
+
+def replay(
+    config: str | os.PathLike[str] | Mapping[str, Any] | Config,
+    predictions: Any,
+    labels: Any = None,
+    *,
+    monitor: str | None = None,
+) -> Result:
+    """Count past events and backtest the bounds, as `prmonitor replay` does.
+
+    `config` is the path of a config file, or the same as a dict. `predictions` and `labels` are
+    pandas or polars frames, or paths. Without `labels` they are beside the predictions; a list
+    gives one input for each label source. Raises `prmonitor.errors.InputError`.
+    """
+    if isinstance(config, Mapping):
+        config = config_from(config, needs_kafka=False)
+    elif not isinstance(config, Config):
+        config = load_config(Path(config), needs_kafka=False)
+    monitors = chosen_monitors(config, monitor)
+    listed = labels if isinstance(labels, list | tuple) else [] if labels is None else [labels]
+    with ExitStack() as cleanup:
+        first = _input("predictions", predictions, cleanup)
+        rest = [_input("labels", each, cleanup) for each in listed]
+        histories = histories_in_files(monitors, first, rest, cleanup, silent)
+        return replay_histories(config, histories, silent)
+
+
+def _input(title: str, given: Any, cleanup: ExitStack) -> Input:
+    if isinstance(given, str | os.PathLike):
+        return Input.of(Path(given), cleanup)
+    if isinstance(given, pl.DataFrame | pl.LazyFrame):
+        return Input(title, given.lazy())
+    if hasattr(given, "iloc") and hasattr(given, "columns"):
+        return Input(title, from_pandas(given).lazy())
+    kind = type(given).__name__
+    raise InputError(f"{title} must be a pandas or polars data frame or a path, not {kind}.")
 
 
 def chosen_monitors(config: Config, name: str | None) -> Mapping[str, MonitorConfig]:
@@ -51,20 +97,61 @@ def histories_in_files(
     return histories
 
 
+def histories_in_kafka(
+    config: Config,
+    monitors: Mapping[str, MonitorConfig],
+    period_ms: tuple[int, int],
+    clock: Clock,
+    cleanup: ExitStack,
+    progress: Progress,
+) -> dict[str, History]:
+    """It joins no group, stores nothing and notifies no one."""
+    # A replay of files starts without the Kafka client.
+    from prmonitor.ingest.kafka.history import read_history
+
+    (since_ms, until_ms), now_ms = period_ms, clock.now_ms()
+    histories = {name: History.empty(cleanup) for name in monitors}
+    for batches in read_history(config, clock, monitors, since_ms, until_ms):
+        for name, batch in batches.items():
+            histories[name].add(batch)
+        watermark_ms = min((b.watermark_ms or since_ms for b in batches.values()), default=since_ms)
+        progress("Reading Kafka", (watermark_ms - since_ms) / (until_ms - since_ms))
+    for name, history in histories.items():
+        history.require_usable()
+        _mind_the_wait(history, monitors[name], now_ms)
+    return histories
+
+
+def _mind_the_wait(history: History, config: MonitorConfig, now_ms: int) -> None:
+    """Unlike a file, a topic has not ended: its latest predictions may yet get labels."""
+    wait = config.labels.wait
+    ripe_ms = now_ms - wait.ms
+    if history.ordering.last_ms.get(Predictions, 0) <= ripe_ms:
+        return
+    recent = f"Predictions since {iso(ripe_ms, 'seconds')} have not yet waited {wait.text}"
+    if config.labels.missing == "negative":
+        history.count_before_ms = ripe_ms
+        history.notes.append(f"{recent}, so the totals leave them out as filtered.")
+    else:
+        history.notes.append(f"{recent}, so slow labels are under-represented. See --until.")
+
+
 def replay_histories(
     config: Config, histories: Mapping[str, History], progress: Progress
 ) -> Result:
     return Result({n: _replay(n, config.monitors[n], h, progress) for n, h in histories.items()})
 
 
-def _replay(name: str, config: MonitorConfig, history: History, progress: Progress) -> Replayed:
+def _replay(
+    name: str, config: MonitorConfig, history: History, progress: Progress
+) -> ReplayedMonitor:
     is_dated = history.is_dated and bool(history.ordering.last_ms)
     verdict = Verdict()
     if is_dated and config.bounds:
         verdict = backtest(config, history, read_reference(config), progress)
     spec = totals_spec(monitor_spec(config), history)
     monitor = settle(spec, history, progress, orphans := Orphans())
-    status = MonitorStatus(
+    report = MonitorReport(
         name,
         config,
         replace(monitor.snapshot(), counters=final_counters(monitor, orphans, history)),
@@ -73,4 +160,4 @@ def _replay(name: str, config: MonitorConfig, history: History, progress: Progre
         rejections=tuple(history.examples),
     )
     span_ms = (history.first_ms, history.last_ms) if is_dated else None
-    return Replayed(status, span_ms, tuple(history.notes))
+    return ReplayedMonitor(report, span_ms, tuple(history.notes))

@@ -1,71 +1,71 @@
-"""What a replay found, and its JSON."""
+"""What a replay found: its reports as JSON, as a page and for the terminal."""
 
 import io
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
 
 from rich.console import Console, Group, RenderableType
+from rich.text import Text
 
-from prmonitor.aggregate.counts import Snapshot, WindowCounts
 from prmonitor.alerting.verdict import Alert
-from prmonitor.export.readings import (
-    CELLS,
-    PAIR,
-    Reading,
-    Readings,
-    average_precision,
-    read,
-    read_segments,
-    top_class,
-)
-from prmonitor.export.report import html_report
-from prmonitor.export.status import MonitorStatus
+from prmonitor.alerting.wording import duration
+from prmonitor.export import terminal
+from prmonitor.export.report import Json, MonitorReport, Ratio, RatioTable, WindowReport, alert_json
+from prmonitor.export.web.page import html_report
 from prmonitor.model.counters import Counters
 from prmonitor.model.events import STREAMS
-from prmonitor.model.spec import MonitorSpec
 from prmonitor.model.text import iso
-from prmonitor.replay.display import summary
-from prmonitor.replay.totals import WINDOW
 
-Json = dict[str, Any]
+_FATES = ("labelled", "assumed_negative", "unlabelled")
 
 
 @dataclass(frozen=True)
-class Replayed:
-    """One monitor. Its snapshot has one window, `all`, and its verdict one alert per episode."""
-
-    status: MonitorStatus
+class ReplayedMonitor:
+    report: MonitorReport
+    """It has one window, `all`, and one alert for each episode."""
     span_ms: tuple[int, int] | None
     """The first and the last event, if the input has times."""
     notes: tuple[str, ...]
 
     def to_dict(self) -> Json:
-        snapshot = self.status.snapshot
-        spec, counters = snapshot.spec, snapshot.counters
-        tables = {table.target: _table(table, spec) for table in snapshot.tables}
+        report, counters = self.report, self.report.snapshot.counters
+        windows = {window.target: _window(window) for window in report.windows()}
         result: Json = {"thresholds": [], "average_precision": None, "segments": {}, "classes": {}}
-        result |= (
-            {"classes": tables, **_top_class(snapshot, tables)} if spec.classes else tables[""]
-        )
+        result |= {"classes": windows} if report.config.classes else windows[""]
+        for top in report.top_class.values():
+            each = {name: _row(top.classes, i) for i, name in enumerate(top.classes.rows)}
+            averages = {name: _ratios(ratios) for name, ratios in top.averages.items()}
+            result["top_class"] = {"classes": each, **averages}
         first, last = map(iso, self.span_ms) if self.span_ms else (None, None)
         return result | {
             "events": _events(counters),
-            "predictions": {
-                k: counters.fates[k] for k in ("labelled", "assumed_negative", "unlabelled")
-            },
+            "predictions": {fate: counters.fates[fate] for fate in _FATES},
             "orphan_labels": counters.orphan_labels,
-            "rejections": [vars(refusal).copy() for refusal in self.status.rejections],
-            "alerts": [_alert(alert) for alert in self.status.verdict.alerts],
+            "rejections": [asdict(rejection) for rejection in report.rejections],
+            "alerts": [_episode(alert) for alert in report.fired_alerts],
             "first_event_at": first,
             "last_event_at": last,
             "notes": list(self.notes),
         }
 
+    def __rich__(self) -> RenderableType:
+        report, span_ms = self.report, self.span_ms
+        period = " to ".join(iso(ms, "seconds") for ms in span_ms or ())
+        parts = [
+            Text(f"{report.name}, {period}" if period else report.name, "bold"),
+            terminal.tradeoff(report),
+            *(["", terminal.segments(report)] if report.snapshot.spec.segments else []),
+            "",
+            *map(Text, _outcomes(report.snapshot.counters)),
+        ]
+        if span_ms and report.bounds:
+            parts += ["", terminal.alerts([_timed(a, span_ms[1]) for a in report.fired_alerts])]
+        return Group(*parts)
+
 
 @dataclass(frozen=True, repr=False)
 class Result:
-    monitors: Mapping[str, Replayed]
+    monitors: Mapping[str, ReplayedMonitor]
 
     def to_dict(self) -> Json:
         """What `prmonitor replay --json` prints."""
@@ -73,13 +73,10 @@ class Result:
 
     def to_html(self, title: str = "Replay") -> str:
         """The report of `prmonitor replay --html`."""
-        return html_report([each.status for each in self.monitors.values()], title)
+        return html_report([each.report for each in self.monitors.values()], title)
 
     def __rich__(self) -> RenderableType:
-        parts = [
-            p for each in self.monitors.values() for p in ("", summary(each.status, each.span_ms))
-        ]
-        return Group(*parts[1:])
+        return Group(*[part for each in self.monitors.values() for part in ("", each)][1:])
 
     def __repr__(self) -> str:
         console = Console(file=(text := io.StringIO()), width=100, force_jupyter=False)
@@ -88,43 +85,28 @@ class Result:
         return "\n".join([text.getvalue().rstrip(), *notes])
 
 
-def _table(table: WindowCounts, spec: MonitorSpec) -> Json:
-    def rows(readings: Readings, *index: int) -> list[Json]:
-        return [
-            {"threshold": threshold, **_row(readings, (*index, i))}
-            for i, threshold in enumerate(table.thresholds)
-        ]
+def _window(window: WindowReport) -> Json:
+    def rows(table: RatioTable, *index: int) -> list[Json]:
+        return [{"threshold": t, **_row(table, *index, i)} for i, t in enumerate(window.total.rows)]
 
-    total = read(table.total, table.view, spec.missing_is_negative)
     segments = {
-        field: {value: {"thresholds": rows(part, i)} for i, value in enumerate(values)}
-        for field, values, part in read_segments(table, spec, total)
+        field: {value: {"thresholds": rows(table, i)} for i, value in enumerate(table.rows)}
+        for field, table in window.segments()
     }
-    area = _ratios({"average_precision": average_precision(table, spec)})
-    return {"thresholds": rows(total), **area, "segments": segments}
+    area = _ratios({"average_precision": window.average_precision()})
+    return {"thresholds": rows(window.total), **area, "segments": segments}
 
 
-def _top_class(snapshot: Snapshot, tables: Mapping[str, Json]) -> Json:
-    top = top_class(snapshot, WINDOW, "settled")
-    each = {name: _row(top.classes, (i,)) for i, name in enumerate(tables)}
-    averages = {name: _ratios(readings) for name, readings in top.averages.items()}
-    return {"top_class": {"classes": each, **averages}}
+def _row(table: RatioTable, *index: int) -> Json:
+    cells = {name: float(counts[index]) for name, counts in table.cells().items()}
+    whole = {name: int(count) for name, count in cells.items() if count.is_integer()}
+    return cells | whole | _ratios(table.pair(*index))
 
 
-def _row(readings: Readings, index: tuple[int, ...]) -> Json:
-    counts = readings.counts[index]
-    cells = {name: float(getattr(counts, name)) for name in CELLS}
-    ratios = {
-        metric: Reading(float(readings.ratios[metric][index]), str(readings.reasons[metric][index]))
-        for metric in PAIR
-    }
-    return {name: int(n) if n.is_integer() else n for name, n in cells.items()} | _ratios(ratios)
-
-
-def _ratios(readings: Mapping[str, Reading]) -> Json:
+def _ratios(ratios: Mapping[str, Ratio]) -> Json:
     """`withheld` gives the reason for each null, unless the counts show it to be 0/0."""
-    values = {name: None if r.reason else r.value for name, r in readings.items()}
-    reasons = {name: r.reason for name, r in readings.items() if r.reason not in ("", "undefined")}
+    values = {name: ratio.value for name, ratio in ratios.items()}
+    reasons = {name: r.reason for name, r in ratios.items() if r.reason not in ("", "undefined")}
     return {**values, "withheld": reasons} if reasons else values
 
 
@@ -136,18 +118,43 @@ def _events(counters: Counters) -> Json:
     return events
 
 
-def _alert(alert: Alert) -> Json:
-    fired_ms, resolved_ms = alert.fired_at_ms or 0, None if alert.firing else alert.resolved_at_ms
-    scope = {"segment": alert.segment, "segment_value": alert.segment_value, "class": alert.target}
+def _episode(alert: Alert) -> Json:
+    """A flat selection of the API's fields, with the duration."""
+    fields, lasted_ms = alert_json(alert), (alert.resolved_at_ms or 0) - (alert.fired_at_ms or 0)
     return {
         "alert": alert.name,
         "bound": alert.bound or None,
-        **{key: value for key, value in scope.items() if value},
-        "severity": alert.severity,
-        "fired_at": iso(fired_ms),
-        "resolved_at": None if resolved_ms is None else iso(resolved_ms),
-        "duration_seconds": None if resolved_ms is None else (resolved_ms - fired_ms) / 1000,
-        "cause": alert.cause,
-        "suggested_threshold": alert.suggested_threshold,
-        "summary": alert.summary,
+        **{key: fields[key] for key in ("segment", "segment_value", "class") if fields[key]},
+        **{key: fields[key] for key in ("severity", "fired_at", "resolved_at")},
+        "duration_seconds": lasted_ms / 1000 if fields["resolved_at"] else None,
+        **{key: fields[key] for key in ("cause", "suggested_threshold", "summary")},
     }
+
+
+def _timed(alert: Alert, end_ms: int) -> Alert:
+    if alert.firing:
+        lasted = f"Still firing at the end, after {duration(end_ms - (alert.fired_at_ms or 0))}."
+    else:
+        lasted = f"Lasted {duration((alert.resolved_at_ms or 0) - (alert.fired_at_ms or 0))}."
+    return replace(alert, summary=f"{alert.summary}. {lasted}")
+
+
+def _outcomes(counters: Counters) -> Iterator[str]:
+    for stream in STREAMS:
+        outcomes = [
+            (f"{outcome} ({reason})" if reason else outcome, count)
+            for (own, outcome, reason), count in counters.events.items()
+            if own == stream
+        ]
+        yield f"{stream.title()}: {_listed(outcomes) or 'none'}."
+    left_over = [
+        ("predictions assumed negative", counters.fates["assumed_negative"]),
+        ("predictions unlabelled", counters.fates["unlabelled"]),
+        ("labels without a prediction", counters.orphan_labels),
+    ]
+    if unmatched := _listed(left_over):
+        yield f"Unmatched: {unmatched}."
+
+
+def _listed(counts: Iterable[tuple[str, int]]) -> str:
+    return ", ".join(f"{count:,} {what}" for what, count in counts if count)

@@ -8,16 +8,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from prmonitor.aggregate.confusion import BASE, BELOW, FLAGGED, SQUARE, Confusion, ratio
-from prmonitor.aggregate.counts import WindowCounts
 from prmonitor.aggregate.withheld import EXPLANATIONS
 from prmonitor.alerting.plan import monitor_spec
 from prmonitor.alerting.sensitivity import HOUR_MS, smallest_fall, time_to_alert_ms
 from prmonitor.alerting.spans import SPANS
+from prmonitor.alerting.verdict import Verdict
 from prmonitor.alerting.wording import duration
 from prmonitor.config.monitor import Bound, MonitorConfig
 from prmonitor.config.values import Duration
 from prmonitor.errors import Failure
-from prmonitor.export.readings import PAIR, Readings, decimal, read
+from prmonitor.export.report import PAIR, MonitorReport, RatioTable, WindowReport, decimal
 from prmonitor.ingest.files.reading import Progress
 from prmonitor.model.events import ASSUMED, NEGATIVE, POSITIVE, Floats, Predictions
 from prmonitor.model.spec import BUCKETS_PER_WINDOW
@@ -44,7 +44,7 @@ class _Measured:
 
 
 @dataclass(frozen=True)
-class _Point:
+class _Proposal:
     target: str
     threshold: float
     ratios: Mapping[str, _Measured]
@@ -53,7 +53,8 @@ class _Point:
 def suggest(config: MonitorConfig, history: History, goals: Goals, progress: Progress) -> str:
     """A `bounds:` block, with its reasons as comments."""
     monitor = settle(totals_spec(monitor_spec(config), history), history, progress)
-    points = [_choose(config, table, goals) for table in monitor.snapshot().tables]
+    report = MonitorReport("", config, monitor.snapshot(), Verdict())
+    points = [_choose(config, window, goals) for window in report.windows()]
     span_ms = history.ordering.last_ms[Predictions] - history.first_ms if history.is_dated else 0
     bounds = [_bound(config, point, span_ms) for point in points]
     lines = ["bounds:"]
@@ -61,61 +62,52 @@ def suggest(config: MonitorConfig, history: History, goals: Goals, progress: Pro
         lines += _entry(bound, point, span_ms)
     if not span_ms:
         return "\n".join([*lines, "# Without times, how soon a fall would be caught is unknown."])
-    trial = config.model_copy(
-        update={"bounds": tuple(bounds), "thresholds": _listed(config, points)}
-    )
-    fired = sum(bool(alert.bound) for alert in backtest(trial, history, None, progress).alerts)
-    return "\n".join(
-        [*lines, f"# Alerts that this would have raised on the same history: {fired}."]
-    )
-
-
-def _listed(config: MonitorConfig, points: list[_Point]) -> object:
     by_class = {point.target: (point.threshold,) for point in points}
-    return by_class if config.classes else by_class[""]
+    thresholds = by_class if config.classes else by_class[""]
+    trial = config.model_copy(update={"bounds": tuple(bounds), "thresholds": thresholds})
+    fired = sum(bool(alert.bound) for alert in backtest(trial, history, None, progress).alerts)
+    lines.append(f"# Alerts that this would have raised on the same history: {fired}.")
+    return "\n".join(lines)
 
 
-def _choose(config: MonitorConfig, table: WindowCounts, goals: Goals) -> _Point:
-    missing_is_negative = config.labels.missing == "negative"
-    listed = read(table.total, table.view, missing_is_negative)
-    if goals and not config.predictions.decision:
-        thresholds = table.curve.thresholds
-        readings = read(table.curve.confusion, table.view, missing_is_negative)
-        merit = _merit_for_goals(readings, listed, goals, table.target)
-    else:
-        thresholds, readings = np.array(table.thresholds), listed
-        merit = _merit_for_goals(listed, listed, goals, table.target) if goals else _merit(listed)
-        bounded = [b.threshold for b in config.bounds if b.target in (None, table.target)]
-        merit += 10 * np.isin(thresholds, bounded)
+def _choose(config: MonitorConfig, window: WindowReport, goals: Goals) -> _Proposal:
+    listed = window.total
+    on_curve = goals and not config.predictions.decision
+    table = window.curve() if on_curve else listed
+    merit = _merit_for_goals(table, listed, goals, window.target) if goals else _merit(listed)
+    if not on_curve:
+        bounded = [b.threshold for b in config.bounds if b.target in (None, window.target)]
+        merit += 10 * np.isin(listed.rows, bounded)
+    too_few = Failure(f"Too few labelled cases{_of(window.target)} to suggest any bound.")
     if np.isnan(merit).all():
-        raise Failure(f"Too few labelled cases{_of(table.target)} to suggest any bound.")
+        raise too_few
     # Of equally good thresholds, the highest flags the fewest.
     best = int(np.flatnonzero(merit == np.nanmax(merit))[-1])
     ratios = {}
     for metric in PAIR:
-        lower = readings.interval(metric)[0][best]
+        lower = table.interval(metric)["lower"][best]
         limit = goals.get(metric, math.floor(100 * np.nan_to_num(lower - MARGIN)) / 100)
         if limit > 0 and (metric in goals or not _is_uneven(listed, metric)):
-            value = float(readings.ratios[metric][best])
-            ratios[metric] = _Measured(value, limit, _outcomes(readings.counts[best], metric))
+            value = float(table.ratios[metric][best])
+            ratios[metric] = _Measured(value, limit, _outcomes(table.counts[best], metric))
     if not ratios:
-        raise Failure(f"Too few labelled cases{_of(table.target)} to suggest any bound.")
-    return _Point(table.target, float(thresholds[best]), ratios)
+        raise too_few
+    return _Proposal(window.target, float(table.rows[best]), ratios)
 
 
-def _merit(readings: Readings) -> Floats:
-    f1 = readings.ratios["f1"]
-    return np.array(readings.ratios["precision"] if np.isnan(f1).all() else f1)
+def _merit(table: RatioTable) -> Floats:
+    f1 = table.ratios["f1"]
+    return np.array(table.ratios["precision"] if np.isnan(f1).all() else f1)
 
 
-def _merit_for_goals(readings: Readings, listed: Readings, goals: Goals, target: str) -> Floats:
+def _merit_for_goals(table: RatioTable, listed: RatioTable, goals: Goals, target: str) -> Floats:
     """NaN where the lower end of the 95% interval misses a goal, which would not last."""
     if "recall" in goals and _is_uneven(listed, "recall"):
         raise Failure(f"Recall{_of(target)} cannot be measured. {EXPLANATIONS['uneven_labels']}")
-    lower = {metric: readings.interval(metric)[0] for metric in goals}
+    lower = {metric: table.interval(metric)["lower"] for metric in goals}
     if _is_uneven(listed, "recall"):
         # Below the threshold in use few cases get labels, so precision there says little.
-        covered = _covered(readings.counts) >= 0.95 * np.nanmax(_covered(listed.counts))
+        covered = _covered(table.counts) >= 0.95 * np.nanmax(_covered(listed.counts))
         lower = {metric: np.where(covered, limit, np.nan) for metric, limit in lower.items()}
     room: Floats = np.min([lower[metric] - goal for metric, goal in goals.items()], axis=0)
     if np.isnan(room).all():
@@ -127,12 +119,12 @@ def _merit_for_goals(readings: Readings, listed: Readings, goals: Goals, target:
             f"No threshold gives {wanted}{_of(target)} with confidence. "
             f"The nearest that this history supports is {nearest}."
         )
-    other = readings.counts.tp if "precision" in goals else readings.counts.precision
+    other = table.counts.tp if "precision" in goals else table.counts.precision
     return np.where(room >= 0, room if len(goals) > 1 else other, np.nan)
 
 
-def _is_uneven(readings: Readings, metric: str) -> bool:
-    return bool((readings.reasons[metric] == "uneven_labels").any())
+def _is_uneven(table: RatioTable, metric: str) -> bool:
+    return bool((table.reasons[metric] == "uneven_labels").any())
 
 
 def _covered(counts: Confusion) -> Floats:
@@ -149,7 +141,7 @@ def _of(target: str) -> str:
     return target and f" for class {target!r}"
 
 
-def _bound(config: MonitorConfig, point: _Point, span_ms: int) -> Bound:
+def _bound(config: MonitorConfig, point: _Proposal, span_ms: int) -> Bound:
     """In the monitor's first window, unless that holds too few cases to ever show a fall."""
     fewest = min(measured.outcomes for measured in point.ratios.values())
     windows = [config.windows[0], *(w for w in _LONGER_WINDOWS if w.ms > config.windows[0].ms)]
@@ -165,7 +157,7 @@ def _bound(config: MonitorConfig, point: _Point, span_ms: int) -> Bound:
     )
 
 
-def _entry(bound: Bound, point: _Point, span_ms: int) -> Iterator[str]:
+def _entry(bound: Bound, point: _Proposal, span_ms: int) -> Iterator[str]:
     yield f"  - name: {_quoted(bound.name)}"
     if point.target:
         yield f"    class: {_quoted(point.target)}"

@@ -3,7 +3,7 @@ from prmonitor.daemon.local import LocalEngine
 from prmonitor.daemon.loop import Daemon
 from prmonitor.demo.show import demo_config
 from prmonitor.demo.source import SimulatedSource
-from prmonitor.demo.traffic import Traffic
+from prmonitor.demo.traffic import SimulatedTraffic
 from tests.support.monitors import T0
 
 
@@ -13,7 +13,7 @@ def test_it_starts_filled_then_drifts_alerts_and_recovers_within_a_minute(tmp_pa
     def clock():
         return now
 
-    source = SimulatedSource(Traffic(now, 310_000), clock)
+    source = SimulatedSource(SimulatedTraffic(now, 310_000), clock)
     config = demo_config(str(tmp_path), "127.0.0.1:0", None)
     story = []
     with Daemon(

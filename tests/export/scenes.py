@@ -8,7 +8,7 @@ import numpy as np
 from prmonitor.alerting.evaluator import Evaluator
 from prmonitor.alerting.plan import monitor_spec
 from prmonitor.config.schema import MonitorConfig
-from prmonitor.export.status import MonitorStatus, Sends, Status
+from prmonitor.export.report import MonitorReport, Report, Sends
 from prmonitor.join.join import JoinState
 from prmonitor.model.batch import Batch, Problem, Rejection
 from prmonitor.model.events import Labels, Predictions, Segment
@@ -42,7 +42,7 @@ CLICKS = {"labels": {"wait": "2m", "missing": "negative"}, "thresholds": [0.5, 2
 
 @dataclass(frozen=True)
 class Scene:
-    status: MonitorStatus
+    report: MonitorReport
     score: np.ndarray
     truth: np.ndarray
     country: np.ndarray
@@ -52,9 +52,9 @@ def simulate(name, settings, *, minutes=55, rate=300, shift=(), values=COUNTRIES
     """Scores fall during the minutes in `shift`. Only scores from `labelled` up get a label."""
     config = MonitorConfig.model_validate(settings)
     monitor = Monitor(monitor_spec(config), JoinState(T0))
-    judge = Evaluator(config, evaluation_ms=MINUTE)
+    evaluator = Evaluator(config, evaluation_ms=MINUTE)
     rng = np.random.default_rng(1)
-    verdict = judge.evaluate(monitor.counts, monitor.counters(), now_ms=T0)
+    verdict = evaluator.evaluate(monitor.counts, monitor.counters(), now_ms=T0)
     width = len(config.classes) or 1
     columns = [(np.empty((0, width)), np.empty(0, int), np.empty(0, int))]
     for minute in range(minutes):
@@ -78,7 +78,7 @@ def simulate(name, settings, *, minutes=55, rate=300, shift=(), values=COUNTRIES
         sent = truth == 1 if config.labels.missing == "negative" else score[:, 0] >= labelled
         monitor.apply(Batch(labels=[labels[sent]]))
         monitor.apply(Batch(watermark_ms=T0 + (minute + 1) * MINUTE))
-        verdict = judge.evaluate(
+        verdict = evaluator.evaluate(
             monitor.counts, monitor.counters(), now_ms=monitor.counts.watermark_ms
         )
         columns.append((score, truth, codes))
@@ -88,8 +88,8 @@ def simulate(name, settings, *, minutes=55, rate=300, shift=(), values=COUNTRIES
         for view in VIEWS
         for target in range(width)
     )
-    status = MonitorStatus(name, config, monitor.snapshot(), verdict, timelines, {"scores": 0})
-    return Scene(status, *map(np.concatenate, zip(*columns, strict=True)))
+    report = MonitorReport(name, config, monitor.snapshot(), verdict, timelines, {"scores": 0})
+    return Scene(report, *map(np.concatenate, zip(*columns, strict=True)))
 
 
 @cache
@@ -125,19 +125,19 @@ def marked_up():
     scene = simulate(
         MARKUP, settings, shift=range(40, 55), values=("DE", MARKUP, "</script>\x1b\n")
     )
-    counters = scene.status.snapshot.counters
+    counters = scene.report.snapshot.counters
     counters = replace(counters, events={**counters.events, ("labels", "rejected", "bad_label"): 3})
-    status = replace(
-        scene.status,
-        snapshot=replace(scene.status.snapshot, counters=counters),
+    report = replace(
+        scene.report,
+        snapshot=replace(scene.report.snapshot, counters=counters),
         problems=(Problem("unreachable", "scores", MARKUP),) * 2,
         rejections=(Rejection("labels", "bad_label", MARKUP, "labels/0@7"),),
     )
-    return replace(scene, status=status)
+    return replace(scene, report=report)
 
 
-def status_of(*scenes):
-    now_ms = max(scene.status.snapshot.counters.watermark_ms for scene in scenes)
-    monitors = tuple(scene.status for scene in scenes)
+def report_of(*scenes):
+    now_ms = max(scene.report.snapshot.counters.watermark_ms for scene in scenes)
+    monitors = tuple(scene.report for scene in scenes)
     sends = {"http://alertmanager:9093": Sends(3, 1)}
-    return Status(now_ms, monitors, reloaded_at_ms=T0, checkpointed_at_ms=now_ms, sends=sends)
+    return Report(now_ms, monitors, reloaded_at_ms=T0, checkpointed_at_ms=now_ms, sends=sends)

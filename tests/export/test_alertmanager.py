@@ -9,8 +9,8 @@ from prmonitor.clock import Clock, wall_ms
 from prmonitor.config.schema import Endpoint
 from prmonitor.errors import InputError
 from prmonitor.export import alertmanager
-from prmonitor.export.alertmanager import Notifier, Outbox
-from prmonitor.export.status import Sends
+from prmonitor.export.alertmanager import AlertsToSend, Notifier
+from prmonitor.export.report import Sends
 from tests.export import programs
 from tests.export.programs import Webhook, client
 from tests.support.kafka import eventually
@@ -37,14 +37,14 @@ def notifier(*endpoints, speed=1):
     )
 
 
-def spans(outbox, minute):
-    return [(a["startsAt"][14:16], a["endsAt"][14:16]) for a in outbox.body(minute * MINUTE)]
+def spans(to_send, minute):
+    return [(a["startsAt"][14:16], a["endsAt"][14:16]) for a in to_send.body(minute * MINUTE)]
 
 
 def test_what_is_sent():
-    outbox = Outbox()
-    outbox.update({"fraud": [LOW, Alert("PrecisionLow", "critical")]}, 2 * MINUTE)
-    assert outbox.body(3 * MINUTE) == [
+    to_send = AlertsToSend()
+    to_send.update({"fraud": [LOW, Alert("PrecisionLow", "critical")]}, 2 * MINUTE)
+    assert to_send.body(3 * MINUTE) == [
         {
             "labels": {
                 "alertname": "RecallLow",
@@ -68,24 +68,24 @@ def test_what_is_sent():
 
 @pytest.mark.parametrize("after", [{"fraud": [replace(LOW, firing=False)]}, {"fraud": []}, {}])
 def test_an_episode(after):
-    outbox = Outbox()
-    assert outbox.update({"fraud": [LOW]}, 2 * MINUTE)
-    assert not outbox.update({"fraud": [replace(LOW, summary="Lower")]}, 3 * MINUTE)
-    assert outbox.update({"fraud": [replace(LOW, cause="model")]}, 4 * MINUTE)
-    assert spans(outbox, 10) == [("01", "14")]
-    assert outbox.update(after, 11 * MINUTE)
-    assert not outbox.update(after, 15 * MINUTE)
-    assert spans(outbox, 15) == [("01", "11")]
-    assert not outbox.update(after, 16 * MINUTE)
-    assert spans(outbox, 16) == []
+    to_send = AlertsToSend()
+    assert to_send.update({"fraud": [LOW]}, 2 * MINUTE)
+    assert not to_send.update({"fraud": [replace(LOW, summary="Lower")]}, 3 * MINUTE)
+    assert to_send.update({"fraud": [replace(LOW, cause="model")]}, 4 * MINUTE)
+    assert spans(to_send, 10) == [("01", "14")]
+    assert to_send.update(after, 11 * MINUTE)
+    assert not to_send.update(after, 15 * MINUTE)
+    assert spans(to_send, 15) == [("01", "11")]
+    assert not to_send.update(after, 16 * MINUTE)
+    assert spans(to_send, 16) == []
 
 
 def test_firing_again_replaces_the_resolution():
-    outbox = Outbox()
-    outbox.update({"fraud": [LOW]}, 2 * MINUTE)
-    outbox.update({}, 3 * MINUTE)
-    assert outbox.update({"fraud": [replace(LOW, fired_at_ms=4 * MINUTE)]}, 4 * MINUTE)
-    assert spans(outbox, 4) == [("04", "08")]
+    to_send = AlertsToSend()
+    to_send.update({"fraud": [LOW]}, 2 * MINUTE)
+    to_send.update({}, 3 * MINUTE)
+    assert to_send.update({"fraud": [replace(LOW, fired_at_ms=4 * MINUTE)]}, 4 * MINUTE)
+    assert spans(to_send, 4) == [("04", "08")]
 
 
 def test_a_silent_alertmanager_delays_no_other_and_closing_resolves_nothing():

@@ -40,7 +40,7 @@ def test_alertmanager_file_names_only_alerts_that_exist():
     path = DEPLOY / "alertmanager/alertmanager.yml"
     run("amtool", "check-config", path)
     settings = FRAUD | {"estimate": True, "bounds": [BOUND | {"estimated": True}]}
-    known = {alert.name for alert in simulate("m", settings, minutes=0).status.verdict.alerts}
+    known = {alert.name for alert in simulate("m", settings, minutes=0).report.verdict.alerts}
     for pattern in re.findall(r'alert=~?"(.+?)"', path.read_text()):
         for option in [pattern] if "(" in pattern else pattern.split("|"):
             assert any(re.fullmatch(option, name) for name in known), option

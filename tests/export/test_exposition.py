@@ -6,9 +6,9 @@ import numpy as np
 from prometheus_client import Metric, generate_latest
 
 from prmonitor.config import footprint
-from prmonitor.export import names
-from prmonitor.export.exposition import Exposition
-from prmonitor.export.metrics import render
+from prmonitor.export import metric_names as names
+from prmonitor.export.prometheus import Exposition, render
+from prmonitor.export.report import WindowReport
 from tests.export import scenes
 
 AWKWARD = ('a"b', "back\\slash", "new\nline", "{0}", "}{", "%s", "é\r\t", "")
@@ -16,31 +16,38 @@ AWKWARD = ('a"b', "back\\slash", "new\nline", "{0}", "}{", "%s", "é\r\t", "")
 
 def test_the_text_is_what_prometheus_client_writes():
     out, families = Exposition(), []
-    for name in names.ALL:
-        families.append(Metric(name.text.removesuffix("_total"), name.help, name.kind))
-        out.add(name, {}, True)
-        families[-1].add_sample(name.text, {}, 1)
-    name, values = names.ALL[0], np.arange(2.0 * len(AWKWARD)).reshape(-1, 2) / 3
+    for family in names.ALL:
+        families.append(Metric(family.name.removesuffix("_total"), family.help, family.kind))
+        out.add(family, {}, True)
+        families[-1].add_sample(family.name, {}, 1)
+    family, values = names.ALL[0], np.arange(2.0 * len(AWKWARD)).reshape(-1, 2) / 3
     values[1, 1] = np.nan
     for fixed in AWKWARD:
-        out.add_each(name, {"z": AWKWARD, "m": fixed, "m_2": ("x", "y")}, values)
+        out.add_each(family, {"z": AWKWARD, "m": fixed, "m_2": ("x", "y")}, values)
         for (z, last), value in zip(product(AWKWARD, "xy"), values.ravel(), strict=True):
             if not np.isnan(value):
-                families[0].add_sample(name.text, {"z": z, "m": fixed, "m_2": last}, value)
+                families[0].add_sample(family.name, {"z": z, "m": fixed, "m_2": last}, value)
     assert b"".join(out.pieces()) == generate_latest(SimpleNamespace(collect=lambda: families))
 
 
 def test_a_scrape_never_holds_its_text_and_has_the_series_that_check_states():
     values = tuple(f"v{i}" for i in range(50))
     settings = scenes.FRAUD | {"thresholds": [i / 100 for i in range(1, 100)], "bounds": []}
-    status = scenes.status_of(scenes.simulate("wide", settings, minutes=15, values=values))
+    report = scenes.report_of(scenes.simulate("wide", settings, minutes=15, values=values))
     size = lines = 0
     tracemalloc.start()
     try:
-        for piece in render(status):
+        for piece in render(report):
             size, lines = size + len(piece), lines + piece.count(b"\nprmonitor_")
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
     assert size > 8e6 and peak < size / 2
-    assert 0.95 < lines / footprint.series(status.monitors[0].config) <= 1.01
+    assert 0.95 < lines / footprint.series(report.monitors[0].config) <= 1.01
+
+
+def test_a_scrape_works_out_nothing_that_only_the_page_shows(monkeypatch):
+    monkeypatch.delattr(WindowReport, "curve")
+    monkeypatch.delattr(WindowReport, "history")
+    text = b"".join(render(scenes.report_of(scenes.firing(), scenes.animals())))
+    assert b"prmonitor_average_precision_ratio{" in text

@@ -8,21 +8,21 @@ from sklearn import metrics as sklearn
 
 from prmonitor.aggregate.withheld import EXPLANATIONS
 from prmonitor.alerting.verdict import Verdict
-from prmonitor.export import names
-from prmonitor.export.metrics import render
-from prmonitor.export.readings import decimal
+from prmonitor.export import metric_names as names
+from prmonitor.export.prometheus import render
+from prmonitor.export.report import decimal
 from prmonitor.model.batch import Problem
 from tests.export import scenes
 from tests.export.programs import ROOT, run
-from tests.export.scenes import status_of
+from tests.export.scenes import report_of
 from tests.support.daemon import Metrics
 
 LIVE = {"window": "1h", "view": "live"}
 
 
 class Scrape(Metrics):
-    def __init__(self, status):
-        super().__init__(b"".join(render(status)).decode())
+    def __init__(self, report):
+        super().__init__(b"".join(render(report)).decode())
 
     def reasons(self, name="withheld", **labels):
         return {s.labels["metric"]: s.labels["reason"] for s in self.find(name, **labels)}
@@ -31,10 +31,10 @@ class Scrape(Metrics):
 @pytest.fixture(scope="module")
 def everything():
     sparse = scenes.simulate("sparse", scenes.FRAUD, minutes=3, labelled=0.5)
-    status = status_of(
+    report = report_of(
         scenes.firing(), scenes.animals(), scenes.clicks(), scenes.marked_up(), sparse
     )
-    return Scrape(replace(status, problems=(Problem("disk_full", "", "No space."),)))
+    return Scrape(replace(report, problems=(Problem("disk_full", "", "No space."),)))
 
 
 @pytest.mark.parametrize("threshold", [0.3, 0.5, 0.9])
@@ -95,15 +95,15 @@ def test_a_biased_or_undefined_ratio_is_left_out_with_its_reason(everything):
 def test_segments_do_not_show_a_recall_that_the_total_proves_biased():
     values = tuple(map(str, range(50)))
     scene = scenes.simulate("m", scenes.FRAUD, minutes=2, values=values, labelled=0.5)
-    scrape, at = Scrape(status_of(scene)), {"threshold": "0.7", **LIVE}
+    scrape, at = Scrape(report_of(scene)), {"threshold": "0.7", **LIVE}
     assert scrape.reasons(**at)["recall"] == "uneven_labels"
     assert not scrape.find("segment_recall_ratio", **at)
     assert len(scrape.find("segment_withheld", metric="recall", **at)) == 50
 
 
 def test_before_any_event_counts_are_zero_and_bounds_are_known():
-    status = status_of(scenes.empty())
-    scrape = Scrape(replace(status, monitors=(replace(status.monitors[0], verdict=Verdict()),)))
+    report = report_of(scenes.empty())
+    scrape = Scrape(replace(report, monitors=(replace(report.monitors[0], verdict=Verdict()),)))
     assert {s.value for s in scrape.find("confusion") + scrape.find("events_total")} == {0}
     assert {s.name for s in scrape.samples if s.name.endswith("_ratio")} == {
         "prmonitor_bound_ratio",
@@ -150,7 +150,7 @@ def test_the_docs_list_every_metric_with_its_labels(everything):
         while "*" in labels:
             labels = re.sub(r"\*(\w+)\*", lambda group: groups[group[1]], labels)
         listed |= {name: set(re.findall(r"\w+", labels)) for name in re.findall(r"\w+", found)}
-    seen = {name.text: set() for name in names.ALL}
+    seen = {family.name: set() for family in names.ALL}
     for sample in everything.samples:
         name = re.sub(r"(?<=seconds)_(bucket|sum|count)$", "", sample.name)
         seen.get(name, set()).update(sample.labels)
@@ -158,7 +158,7 @@ def test_the_docs_list_every_metric_with_its_labels(everything):
     assert {n: s - {"class"} for n, s in listed.items()} == {
         n: s - {"class"} for n, s in seen.items()
     }
-    assert all(f"# TYPE {name.text} {name.kind}\n" in everything.text for name in names.ALL)
+    assert all(f"# TYPE {family.name} {family.kind}\n" in everything.text for family in names.ALL)
     assert all(f"| `{reason}` |" in docs for reason in EXPLANATIONS)
 
 

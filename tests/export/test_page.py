@@ -6,10 +6,10 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from prmonitor.errors import Failure
-from prmonitor.export.report import html_report
+from prmonitor.export.web.page import html_report
 from tests.export import scenes
 from tests.export.programs import program
-from tests.export.scenes import MARKUP, status_of
+from tests.export.scenes import MARKUP, report_of
 
 expect.set_options(timeout=30_000)
 
@@ -53,7 +53,7 @@ def expect_markup_as_text(page):
 
 def test_the_slider_shows_the_counts_at_any_threshold(page, serve):
     scene = scenes.firing()
-    page.goto(serve(status_of(scenes.clicks(), scene)).url)
+    page.goto(serve(report_of(scenes.clicks(), scene)).url)
     expect(page.locator("#firing")).to_contain_text("Cause: threshold")
     expect_matrix(page, scene, 0.5)
     expect(page.locator("#curve-key")).to_contain_text("Suggestion")
@@ -62,7 +62,7 @@ def test_the_slider_shows_the_counts_at_any_threshold(page, serve):
     expect(page.locator("#threshold")).to_have_text("0.505")
     expect_matrix(page, scene, 0.505)
     page.get_by_title("Suggested").click()
-    expect_matrix(page, scene, scene.status.verdict.advice[0].suggestion.threshold)
+    expect_matrix(page, scene, scene.report.verdict.advice[0].suggestion.threshold)
     page.get_by_role("button", name="0.9", exact=True).click()
     expect(page.locator("#breakdown h3")).to_contain_text("at threshold 0.9")
     page.wait_for_url("**threshold=0.9")
@@ -73,7 +73,7 @@ def test_the_slider_shows_the_counts_at_any_threshold(page, serve):
 def test_choosing_a_monitor_class_and_view_on_a_narrow_dark_screen(page, serve):
     page.set_viewport_size({"width": 360, "height": 700})
     page.emulate_media(color_scheme="dark")
-    page.goto(serve(status_of(scenes.animals(), scenes.clicks())).url)
+    page.goto(serve(report_of(scenes.animals(), scenes.clicks())).url)
     page.get_by_label("Class").select_option("owl")
     scene = scenes.animals()
     owls = ((scene.score[:, 2] >= 0.5) & (scene.truth == 2)).sum()
@@ -89,13 +89,13 @@ def test_choosing_a_monitor_class_and_view_on_a_narrow_dark_screen(page, serve):
 def test_the_page_follows_the_daemon_and_says_when_it_is_gone(page, serve):
     shown = [scenes.empty()]
 
-    def status(timelines):
+    def report(timelines):
         if not shown:
             raise Failure("Stopping.")
-        return status_of(*shown)
+        return report_of(*shown)
 
     page.clock.install()
-    page.goto(serve(status).url)
+    page.goto(serve(report).url)
     expect(page.locator("#notices")).to_contain_text("No predictions yet.")
     expect(page.locator("#model")).to_be_hidden()
     shown[0] = scenes.healthy()
@@ -108,17 +108,17 @@ def test_the_page_follows_the_daemon_and_says_when_it_is_gone(page, serve):
 
 
 def test_users_text_stays_text(page, serve):
-    page.goto(serve(status_of(scenes.marked_up())).url)
+    page.goto(serve(report_of(scenes.marked_up())).url)
     expect_markup_as_text(page)
 
 
 def test_a_report_stands_alone(page, tmp_path):
-    status = scenes.marked_up().status
-    first, *others = [alert for alert in status.verdict.alerts if alert.firing]
+    report = scenes.marked_up().report
+    first, *others = [alert for alert in report.verdict.alerts if alert.firing]
     ended = replace(first, firing=False, resolved_at_ms=first.fired_at_ms + 300_000)
-    status = replace(status, verdict=replace(status.verdict, alerts=(ended, *others)))
+    report = replace(report, verdict=replace(report.verdict, alerts=(ended, *others)))
     path = tmp_path / "report.html"
-    path.write_text(html_report([status], MARKUP), encoding="utf-8")
+    path.write_text(html_report([report], MARKUP), encoding="utf-8")
     page.goto(path.as_uri())
     expect(page.locator("h1")).to_have_text(MARKUP)
     expect(page.locator("#past")).to_contain_text("5 min")

@@ -16,8 +16,8 @@ def shown(renderable, width=80):
 
 def test_each_threshold_has_a_line_with_both_ratios():
     scene = scenes.firing()
-    text = shown(terminal.tradeoff(scene.status.snapshot, "1h", "live", scene.status.config.bounds))
-    for threshold in scene.status.config.thresholds:
+    text = shown(terminal.tradeoff(scene.report, "live"))
+    for threshold in scene.report.config.thresholds:
         [line] = [line for line in text.splitlines() if line.startswith(str(threshold))]
         flagged = scene.score[:, 0] >= threshold
         assert f"{precision_score(scene.truth, flagged):.3f}" in line
@@ -26,31 +26,31 @@ def test_each_threshold_has_a_line_with_both_ratios():
 
 
 def test_a_withheld_ratio_is_explained():
-    text = shown(terminal.tradeoff(scenes.clicks().status.snapshot, view="live"))
+    text = shown(terminal.tradeoff(scenes.clicks().report, view="live"))
     assert "No precision: Only positives get labels" in text and "nan" not in text
 
 
 def test_classes_each_have_a_table():
-    text = shown(terminal.tradeoff(scenes.animals().status.snapshot))
+    text = shown(terminal.tradeoff(scenes.animals().report))
     assert all(part in text for part in ("class cat", "class owl", "macro average"))
 
 
 def test_alerts_say_what_to_do_and_when_they_ended():
-    [alert] = [a for a in scenes.firing().status.verdict.alerts if a.firing]
+    [alert] = [a for a in scenes.firing().report.verdict.alerts if a.firing]
     text = shown(terminal.alerts([alert]))
     assert "FIRING RecallLow (production)" in text
     assert f"Cause: threshold. Suggested threshold: {alert.suggested_threshold}." in text
     ended = replace(alert, firing=False, fired_at_ms=1500, resolved_at_ms=61_000)
     assert "1970-01-01T00:00:01Z to 1970-01-01T00:01:01Z" in shown(terminal.alerts([ended]), 120)
-    assert shown(terminal.alerts(scenes.empty().status.verdict.alerts)) == "No alerts.\n"
+    assert shown(terminal.alerts(scenes.empty().report.fired_alerts)) == "No alerts.\n"
 
 
 def test_users_text_stays_text():
-    status = scenes.marked_up().status
+    report = scenes.marked_up().report
     for renderable in (
-        terminal.tradeoff(status.snapshot, bounds=status.config.bounds, title=status.name),
-        terminal.segments(status.snapshot),
-        terminal.alerts(status.verdict.alerts),
+        terminal.tradeoff(report, title=report.name),
+        terminal.segments(report),
+        terminal.alerts(report.fired_alerts),
     ):
         text = shown(renderable, 200)
         assert scenes.MARKUP in text and "\x1b" not in text

@@ -8,18 +8,18 @@ import pytest
 from sklearn.metrics import average_precision_score, confusion_matrix
 
 from prmonitor.errors import Failure, InputError
-from prmonitor.export.api import document
+from prmonitor.export.web.api import document
 from tests.export import scenes
 from tests.export.programs import ROOT, client, run
-from tests.export.scenes import status_of
+from tests.export.scenes import report_of
 
 PROBES = ["/-/healthy", "/-/ready"]
 DATA = ["/", "/metrics", "/api/v1/monitors", "/static/plotly.min.js"]
 
 
 @pytest.fixture(scope="module")
-def status():
-    return status_of(scenes.firing(), scenes.animals())
+def report():
+    return report_of(scenes.firing(), scenes.animals())
 
 
 def certificate(folder, name):
@@ -34,9 +34,9 @@ def codes(server, paths, **options):
     return {client.get(server.url + path, **options).status_code for path in paths}
 
 
-def test_routes(serve, status):
+def test_routes(serve, report):
     asked = []
-    server = serve(lambda timelines: asked.append(timelines) or status)
+    server = serve(lambda timelines: asked.append(timelines) or report)
     assert codes(server, PROBES + DATA) == {200}
     assert asked == [False, True]
     assert codes(server, ["/other", "/static/other.js"]) == {404}
@@ -52,13 +52,13 @@ def test_starting_is_healthy_but_not_ready(serve):
     assert codes(server, ["/-/ready", "/metrics", "/api/v1/monitors"]) == {503}
 
 
-def test_probes_answer_while_a_scrape_waits(serve, status):
+def test_probes_answer_while_a_scrape_waits(serve, report):
     entered, release = threading.Event(), threading.Event()
 
     def slow(timelines):
         entered.set()
         release.wait(30)
-        return status
+        return report
 
     server = serve(slow)
     with ThreadPoolExecutor() as pool:
@@ -69,45 +69,45 @@ def test_probes_answer_while_a_scrape_waits(serve, status):
         assert scrape.result() == {200}
 
 
-def test_a_password_guards_all_but_the_probes(serve, status):
-    server = serve(status, basic_auth={"username": "ops", "password": "pä:ss"})
+def test_a_password_guards_all_but_the_probes(serve, report):
+    server = serve(report, basic_auth={"username": "ops", "password": "pä:ss"})
     assert codes(server, PROBES) == {200}
     assert codes(server, DATA) == codes(server, DATA, auth=("ops", "wrong")) == {401}
     assert codes(server, DATA, headers={"Authorization": "Basic é".encode()}) == {401}
     assert codes(server, DATA, auth=("ops", "pä:ss")) == {200}
 
 
-def test_tls(serve, status, tmp_path):
+def test_tls(serve, report, tmp_path):
     tls = certificate(tmp_path, "own")
-    server = serve(status, tls=tls)
+    server = serve(report, tls=tls)
     trusted = ssl.create_default_context(cafile=tls["cert_file"])
     assert httpx.get(f"{server.url}/metrics", verify=trusted, trust_env=False).is_success
     with pytest.raises(httpx.TransportError):
         client.get(server.url.replace("https:", "http:"))
 
 
-def test_a_bad_certificate_is_explained(serve, status, tmp_path):
+def test_a_bad_certificate_is_explained(serve, report, tmp_path):
     own, other = certificate(tmp_path, "own"), certificate(tmp_path, "other")
     with pytest.raises(InputError, match="its own unencrypted key"):
-        serve(status, tls=own | {"key_file": other["key_file"]})
+        serve(report, tls=own | {"key_file": other["key_file"]})
     with pytest.raises(InputError, match=r"cannot read .*gone"):
-        serve(status, tls=own | {"cert_file": str(tmp_path / "gone")})
+        serve(report, tls=own | {"cert_file": str(tmp_path / "gone")})
 
 
-def test_a_taken_port_is_explained_and_a_closed_one_is_free_at_once(serve, status):
-    first = serve(status)
+def test_a_taken_port_is_explained_and_a_closed_one_is_free_at_once(serve, report):
+    first = serve(report)
     address = first.url.removeprefix("http://")
     with pytest.raises(Failure, match=f"Cannot listen on {address}.*the port is taken"):
-        serve(status, listen=address)
+        serve(report, listen=address)
     with socket.create_connection(("127.0.0.1", httpx.URL(first.url).port)):
         assert codes(first, PROBES) == {200}
         first.close()
-        assert codes(serve(status, listen=address), PROBES) == {200}
+        assert codes(serve(report, listen=address), PROBES) == {200}
 
 
-def test_the_api_has_exact_counts_at_every_point_of_the_curve(serve, status):
+def test_the_api_has_exact_counts_at_every_point_of_the_curve(serve, report):
     query = {"monitor": "fraud", "window": "1h", "view": "live"}
-    fraud, animals = client.get(f"{serve(status).url}/api/v1/monitors", params=query).json()[
+    fraud, animals = client.get(f"{serve(report).url}/api/v1/monitors", params=query).json()[
         "monitors"
     ]
     assert (fraud["state"], animals["state"], animals["tables"]) == ("firing", "ok", [])
@@ -121,13 +121,13 @@ def test_the_api_has_exact_counts_at_every_point_of_the_curve(serve, status):
     assert list(map(sum, zip(*table["history"]["tp"], strict=True))) == table["thresholds"]["tp"]
 
 
-def test_a_misspelt_filter_is_refused(serve, status):
-    response = client.get(f"{serve(status).url}/api/v1/monitors?windows=1h")
+def test_a_misspelt_filter_is_refused(serve, report):
+    response = client.get(f"{serve(report).url}/api/v1/monitors?windows=1h")
     assert (response.status_code, "'windows'" in response.text) == (400, True)
 
 
-def test_the_docs_name_every_field_of_the_api(status):
-    docs, data = (ROOT / "docs/web.md").read_text(), document(status, {})
+def test_the_docs_name_every_field_of_the_api(report):
+    docs, data = (ROOT / "docs/web.md").read_text(), document(report, {})
     monitor = data["monitors"][0]
     table = monitor["tables"][0]
     objects = data, monitor, table, table["curve"], monitor["alerts"][0], monitor["bounds"][0]

@@ -10,8 +10,8 @@ import polars as pl
 import pytest
 import yaml
 
-from prmonitor.cli import past
 from prmonitor.cli.main import main
+from prmonitor.cli.replay import instant
 from prmonitor.config.load import config_from
 from prmonitor.daemon import memory
 from tests.support.histories import DAY, HOUR, MINUTE, apart, cases, cells, config_of, replayed
@@ -102,9 +102,9 @@ def test_mistakes_exit_with_2(prmonitor, command, events, options, message):
 
 
 def test_instants_are_durations_ago_or_utc():
-    assert past.instant("--since", "1h", 10 * HOUR) == 9 * HOUR
-    assert past.instant("--since", "1970-01-02", 0) == DAY
-    assert past.instant("--since", "1970-01-02T01:00+01:00", 0) == DAY
+    assert instant("--since", "1h", 10 * HOUR) == 9 * HOUR
+    assert instant("--since", "1970-01-02", 0) == DAY
+    assert instant("--since", "1970-01-02T01:00+01:00", 0) == DAY
 
 
 def suggested(prmonitor, frame, *options, **settings):

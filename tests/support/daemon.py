@@ -14,7 +14,7 @@ from prmonitor.clock import Clock
 from prmonitor.config.load import load_config
 from prmonitor.daemon.local import LocalEngine
 from prmonitor.daemon.loop import Daemon
-from prmonitor.export.metrics import render
+from prmonitor.export.prometheus import render
 from prmonitor.ingest.kafka.source import KafkaSource
 from prmonitor.replay.reference import read_reference
 from tests.support.kafka import eventually

@@ -4,19 +4,19 @@ import base64
 import hashlib
 import html
 import json
+from collections.abc import Sequence
 from functools import cache
-from importlib.resources import files
 from pathlib import Path
 from string import Template
-from typing import Any
 
+from prmonitor.export.report import MonitorReport, Report
+from prmonitor.export.web.api import document
+
+_ASSETS = Path(__file__).parent / "assets"
+PLOTLY = _ASSETS / "plotly" / "plotly-basic.min.js"
+"""From npm's plotly.js-basic-dist-min, unchanged. It has scatter, bar and pie traces."""
 PLOTLY_ROUTE = "/static/plotly.min.js"
 _SCRIPTS = ("dom.js", "charts.js", "model.js", "health.js", "app.js")
-
-
-def plotly_script() -> Path:
-    """From npm's plotly.js-basic-dist-min, unchanged. It has scatter, bar and pie traces."""
-    return Path(str(files(__package__) / "assets" / "plotly" / "plotly-basic.min.js"))
 
 
 @cache
@@ -26,10 +26,13 @@ def live_page() -> str:
     return _page("prmonitor", scripts, "script-src 'self' {}; connect-src 'self'")
 
 
-def report_page(title: str, document: dict[str, Any]) -> str:
-    plotly = plotly_script().read_text(encoding="utf-8")
+def html_report(monitors: Sequence[MonitorReport], title: str) -> str:
+    """One file that needs no server and no network. Write it as UTF-8."""
+    end_ms = max(monitor.snapshot.counters.watermark_ms for monitor in monitors)
+    content = document(Report(end_ms, tuple(monitors)), {})
+    plotly = PLOTLY.read_text(encoding="utf-8")
     # Without a "<", users' text cannot end the element.
-    data = json.dumps(document, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
+    data = json.dumps(content, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
     scripts = f'<script>{plotly}</script><script type="application/json" id="data">{data}</script>'
     return _page(title, scripts, f"script-src {_hash(plotly)} {{}}")
 
@@ -48,7 +51,7 @@ def _page(title: str, scripts: str, policy: str) -> str:
 
 
 def _asset(name: str) -> str:
-    return (files(__package__) / "assets" / name).read_text(encoding="utf-8")
+    return (_ASSETS / name).read_text(encoding="utf-8")
 
 
 def _hash(script: str) -> str:

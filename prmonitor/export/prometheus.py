@@ -1,0 +1,233 @@
+"""A report in Prometheus's text format. The metrics are declared in metric_names.py."""
+
+import platform
+from collections.abc import Iterator, Sequence
+from functools import cache, lru_cache
+from importlib.metadata import version
+from itertools import accumulate, chain, islice, product
+
+import numpy as np
+from prometheus_client import ProcessCollector, generate_latest
+
+from prmonitor.export import metric_names as names
+from prmonitor.export.metric_names import Family
+from prmonitor.export.report import (
+    PAIR,
+    MonitorReport,
+    Ratio,
+    RatioTable,
+    Report,
+    WindowReport,
+    alert_labels,
+    decimal,
+)
+from prmonitor.model.counters import DELAY_BOUNDS_S, FATES, OUTCOMES, Counters
+from prmonitor.model.events import STREAMS, Floats
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_LINES_PER_PIECE = 4096
+
+Labels = dict[str, str | tuple[str, ...]]
+"""A tuple stands for an axis of the values, in the order of the mapping."""
+_Samples = tuple[str, Labels, Sequence[float] | Floats]
+"""A suffix for the family's name, labels, and values."""
+
+
+class Exposition:
+    """One scrape. None and NaN are left out. Values stay numbers until `pieces` writes them.
+
+    prometheus-client wants an object for each series and the whole text in memory, and takes about
+    ten times as long. The tests hold this writer to that library's output.
+    """
+
+    def __init__(self) -> None:
+        self._families: dict[Family, list[_Samples]] = {family: [] for family in names.ALL}
+
+    def add(self, family: Family, labels: Labels, value: float | None, suffix: str = "") -> None:
+        if value is not None:
+            self._families[family].append((suffix, labels, [value]))
+
+    def add_each(self, family: Family, labels: Labels, values: Floats) -> None:
+        self._families[family].append(("", labels, values.ravel()))
+
+    def pieces(self) -> Iterator[bytes]:
+        lines = self._lines()
+        while piece := "".join(islice(lines, _LINES_PER_PIECE)):
+            yield piece.encode()
+
+    def _lines(self) -> Iterator[str]:
+        for family, groups in self._families.items():
+            header = f"# HELP {family.name} {family.help}\n# TYPE {family.name} {family.kind}\n"
+            for suffix, labels, values in groups:
+                line, axes = _template(family.name + suffix, labels)
+                for own, value in zip(product(*axes), map(float, values), strict=True):
+                    if value == value:
+                        yield header + line.format(value, *own)
+                        header = ""
+
+
+def _template(name: str, labels: Labels) -> tuple[str, list[list[str]]]:
+    """A line to format with its value and one text from each axis, and the axes."""
+    axes, pairs = [], {}
+    for key, own in labels.items():
+        if isinstance(own, str):
+            text = _escaped(own).replace("{", "{{").replace("}", "}}")
+        else:
+            axes.append([_escaped(value) for value in own])
+            text = f"{{{len(axes)}}}"
+        pairs[key] = f'{key}="{text}"'
+    listed = ",".join([pairs[key] for key in sorted(pairs)])
+    return name + ("{{" + listed + "}}" if listed else "") + " {0!r}\n", axes
+
+
+def _escaped(value: str) -> str:
+    return value.replace("\\", r"\\").replace("\n", r"\n").replace('"', r"\"")
+
+
+def render(report: Report) -> Iterator[bytes]:
+    """The text is written as it is read."""
+    out = Exposition()
+    _daemon(out, report)
+    for monitor in report.monitors:
+        labels: Labels = {"monitor": monitor.name}
+        _source(out, labels, monitor)
+        for alert in monitor.verdict.alerts:
+            if monitor.has_counts or alert.firing:
+                out.add(names.ALERT_FIRING, {**labels, **alert_labels(alert)}, alert.firing)
+        if not monitor.has_counts:
+            continue
+        for window in monitor.windows():
+            _window(out, labels, window)
+        _top_class(out, monitor)
+        _verdict(out, monitor)
+        _counters(out, labels, monitor.snapshot.counters)
+    return chain(out.pieces(), [generate_latest(ProcessCollector(registry=None))])
+
+
+@lru_cache(maxsize=1024)
+def _decimals(thresholds: tuple[float, ...]) -> tuple[str, ...]:
+    return tuple(map(decimal, thresholds))
+
+
+def _of_class(target: str) -> Labels:
+    return {"class": target} if target else {}
+
+
+def _window(out: Exposition, monitor: Labels, window: WindowReport) -> None:
+    labels = monitor | {"window": window.name, "view": window.view} | _of_class(window.target)
+    rows = labels | {"threshold": _decimals(window.total.rows)}
+    _table(out, rows, window.total, names.TOTAL)
+    for metric, family in names.INTERVAL.items():
+        for side, limit in window.total.interval(metric).items():
+            out.add_each(family, rows | {"side": side}, limit)
+    out.add_each(names.FLAGGED, rows, window.total.counts.flagged_share)
+    if reason := (coverage := window.label_coverage()).reason:
+        flagged = rows | {"metric": "flagged", "reason": reason}
+        out.add_each(names.WITHHELD, flagged, np.ones(len(window.total.rows)))
+    _ratio(out, names.COVERAGE, labels, coverage)
+    _ratio(out, names.AVERAGE_PRECISION, labels, window.average_precision())
+    for field, table in window.segments():
+        split: Labels = {"segment": field, "segment_value": tuple(table.rows), **rows}
+        _table(out, split, table, names.SEGMENT)
+
+
+def _table(out: Exposition, rows: Labels, table: RatioTable, families: names.TableFamilies) -> None:
+    for cell, counts in table.cells().items():
+        out.add_each(families.confusion, rows | {"cell": cell}, counts)
+    for metric, family in families.ratios.items():
+        out.add_each(family, rows, table.ratios[metric])
+        reasons = table.reasons[metric]
+        for reason in np.unique(reasons[reasons != ""]).tolist():
+            labels = rows | {"metric": families.prefix + metric, "reason": reason}
+            out.add_each(families.withheld, labels, np.where(reasons == reason, 1.0, np.nan))
+
+
+def _ratio(out: Exposition, family: Family, labels: Labels, ratio: Ratio) -> None:
+    out.add(family, labels, ratio.value)
+    if ratio.reason:
+        metric = family.name.removeprefix("prmonitor_").removesuffix("_ratio")
+        out.add(names.WITHHELD, labels | {"metric": metric, "reason": ratio.reason}, 1)
+
+
+def _top_class(out: Exposition, monitor: MonitorReport) -> None:
+    for (window, view), top in monitor.top_class.items():
+        labels: Labels = {"monitor": monitor.name, "window": window, "view": view}
+        _table(out, labels | {"class": tuple(top.classes.rows)}, top.classes, names.TOP_CLASS)
+        for average, ratios in top.averages.items():
+            for metric, family in names.TOP_MEAN.items():
+                _ratio(out, family, labels | {"average": average}, ratios[metric])
+
+
+def _verdict(out: Exposition, monitor: MonitorReport) -> None:
+    for entry in monitor.bounds:
+        bound, advice = entry.bound, entry.advice
+        labels: Labels = {"monitor": monitor.name, "bound": bound.name, "window": bound.window.text}
+        labels |= {"threshold": decimal(bound.threshold)} | _of_class(entry.target)
+        for (metric, side), limit in entry.limits.items():
+            out.add(names.BOUND, labels | {"metric": metric, "side": side}, limit)
+        for side, threshold in zip(("lower", "upper"), advice.feasible or (), strict=False):
+            out.add(names.FEASIBLE, labels | {"side": side}, threshold)
+        if advice.suggestion:
+            out.add(names.SUGGESTED_THRESHOLD, labels, advice.suggestion.threshold)
+        points = (advice.suggestion, names.SUGGESTED), (advice.baseline, names.BASELINE)
+        for (point, families), metric in product(points, PAIR):
+            out.add(families[metric], labels, getattr(point, metric) if point else None)
+    for estimate in monitor.verdict.estimates:
+        labels = {"monitor": monitor.name, "window": estimate.window}
+        labels |= {"threshold": decimal(estimate.threshold)} | _of_class(estimate.target)
+        out.add(names.ESTIMATED[estimate.metric], labels, estimate.value)
+        out.add(names.ESTIMATE_ERROR, labels | {"metric": estimate.metric}, estimate.error)
+
+
+def _counters(out: Exposition, labels: Labels, counters: Counters) -> None:
+    known = {(stream, outcome, ""): 0 for stream in STREAMS for outcome in OUTCOMES}
+    for (stream, outcome, reason), count in (known | dict(counters.events)).items():
+        own = labels | {"stream": stream, "outcome": outcome, "reason": reason}
+        out.add(names.EVENTS, own, count)
+    out.add(names.PENDING, labels, counters.fates.get("pending", 0))
+    for fate in FATES:
+        out.add(names.FATES, labels | {"fate": fate}, counters.fates.get(fate, 0))
+    out.add(names.MATCHED, labels, counters.matched_labels)
+    out.add(names.ORPHANS, labels, counters.orphan_labels)
+    edges = [*(f"{seconds}.0" for seconds in DELAY_BOUNDS_S), "+Inf"]
+    for edge, count in zip(edges, accumulate(counters.delay_counts), strict=True):
+        out.add(names.DELAY, labels | {"le": edge}, count, "_bucket")
+    out.add(names.DELAY, labels, sum(counters.delay_counts), "_count")
+    out.add(names.DELAY, labels, counters.delay_sum_s, "_sum")
+    for stream, feed in counters.feeds.items():
+        out.add(names.LAST_EVENT, labels | {"stream": stream}, _seconds(feed.last_ms))
+    out.add(names.WATERMARK, labels, _seconds(counters.watermark_ms))
+    out.add(names.LOSSES, labels, counters.losses)
+    out.add(names.HELD, labels, counters.held)
+    out.add(names.HELD_BYTES, labels, counters.held_bytes)
+    out.add(names.SAMPLE, labels, counters.sample_share)
+
+
+def _source(out: Exposition, labels: Labels, monitor: MonitorReport) -> None:
+    for topic, lag in monitor.lag.items():
+        out.add(names.LAG, labels | {"topic": topic}, lag)
+    out.add(names.CAUGHT_UP, labels, monitor.caught_up)
+    # Several partitions may have the same fault, and a series may appear only once.
+    for kind, topic in dict.fromkeys((p.kind, p.topic) for p in monitor.problems):
+        out.add(names.SOURCE_PROBLEM, labels | {"kind": kind, "topic": topic}, 1)
+
+
+def _daemon(out: Exposition, report: Report) -> None:
+    for kind in dict.fromkeys(problem.kind for problem in report.problems):
+        out.add(names.DAEMON_PROBLEM, {"kind": kind}, 1)
+    out.add(names.CHECKPOINT, {}, _seconds(report.checkpointed_at_ms))
+    out.add(names.RELOAD_OK, {}, report.reload_ok)
+    out.add(names.RELOADED, {}, _seconds(report.reloaded_at_ms))
+    for url, sends in report.sends.items():
+        out.add(names.SENDS, {"alertmanager": url}, sends.total)
+        out.add(names.FAILED_SENDS, {"alertmanager": url}, sends.failed)
+    out.add(names.BUILD, _versions(), 1)
+
+
+@cache
+def _versions() -> Labels:
+    return {"version": version("prmonitor"), "python": platform.python_version()}
+
+
+def _seconds(ms: int | None) -> float | None:
+    return None if ms is None else ms / 1000

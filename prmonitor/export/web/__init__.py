@@ -1,0 +1,1 @@
+"""The HTTP listener, its JSON API and the page."""
