@@ -277,7 +277,7 @@ def health(board: Dashboard) -> None:
         "Process {{instance}}": f"process_resident_memory_bytes{{{DAEMON}}}",
     }
     cpu = {"{{instance}}": f"rate(process_cpu_seconds_total{{{DAEMON}}}[$__rate_interval])"}
-    kept = {"CheckpointedState": one("sample_ratio", MONITOR)}
+    kept = {"Kept": one("sample_ratio", MONITOR)}
     add(
         board,
         "The daemon",
