@@ -19,13 +19,13 @@ def check(
     """Validate the config, then sample its topics and say what `run` would see."""
     from prmonitor.config.footprint import fitting
     from prmonitor.config.load import read_config
-    from prmonitor.inspection.offline import config_notes, size_notes
-    from prmonitor.inspection.report import report
+    from prmonitor.inspection.check.notes import report
+    from prmonitor.inspection.check.offline import config_notes, size_notes
 
     file = read_config(path)
     notes = chain(config_notes(file.config), size_notes(fitting(file)))
     if not offline:
-        from prmonitor.inspection.check import kafka_notes
+        from prmonitor.inspection.check.online import kafka_notes
 
         notes = chain(notes, kafka_notes(file.config, messages, Clock()))
     raise typer.Exit(0 if report(file, notes) else 1)

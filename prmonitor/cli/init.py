@@ -26,7 +26,7 @@ def init(
     ] = 20_000,
 ) -> None:
     """Sample two topics and print a config for them: prmonitor init ... > prmonitor.yaml"""
-    from prmonitor.inspection.init import first_config
+    from prmonitor.inspection.init.command import first_config
 
     text, variables = first_config(brokers, predictions, labels, settings or [], messages, Clock())
     sys.stdout.buffer.write(text.encode())

@@ -18,7 +18,8 @@ from prmonitor.ingest.messages import Messages
 
 @dataclass(frozen=True)
 class Sample:
-    batches: tuple[Messages, ...] = ()
+    messages: Messages | None = None
+    """None if there are none."""
     total: int = 0
     """Messages in the topic."""
     since_ms: int | None = None
@@ -28,16 +29,8 @@ class Sample:
     """Why there is no sample."""
 
     @property
-    def count(self) -> int:
-        return sum(map(len, self.batches))
-
-    @property
-    def newest_ms(self) -> int:
-        return max(int(batch.timestamp.max()) for batch in self.batches)
-
-    @property
     def complete_from_ms(self) -> int:
-        return self.since_ms or min((int(b.timestamp.min()) for b in self.batches), default=0)
+        return self.since_ms or (int(self.messages.timestamp.min()) if self.messages else 0)
 
 
 def newest(
@@ -45,32 +38,35 @@ def newest(
 ) -> dict[str, Sample]:
     """Raises `Failure` if Kafka cannot be read."""
     try:
-        return {
-            topic: _sample(s, limit)
-            for topic, s in sample_topics(kafka, clock, topics, limit).items()
-        }
+        found = sample_topics(kafka, clock, topics, limit)
     except TopicsMissing as missing:
         others = [topic for topic in topics if topic not in missing.topics]
         absent = {topic: Sample(problem=why) for topic, why in missing.topics.items()}
         return absent | (newest(kafka, clock, others, limit) if others else {})
+    return {topic: _sample(own, limit) for topic, own in found.items()}
 
 
 def with_earlier(
     kafka: KafkaConfig, clock: Clock, sample: Sample, since_ms: int, limit: int
 ) -> Sample:
-    """Add a stretch of older predictions.
+    """Add older predictions.
 
     On a busy topic the newest have no labels yet. Those from where the sample of labels begins
     have all of theirs in it, however long they took.
     """
-    if sample.since_ms is None or not 0 < since_ms < sample.since_ms:
+    recent = sample.messages
+    if not recent or not 0 < since_ms < (sample.since_ms or 0):
         return sample
-    (recent,) = sample.batches
     older = sample_topics(kafka, clock, [recent.topic], limit, since_ms)[recent.topic].messages
     first = np.full(max(recent.partition.max(), older.partition.max(initial=0)) + 1, 2**62)
     np.minimum.at(first, recent.partition, recent.offset)
     older = older[older.offset < first[older.partition]]
-    return replace(sample, batches=(older, recent)) if len(older) else sample
+    columns = {
+        name: np.r_[column, getattr(recent, name) + len(older.data) * name.endswith("_start")]
+        for name, column in vars(older).items()
+        if name != "topic"
+    }
+    return replace(sample, messages=Messages(recent.topic, **columns))
 
 
 def _sample(found: TopicSample, limit: int) -> Sample:
@@ -78,4 +74,4 @@ def _sample(found: TopicSample, limit: int) -> Sample:
     if not len(messages):
         return Sample(damaged=found.damaged)
     is_whole = found.total <= limit and len(messages.data) < MAX_SAMPLE_BYTES
-    return Sample((messages,), found.total, None if is_whole else found.start_ms, found.damaged)
+    return Sample(messages, found.total, None if is_whole else found.start_ms, found.damaged)

@@ -10,7 +10,7 @@ from prmonitor.aggregate.curve import fine_grid
 from prmonitor.alerting.plan import monitor_spec
 from prmonitor.config import footprint
 from prmonitor.errors import InputError
-from prmonitor.inspection.offline import size_notes
+from prmonitor.inspection.check.offline import size_notes
 from tests.support.configs import config_text
 from tests.support.monitors import T0
 

@@ -6,11 +6,11 @@ import sys
 import pytest
 
 from prmonitor.config.load import read_config
-from prmonitor.inspection.check import memory_notes, monitor_notes
-from prmonitor.inspection.notes import Fact, Finding
-from prmonitor.inspection.report import report
+from prmonitor.inspection.check.findings import monitor_notes
+from prmonitor.inspection.check.notes import Fact, Finding, report
+from prmonitor.inspection.check.online import memory_notes
+from prmonitor.inspection.dry_run import dry_run
 from prmonitor.inspection.sampling import Sample
-from prmonitor.inspection.survey import survey
 from tests.support import unfamiliar
 from tests.support.configs import LABELS, config_text
 
@@ -40,8 +40,10 @@ def notes(config):
     def notes(shape, since_ms=None, **parts):
         samples = {"p": Sample(), "l": Sample()}
         for topic, batch in unfamiliar.messages(shape, CASES).items():
-            samples[topic] = Sample((batch,), len(batch), since_ms)
-        return list(monitor_notes(survey(config(**parts).config.monitors["m"], samples, None, NOW)))
+            samples[topic] = Sample(batch, len(batch), since_ms)
+        return list(
+            monitor_notes(dry_run(config(**parts).config.monitors["m"], samples, None, NOW))
+        )
 
     return notes
 

@@ -9,7 +9,7 @@ from prmonitor.clock import Clock
 from prmonitor.config.load import load_config
 from prmonitor.errors import Failure, InputError
 from prmonitor.ingest.decode.decoder import Decoder
-from prmonitor.inspection.init import first_config, text_for
+from prmonitor.inspection.init.command import first_config, text_for
 from prmonitor.inspection.sampling import Sample
 from prmonitor.join.join import JoinState
 from prmonitor.model.batch import Batch
@@ -24,8 +24,8 @@ CASES = list(unfamiliar.cases(NOW))
 @pytest.fixture
 def init(tmp_path):
     def init(topics):
-        samples = {topic: Sample((batch,), len(batch)) for topic, batch in topics.items()}
-        text = text_for({"brokers": "a:1"}, samples, "p", "l" if "l" in topics else "p", None)
+        samples = {topic: Sample(batch, len(batch)) for topic, batch in topics.items()}
+        text = text_for({"brokers": "a:1"}, samples, "p", "l" if "l" in topics else "p", None, NOW)
         print(text)
         (tmp_path / "c.yaml").write_text(text)
         return text, load_config(tmp_path / "c.yaml").monitors["p"]

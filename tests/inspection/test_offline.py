@@ -1,6 +1,6 @@
 from prmonitor.config.schema import Config
-from prmonitor.inspection.notes import Finding
-from prmonitor.inspection.offline import config_notes
+from prmonitor.inspection.check.notes import Finding
+from prmonitor.inspection.check.offline import config_notes
 from tests.support.kafka_tap import monitor
 
 

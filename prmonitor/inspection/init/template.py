@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from prmonitor.config.document import scalar
-from prmonitor.inspection.guess import Guess, Guesses
+from prmonitor.inspection.init.guess import Guess, Guesses
 
 COMMENT_COLUMN = 38
 

@@ -1,13 +1,37 @@
-"""Printing what `check` found."""
+"""What `check` has to say, and printing it."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
 
+from prmonitor.config.document import Location
 from prmonitor.config.load import ConfigFile
-from prmonitor.inspection.notes import Fact, Finding
 from prmonitor.model.text import escaped
 
 SUBJECT_WIDTH = 13
+
+
+@dataclass(frozen=True)
+class Fact:
+    subject: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Literal["error", "warning"]
+    """An error means that `run` would count nothing."""
+    at: Location
+    """The setting to change."""
+    text: str
+
+
+Notes = Iterator[Fact | Finding]
+
+
+def finding(is_fatal: bool, at: Location, text: str) -> Finding:
+    return Finding("error" if is_fatal else "warning", at, text)
 
 
 def report(file: ConfigFile, notes: Iterable[Fact | Finding]) -> bool:

@@ -1,4 +1,4 @@
-"""What `run` would see in the real topics, and which setting to change if that is nothing."""
+"""What `check` can say from samples of the real topics."""
 
 from dataclasses import replace
 
@@ -7,20 +7,10 @@ from prmonitor.config.footprint import memory_limit, size_text
 from prmonitor.config.schema import Config, MonitorConfig
 from prmonitor.errors import Failure
 from prmonitor.ingest.decode.decoder import RegistryUnavailable
-from prmonitor.inspection import feed_notes, join_notes, sampling
-from prmonitor.inspection.notes import Fact, Finding, Notes
-from prmonitor.inspection.survey import Survey, survey
-
-_SECTIONS = (
-    feed_notes.age_notes,
-    feed_notes.score_notes,
-    feed_notes.conflict_notes,
-    join_notes.match_notes,
-    join_notes.delay_notes,
-    join_notes.balance_notes,
-    join_notes.direction_notes,
-    feed_notes.segment_notes,
-)
+from prmonitor.inspection import sampling
+from prmonitor.inspection.check.findings import expected_bytes, monitor_notes
+from prmonitor.inspection.check.notes import Fact, Finding, Notes
+from prmonitor.inspection.dry_run import dry_run
 
 
 def kafka_notes(config: Config, limit: int, clock: Clock) -> Notes:
@@ -29,33 +19,20 @@ def kafka_notes(config: Config, limit: int, clock: Clock) -> Notes:
     try:
         for i, (name, monitor) in enumerate(config.monitors.items()):
             samples = _samples(config, monitor, limit, clock)
-            found = survey(monitor, samples, config.kafka.schema_registry, clock.now_ms())
+            run = dry_run(monitor, samples, config.kafka.schema_registry, clock.now_ms())
             if not i:
                 yield Fact("kafka", f"connected to {', '.join(config.kafka.brokers)}")
             yield Fact("monitor", name)
-            for note in monitor_notes(found):
+            for note in monitor_notes(run):
                 if isinstance(note, Finding):
                     note = replace(note, at=("monitors", name, *note.at))
                 yield note
-            needed += feed_notes.expected_bytes(found)
+            needed += expected_bytes(run)
     except RegistryUnavailable as failure:
         yield Finding("error", ("kafka", "schema_registry"), str(failure))
     except Failure as failure:
         yield Finding("error", ("kafka",), str(failure))
     yield from memory_notes(config, needed)
-
-
-def monitor_notes(found: Survey) -> Notes:
-    """Findings are located within the monitor."""
-    for feed in found.feeds:
-        yield from feed_notes.feed_notes(found, feed)
-    for section in _SECTIONS:
-        yield from section(found)
-    if rate := feed_notes.per_second(found):
-        size, wait = size_text(feed_notes.expected_bytes(found)), found.monitor.labels.wait.text
-        yield Fact("memory", f"about {size}, to hold {rate:,.1f} predictions a second for {wait}")
-    elif found.predictions:
-        yield Fact("memory", f"{feed_notes.bytes_each(found)} bytes for each prediction held")
 
 
 def memory_notes(config: Config, needed: float) -> Notes:

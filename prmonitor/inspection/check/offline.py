@@ -9,7 +9,7 @@ from prmonitor.config.document import Location
 from prmonitor.config.kafka_options import UnusedOptions
 from prmonitor.config.schema import Config
 from prmonitor.config.settings import Model
-from prmonitor.inspection.notes import Fact, Finding, Notes
+from prmonitor.inspection.check.notes import Fact, Finding, Notes
 
 
 def config_notes(config: Config) -> Notes:

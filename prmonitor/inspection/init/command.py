@@ -1,21 +1,27 @@
-"""`prmonitor init`: from two topics to a config."""
+"""From the command's arguments and two topics to the text of a config."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from prmonitor.clock import Clock
 from prmonitor.config.draft import keys_of
 from prmonitor.config.load import section_from, substitute
-from prmonitor.config.schema import Endpoint, KafkaConfig, StreamConfig
+from prmonitor.config.schema import Endpoint, KafkaConfig, MonitorConfig, StreamConfig
 from prmonitor.errors import Failure, InputError
-from prmonitor.ingest.decode.decoder import Decoder
+from prmonitor.ingest.decode.json.tree import PathCache
+from prmonitor.ingest.decode.registry.transcoder import Transcoder
+from prmonitor.ingest.decode.topic import TopicRecords
 from prmonitor.inspection import sampling
-from prmonitor.inspection.columns import Table, table_of
-from prmonitor.inspection.guess import guess
-from prmonitor.inspection.template import config_text
+from prmonitor.inspection.dry_run import DryRun, dry_run
+from prmonitor.inspection.init.events import EventSet
+from prmonitor.inspection.init.guess import Guesses, guess
+from prmonitor.inspection.init.template import config_text
 
 _SECRETS = ("password", "secret", "token", "proxy_url", "socks5_proxy")
 
@@ -29,15 +35,12 @@ def first_config(
     given, written, variables = _kafka_section(brokers, settings)
     kafka = section_from(KafkaConfig, given)
     samples = sampling.newest(kafka, clock, sorted({predictions, labels}), limit)
-    for topic, sample in samples.items():
-        if not sample.count:
-            empty = f"topic {topic} has no messages to learn from yet"
-            raise Failure(sample.problem or empty)
     since_ms = samples[labels].complete_from_ms
     samples[predictions] = sampling.with_earlier(
         kafka, clock, samples[predictions], since_ms, limit
     )
-    return text_for(written, samples, predictions, labels, kafka.schema_registry), variables
+    text = text_for(written, samples, predictions, labels, kafka.schema_registry, clock.now_ms())
+    return text, variables
 
 
 def text_for(
@@ -46,27 +49,39 @@ def text_for(
     predictions: str,
     labels: str,
     registry: Endpoint | None,
+    now_ms: int,
 ) -> str:
-    tables, known = {}, {}
+    events, known = {}, {}
     for topic, sample in samples.items():
-        tables[topic], format_ = _read(sample, registry)
+        events[topic], format_ = _read(topic, sample, registry)
         known[topic] = {"topic": topic} | ({} if format_ == "json" else {"format": format_})
-    found = guess(tables[predictions], tables[labels])
+
+    def try_out(draft: Guesses) -> DryRun:
+        monitor = {own.key: own.value for own in draft.monitor}
+        monitor["predictions"] = known[predictions] | {g.key: g.value for g in draft.predictions}
+        monitor["labels"] = known[labels] | {g.key: g.value for g in draft.labels}
+        return dry_run(section_from(MonitorConfig, monitor), samples, registry, now_ms)
+
+    found = guess(events[predictions], events[labels], try_out)
     return config_text(kafka, known[predictions], known[labels], found)
 
 
-def _read(sample: sampling.Sample, registry: Endpoint | None) -> tuple[Table, str]:
-    decoder = Decoder({}, registry)
-    messages = [message for batch in sample.batches for message in decoder.sample(batch)]
-    values = [message["value"] for message in messages]
-    if sum(isinstance(value, str) and value.startswith("\0") for value in values) > len(values) / 2:
+def _read(topic: str, sample: sampling.Sample, registry: Endpoint | None) -> tuple[EventSet, str]:
+    """The messages, and the format of most."""
+    if not (messages := sample.messages):
+        raise Failure(sample.problem or f"topic {topic} has no messages to learn from yet")
+    messages = messages[messages.timestamp.argsort(kind="stable")]
+    records = TopicRecords(messages, PathCache(), Transcoder(registry, None) if registry else None)
+    values = records.texts("value")
+    is_framed = (values.end > values.start) & (values.data.take(values.start, mode="clip") == 0)
+    if (values.is_present & is_framed).mean() > 0.5:
         raise Failure(
-            f"The messages of {sample.batches[0].topic} look like a Schema Registry's."
+            f"The messages of {topic} look like a Schema Registry's."
             " Name the registry with -X schema_registry.url=URL."
         )
-    arrivals = [ms for batch in sample.batches for ms in batch.timestamp.tolist()]
-    formats = Counter(m["format"] for m in messages if m["value"] is not None)
-    return table_of(messages, arrivals), max(formats, key=formats.__getitem__, default="json")
+    formats = Counter(compress(records.formats(), values.is_present))
+    format_ = max(formats, key=formats.__getitem__, default="json")
+    return EventSet(records, np.arange(len(messages))), format_
 
 
 def _kafka_section(

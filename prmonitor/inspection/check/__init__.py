@@ -1,0 +1,1 @@
+"""`prmonitor check`: what `run` would see, and which setting to change if that is wrong."""

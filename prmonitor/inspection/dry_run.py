@@ -1,0 +1,152 @@
+"""A sample of a monitor's topics, put through the decoder and the join that `run` uses."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from prmonitor.config.document import Location
+from prmonitor.config.schema import Endpoint, MonitorConfig, StreamConfig
+from prmonitor.ingest.decode.decoder import Decoder
+from prmonitor.ingest.decode.mapping import LabelMapping, Role, StreamMapping, mapping_for
+from prmonitor.ingest.decode.values.categories import categories
+from prmonitor.ingest.decode.values.ids import id_texts
+from prmonitor.inspection.sampling import Sample
+from prmonitor.inspection.summaries import Separation, separation
+from prmonitor.join.join import Changes, JoinState
+from prmonitor.join.rows import LABEL, REMOVED, TIME
+from prmonitor.kernels.hashing import Hashes
+from prmonitor.model.batch import Batch
+from prmonitor.model.events import MAX_TIME_MS, RETRACTED, Ints, Labels, Predictions, Stream
+from prmonitor.model.spec import FOREVER_MS, MonitorSpec
+from prmonitor.monitor import Monitor
+
+_EXAMPLE_IDS = 5
+
+
+@dataclass(frozen=True)
+class DecodedStream:
+    """The predictions, or one label source."""
+
+    stream: Stream
+    at: Location
+    """Its settings, within the monitor's."""
+    config: StreamConfig
+    sample: Sample
+    batch: Batch = field(default_factory=Batch)
+    ids: list[str] = field(default_factory=list)
+    """The first few that pass `where`, accepted or not. Commas join the parts of each."""
+    values: Counter[str] = field(default_factory=Counter)
+    """Likewise of the label field, as they were written."""
+
+
+@dataclass(frozen=True)
+class Matches:
+    """The index of each label that found a prediction, and of that prediction."""
+
+    predictions: Ints
+    labels: Ints
+    outcomes: Counter[str]
+    """Of all the predictions."""
+
+
+@dataclass(frozen=True)
+class DryRun:
+    monitor: MonitorConfig
+    now_ms: int
+    streams: list[DecodedStream]
+    """The predictions, then each label source."""
+    predictions: Predictions
+    labels: Labels
+    """Without retractions."""
+    matches: Matches
+
+    def delays_ms(self) -> tuple[Ints, Ints, Ints]:
+        """For each match: by event time, by arrival, and the wait that it needs."""
+        scored, told = self.predictions[self.matches.predictions], self.labels[self.matches.labels]
+        by_event, by_arrival = told.time - scored.time, told.arrival - scored.arrival
+        # A label that comes first is held for the wait too.
+        return by_event, by_arrival, np.maximum(by_event, abs(by_arrival))
+
+    def separation(self, target: int = 0) -> Separation:
+        """Of the positives from the negatives, assumed ones included, by this class's score."""
+        monitor, matches, ids = self.monitor, self.matches, self.predictions.id
+        scores = self.predictions.score[:, target]
+        is_positive = self.labels.value[matches.labels] == (target if monitor.classes else 1)
+        labelled = scores[matches.predictions]
+        negatives = labelled[~is_positive]
+        if monitor.labels.missing == "negative" and not monitor.classes:
+            negatives = np.r_[negatives, scores[~np.isin(ids, ids[matches.predictions])]]
+        return separation(labelled[is_positive], negatives)
+
+
+def dry_run(
+    monitor: MonitorConfig, samples: Mapping[str, Sample], registry: Endpoint | None, now_ms: int
+) -> DryRun:
+    decoder = Decoder({"": monitor}, registry)
+    roles = map(Role, (None, *range(len(monitor.labels.sources))))
+    streams = [_decoded(decoder, mapping_for(monitor, role), samples, now_ms) for role in roles]
+    no_predictions, no_labels = bare_events(np.empty(0, np.uint64))
+    predictions = Predictions.concatenate(streams[0].batch.predictions or [no_predictions])
+    labels = Labels.concatenate([no_labels, *(part for s in streams for part in s.batch.labels)])
+    labels = labels[labels.value != RETRACTED]
+    return DryRun(monitor, now_ms, streams, predictions, labels, match(predictions, labels))
+
+
+def _decoded(
+    decoder: Decoder, mapping: StreamMapping, samples: Mapping[str, Sample], now_ms: int
+) -> DecodedStream:
+    """Into a batch of its own, so that every rejection is known to be this stream's."""
+    config, source = mapping.config, mapping.role.source
+    at = ("predictions",) if source is None else ("labels", "sources", source)
+    decoded = DecodedStream(mapping.stream, at, config, samples[config.topic or ""])
+    if decoded.sample.messages is None:
+        return decoded
+    records = decoder.records(decoded.sample.messages, mapping)
+    mapping.deliver(records, now_ms, decoded.batch)
+    selected = mapping.select(records, Batch())
+    parts = [selected.records.read(id_texts, part) for part in config.id]
+    has_id = np.all([selected.valid, *(part.is_scalar for part in parts)], axis=0)
+    for row in np.flatnonzero(has_id)[:_EXAMPLE_IDS].tolist():
+        decoded.ids.append(",".join(part.text(row) for part in parts))
+    if isinstance(mapping, LabelMapping) and mapping.source.value is None:
+        found = selected.records.read(categories, mapping.source.label)
+        values = (found.values[code] for code in found.codes[selected.valid])
+        decoded.values.update(value for value in values if value is not None)
+    return decoded
+
+
+def bare_events(ids: Hashes) -> tuple[Predictions, Labels]:
+    """Events of either stream that have nothing but these ids. Of equal ids, the first stands."""
+    order, zeros = np.arange(len(ids)), np.zeros(len(ids), np.int64)
+    value, source = zeros.astype(np.int16), zeros.astype(np.uint8)
+    return (
+        Predictions(id=ids, time=order, arrival=order, score=np.zeros((len(ids), 1))),
+        Labels(id=ids, time=zeros, arrival=zeros, value=value, source=source),
+    )
+
+
+def match(predictions: Predictions, labels: Labels) -> Matches:
+    """Apply the events to a monitor that waits for ever, so that late labels are seen too."""
+    thresholds, windows = ((0.5,),) * predictions.score.shape[1], (("all", FOREVER_MS),)
+    spec = MonitorSpec(
+        MAX_TIME_MS, False, thresholds, windows, prediction_weights=True, label_weights=True
+    )
+    pairs = [np.empty((0, 2), np.int64)]
+
+    def collect(changes: Changes) -> None:
+        # A row ends with the two weights, which here are the events' indexes.
+        rows = changes.rows
+        rows = rows[(rows[:, LABEL] != 0) & (rows[:, TIME] & REMOVED == 0)]
+        pairs.append(rows.view(np.float64)[:, -2:].astype(np.int64))
+
+    monitor = Monitor(spec, JoinState(int(predictions.time.max(initial=0))), collect)
+    predictions = replace(predictions, weight=np.arange(len(predictions), dtype=float), segments=())
+    labels = replace(labels, weight=np.arange(len(labels), dtype=float))
+    # In this order each label overrides those before it, and so shows in the changes.
+    monitor.apply(Batch([predictions], [labels[np.lexsort((labels.time, ~labels.source))]]))
+    events = monitor.counters().events.items()
+    outcomes = Counter({kind: n for (stream, kind, _), n in events if stream == "predictions"})
+    scored, told = np.concatenate(pairs).T
+    return Matches(scored, told, outcomes)

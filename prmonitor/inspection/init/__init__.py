@@ -1,0 +1,1 @@
+"""`prmonitor init`: a config guessed from samples of two topics."""

@@ -1,0 +1,130 @@
+"""Which fields join two topics: those whose values overlap."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+
+from prmonitor.config.values import Path
+from prmonitor.ingest.decode.column import NUMBER
+from prmonitor.ingest.decode.fields import unusable_ids
+from prmonitor.ingest.decode.values.ids import composite_hashes, id_texts
+from prmonitor.inspection.dry_run import Matches, bare_events, match
+from prmonitor.inspection.init.events import EventSet, FieldProfile
+from prmonitor.kernels.hashing import Hashes
+from prmonitor.model.events import Ints
+
+ID_WORDS = "id uuid guid key ref reference requestid txn"
+MAX_ID_FIELDS = 8
+MAX_CANDIDATES = 6
+# An id tells nearly all predictions apart; redelivery repeats a few.
+UNIQUE = 0.9
+MAX_PAIRS = 3000
+
+
+@dataclass(frozen=True, eq=False)
+class JoinKey:
+    predictions: EventSet
+    labels: EventSet
+    prediction_id: tuple[Path, ...]
+    label_id: tuple[Path, ...]
+
+    @cached_property
+    def matches(self) -> Matches:
+        scored, scored_ids = _ids(self.predictions, self.prediction_id)
+        told, told_ids = _ids(self.labels, self.label_id)
+        found = match(bare_events(scored_ids)[0], bare_events(told_ids)[1])
+        return replace(found, predictions=scored[found.predictions], labels=told[found.labels])
+
+    @property
+    def pairs(self) -> int:
+        return len(self.matches.labels)
+
+    @cached_property
+    def matched(self) -> tuple[EventSet, EventSet]:
+        """Predictions and labels, row for row. Without any pairs there are none."""
+        scored, told = self.matches.predictions[-MAX_PAIRS:], self.matches.labels[-MAX_PAIRS:]
+        return self.predictions.take(scored), self.labels.take(told)
+
+    @cached_property
+    def unmatched(self) -> EventSet:
+        rows = np.setdiff1d(np.arange(len(self.predictions)), self.matches.predictions)
+        return self.predictions.take(rows).preview
+
+    @property
+    def uniqueness(self) -> float:
+        return self.matches.outcomes["accepted"] / max(len(self.predictions), 1)
+
+    @cached_property
+    def merit(self) -> float:
+        """About the number of predictions that get a label, less for what is no likely id."""
+        likeness = _likeness(self.predictions.preview[self.prediction_id[0]])
+        likeness *= _likeness(self.labels.preview[self.label_id[0]])
+        # Enough fields tell any cases apart, so one that does it alone is more likely meant.
+        parts = len(self.prediction_id)
+        return len(np.unique(self.matches.predictions)) * self.uniqueness * likeness / parts
+
+
+def _ids(events: EventSet, paths: tuple[Path, ...]) -> tuple[Ints, Hashes]:
+    """The rows that have a usable id, and those ids."""
+    parts = [id_texts(events[path].column) for path in paths]
+    rows = np.flatnonzero(~np.any([unusable_ids(part) for part in parts], axis=0))
+    return rows, composite_hashes(parts)[rows]
+
+
+def _likeness(field: FieldProfile) -> float:
+    if field.is_named(ID_WORDS):
+        # A field is safer than the key that repeats it: it is also there in files.
+        return 1.0 if field.path.root == "value" else 0.9
+    is_fraction = (field.numbers[field.column.kind == NUMBER] % 1 > 0).any()
+    return 0.05 if is_fraction or field.is_time else 0.8
+
+
+def _id_like(messages: EventSet) -> list[tuple[EventSet, FieldProfile, set[int]]]:
+    """Each with its ids, from the messages and from the items of their lists."""
+    found = []
+    for events in (messages, *messages.unnested()):
+        fields = sorted(events.fields, key=lambda field: -len(field.counts) * _likeness(field))
+        for field in fields[:MAX_ID_FIELDS]:
+            found.append((events, field, set(_ids(events, (field.path,))[1].tolist())))
+    return found
+
+
+def join_keys(predictions: EventSet, labels: EventSet) -> list[JoinKey]:
+    """The likeliest ways to join, best first. With no overlap at all, names decide."""
+    found: list[tuple[float, JoinKey]] = []
+    for (left, p, ids), (right, q, others) in product(_id_like(predictions), _id_like(labels)):
+        same_name = p.path.steps[-1:] == q.path.steps[-1:]
+        evidence = len(ids & others) + 0.01 * (1 + same_name)
+        promise = evidence * _likeness(p) * _likeness(q) * len(ids) / len(left)
+        found.append((promise, JoinKey(left, right, (p.path,), (q.path,))))
+    found.sort(key=lambda entry: -entry[0])
+    best = sorted((_completed(key) for _, key in found[:MAX_CANDIDATES]), key=lambda k: -k.merit)
+    return [key for key in best if key.merit >= 0.3 * best[0].merit]
+
+
+def _completed(key: JoinKey) -> JoinKey:
+    """Add a second field to an id that several predictions share, such as a slot."""
+    if key.uniqueness >= UNIQUE or not key.pairs:
+        return key
+    longer = (
+        replace(key, prediction_id=(*key.prediction_id, p), label_id=(*key.label_id, q))
+        for p, q in _alike(key)
+    )
+    return next(
+        (k for k in longer if k.uniqueness >= UNIQUE and k.pairs >= UNIQUE * key.pairs), key
+    )
+
+
+def _alike(key: JoinKey) -> list[tuple[Path, Path]]:
+    """Pairs of fields where the labels' values also occur among the predictions."""
+    shared: Counter[tuple[Path, Path]] = Counter()
+    for left in (field for field in key.predictions.fields if _likeness(field) > 0.5):
+        for right in key.labels.fields:
+            if len(common := left.counts.keys() & right.counts.keys()) > 1:
+                same_name = left.path.steps[-1:] == right.path.steps[-1:]
+                shared[left.path, right.path] = same_name + (len(common) == len(right.counts))
+    fresh = [pair for pair, _ in shared.most_common() if pair[0] not in key.prediction_id]
+    return fresh[:MAX_CANDIDATES]
