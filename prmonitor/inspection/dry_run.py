@@ -89,7 +89,8 @@ def dry_run(
     streams = [_decoded(decoder, mapping_for(monitor, role), samples, now_ms) for role in roles]
     no_predictions, no_labels = bare_events(np.empty(0, np.uint64))
     predictions = Predictions.concatenate(streams[0].batch.predictions or [no_predictions])
-    labels = Labels.concatenate([no_labels, *(part for s in streams for part in s.batch.labels)])
+    parts = (replace(part, weight=None) for own in streams for part in own.batch.labels)
+    labels = Labels.concatenate([no_labels, *parts])
     labels = labels[labels.value != RETRACTED]
     return DryRun(monitor, now_ms, streams, predictions, labels, match(predictions, labels))
 

@@ -33,31 +33,39 @@ class Sample:
         return self.since_ms or (int(self.messages.timestamp.min()) if self.messages else 0)
 
 
-def newest(
-    kafka: KafkaConfig, clock: Clock, topics: Collection[str], limit: int
+def samples_of(
+    kafka: KafkaConfig,
+    clock: Clock,
+    predictions: str,
+    labels: Collection[str],
+    limit: int,
+    earliest_ms: int = 0,
 ) -> dict[str, Sample]:
-    """Raises `Failure` if Kafka cannot be read."""
+    """By topic. Raises `Failure` if Kafka cannot be read.
+
+    On a busy topic the newest predictions have no labels yet, so older ones are added. Those from
+    where the sample of labels begins have all of theirs in it, however long they took.
+    """
+    samples = _newest(kafka, clock, sorted({predictions, *labels}), limit)
+    since_ms = max(earliest_ms, *(samples[topic].complete_from_ms for topic in labels))
+    recent = samples[predictions]
+    if recent.messages and 0 < since_ms < (recent.since_ms or 0):
+        older = sample_topics(kafka, clock, [predictions], limit, since_ms)[predictions].messages
+        samples[predictions] = replace(recent, messages=_union(older, recent.messages))
+    return samples
+
+
+def _newest(kafka: KafkaConfig, clock: Clock, topics: list[str], limit: int) -> dict[str, Sample]:
     try:
         found = sample_topics(kafka, clock, topics, limit)
     except TopicsMissing as missing:
         others = [topic for topic in topics if topic not in missing.topics]
         absent = {topic: Sample(problem=why) for topic, why in missing.topics.items()}
-        return absent | (newest(kafka, clock, others, limit) if others else {})
+        return absent | (_newest(kafka, clock, others, limit) if others else {})
     return {topic: _sample(own, limit) for topic, own in found.items()}
 
 
-def with_earlier(
-    kafka: KafkaConfig, clock: Clock, sample: Sample, since_ms: int, limit: int
-) -> Sample:
-    """Add older predictions.
-
-    On a busy topic the newest have no labels yet. Those from where the sample of labels begins
-    have all of theirs in it, however long they took.
-    """
-    recent = sample.messages
-    if not recent or not 0 < since_ms < (sample.since_ms or 0):
-        return sample
-    older = sample_topics(kafka, clock, [recent.topic], limit, since_ms)[recent.topic].messages
+def _union(older: Messages, recent: Messages) -> Messages:
     first = np.full(max(recent.partition.max(), older.partition.max(initial=0)) + 1, 2**62)
     np.minimum.at(first, recent.partition, recent.offset)
     older = older[older.offset < first[older.partition]]
@@ -66,7 +74,7 @@ def with_earlier(
         for name, column in vars(older).items()
         if name != "topic"
     }
-    return replace(sample, messages=Messages(recent.topic, **columns))
+    return Messages(recent.topic, **columns)
 
 
 def _sample(found: TopicSample, limit: int) -> Sample:

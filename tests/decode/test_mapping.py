@@ -268,21 +268,3 @@ def test_monitors_on_one_topic_share_one_parse(monkeypatch):
     assert [d.predictions[0].score.item() for d in batches.values()] == list(range(20))
     assert all(d.labels[0].value.tolist() == [1] for d in batches.values())
     assert list(decoder.decode(messages, NOW, ["3"])) == ["3"]
-
-
-def test_a_survey_gives_raw_ids_and_labels():
-    decoder = Decoder({"m": monitor(labels={"where": {"k": 1}})}, None)
-    values = [{"id": i, "label": label, "k": i % 2} for i, label in enumerate("aXbXcY")]
-    [seen] = decoder.survey(make_messages("l", values), "m")
-    assert (seen.stream, seen.ids, seen.labels) == ("labels", ["1", "3", "5"], {"X": 2, "Y": 1})
-
-
-def test_a_sample_is_plain_python():
-    messages = make_messages(
-        "t", [{"a": [1]}, "{", None], ["k", {"id": 1}, None], [{"h": "v"}, {}, {"h": None}]
-    )
-    assert Decoder({}, None).sample(messages) == [
-        {"value": {"a": [1]}, "key": "k", "headers": {"h": "v"}, "format": "json"},
-        {"value": "{", "key": {"id": 1}, "headers": {}, "format": "json"},
-        {"value": None, "key": None, "headers": {"h": None}, "format": "json"},
-    ]

@@ -15,7 +15,9 @@ from prmonitor.config.schema import Endpoint
 from prmonitor.errors import InputError
 from prmonitor.ingest.decode.column import MAX_MESSAGE_BYTES
 from prmonitor.ingest.decode.decoder import Decoder, RegistryUnavailable
+from prmonitor.ingest.decode.json.tree import PathCache
 from prmonitor.ingest.decode.registry import transcoder
+from prmonitor.ingest.decode.topic import TopicRecords
 from tests.support.decoding import NOW, decode, hashed, monitor
 from tests.support.kafka import eventually
 from tests.support.messages import make_messages
@@ -85,10 +87,10 @@ def test_each_format_with_the_id_in_either_place(registry, proto, format, in_hea
     decoded = read(registry, format, [*values, None], [*headers, []])
     assert (decoded.id, decoded.scores) == (hashed("é\n", "b"), [0.7, 0.0])
     assert decoded.refused == {"empty": 1}
-    [sample, _] = Decoder({}, Endpoint(url=registry.url)).sample(
-        make_messages("t", values, None, headers)
-    )
-    assert sample["format"] == format and events[0].items() <= sample["value"].items()
+    keeping_all = transcoder.Transcoder(Endpoint(url=registry.url), None)
+    records = TopicRecords(make_messages("t", values, None, headers), PathCache(), keeping_all)
+    assert records.formats()[0] == format
+    assert events[0].items() <= json.loads(records.texts("value").raw(0)).items()
 
 
 @pytest.mark.parametrize("format", ["avro", "protobuf", "json_schema"])

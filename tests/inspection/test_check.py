@@ -150,6 +150,28 @@ def test_sources_on_one_topic_are_told_apart(notes):
     assert (found.level, found.at) == ("warning", ("labels", "sources", 1, "label"))
 
 
+def test_a_late_correction_does_not_hide_the_label_that_came_in_time(notes):
+    def corrected(c):
+        scored, (told,) = plain()(c)
+        return scored, [told | {"timestamp": c.at + 700_000}, told] if c.n < 300 else []
+
+    ((level, key, text),) = findings(notes(corrected))
+    assert (level, key) == ("warning", "wait") and text.startswith("50% of matched labels")
+
+
+def test_copies_of_a_labelled_prediction_are_no_assumed_negatives(notes):
+    def redelivered(c):
+        return [{"id": c.n, "score": 1 - c.truth}] * (1 + c.truth), [{"id": c.n}] * c.truth
+
+    ((_, _, text),) = findings(notes(redelivered, labels="wait: 10m, missing: negative, value: 1"))
+    assert "ROC AUC 0.00" in text
+
+
+def test_only_some_sources_need_have_a_weight(notes):
+    sources = "sources: [{topic: l, weight: id}, {topic: l}]"
+    assert not findings(notes(plain(), labels=f"{LABELS}, {sources}"))
+
+
 def test_memory_is_compared_with_the_limit(config):
     limited = config(top="state: {max_memory: 1GB}").config
     assert not list(memory_notes(limited, 0.9e9))

@@ -135,6 +135,14 @@ def test_without_any_match_names_decide_and_the_config_says_so(init):
     assert text.count("UNSURE") == 2
 
 
+def test_ids_that_differ_in_case_are_not_said_to_match(init):
+    def shouted(c):
+        return [{"id": f"a{c.n}", "prob": c.score}], [{"id": f"A{c.n}", "label": c.truth}]
+
+    text, _ = init(unfamiliar.messages(shouted, CASES))
+    assert "labels match" not in text and text.count("UNSURE") == 2
+
+
 def test_any_events_give_a_valid_config_or_a_reason(init):
     rng = random.Random(3)
     leaves = [None, True, 0, 1, 2, 0.5, 1e300, 10**400, "", " ", "a", "\ud800", NOW, "2026-01-01"]

@@ -6,7 +6,7 @@ import numpy as np
 
 from prmonitor.alerting.plan import monitor_spec
 from prmonitor.config.footprint import size_text
-from prmonitor.config.schema import LabelSource
+from prmonitor.config.schema import LabelSource, StreamConfig
 from prmonitor.inspection.check.notes import Fact, Finding, Notes, finding
 from prmonitor.inspection.dry_run import DecodedStream, DryRun
 from prmonitor.inspection.summaries import duration_text, percent, some, value_counts
@@ -46,7 +46,7 @@ def monitor_notes(run: DryRun) -> Notes:
 
 
 def _stream_notes(run: DryRun, decoded: DecodedStream) -> Notes:
-    sample, at, batch = decoded.sample, decoded.at, decoded.batch
+    config, sample, at, batch = decoded.config, decoded.sample, decoded.at, decoded.batch
     # Another label source may still give something to count.
     is_fatal = not any(own.batch.size for own in run.streams if own.stream == decoded.stream)
     if sample.problem:
@@ -54,21 +54,19 @@ def _stream_notes(run: DryRun, decoded: DecodedStream) -> Notes:
         yield Finding("error", (*at, "topic"), sample.problem)
         return
     if not (messages := sample.messages):
-        yield Fact(decoded.stream, f"topic {decoded.config.topic} is empty")
-        yield finding(is_fatal, (*at, "topic"), f"{decoded.config.topic} has no messages")
+        yield Fact(decoded.stream, f"topic {config.topic} is empty")
+        yield finding(is_fatal, (*at, "topic"), f"{config.topic} has no messages")
         return
     read = f"{len(messages):,} of {sample.total:,}" if sample.since_ms else f"all {len(messages):,}"
     age = duration_text(max(run.now_ms - int(messages.timestamp.max()), 0))
-    yield Fact(
-        decoded.stream, f"topic {decoded.config.topic}: {read} messages, the latest {age} ago"
-    )
+    yield Fact(decoded.stream, f"topic {config.topic}: {read} messages, the latest {age} ago")
     if sample.damaged:
         yield Finding(
             "warning", (*at, "topic"), f"{sample.damaged:,} records are in damaged batches"
         )
     rejected = Counter({reason: n for (_, _, reason), n in batch.dropped.items() if reason})
     if not (wanted := batch.size + rejected.total()):
-        key = "where" if decoded.config.where else "each" if decoded.config.each else "ignore"
+        key = "where" if config.where else "each" if config.each else "ignore"
         yield finding(is_fatal, (*at, key), "this leaves no event of the sample")
         return
     filtered = batch.dropped[decoded.stream, "filtered", ""]
@@ -82,20 +80,16 @@ def _stream_notes(run: DryRun, decoded: DecodedStream) -> Notes:
         if count < TOLERATED_SHARE * wanted:
             yield Fact("", text)
         else:
-            yield finding(is_fatal, (*at, _setting_behind(reason, decoded)), text)
+            yield finding(is_fatal, (*at, _setting_behind(reason, config)), text)
 
 
-def _setting_behind(reason: str, decoded: DecodedStream) -> str:
-    if (
-        reason == "bad_label"
-        and isinstance(decoded.config, LabelSource)
-        and decoded.config.positive
-    ):
+def _setting_behind(reason: str, config: StreamConfig) -> str:
+    if reason == "bad_label" and isinstance(config, LabelSource) and config.positive:
         return "positive"
     if reason == "several_rows":
         return "each"
     noun = reason.partition("_")[2]
-    if noun in type(decoded.config).model_fields:
+    if noun in type(config).model_fields:
         return noun
     return "where" if noun == "segment" else "format"
 
@@ -108,8 +102,8 @@ def _age_notes(run: DryRun) -> Notes:
         yield Finding(
             "error",
             ("predictions", "topic" if is_stale else "time"),
-            f"the latest prediction is dated {duration_text(age)} ago, and the longest window and the wait"
-            f" reach back only {duration_text(reach)}",
+            f"the latest prediction is dated {duration_text(age)} ago, and the longest window and"
+            f" the wait reach back only {duration_text(reach)}",
         )
 
 

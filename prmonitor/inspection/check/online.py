@@ -4,13 +4,13 @@ from dataclasses import replace
 
 from prmonitor.clock import Clock
 from prmonitor.config.footprint import memory_limit, size_text
-from prmonitor.config.schema import Config, MonitorConfig
+from prmonitor.config.schema import Config
 from prmonitor.errors import Failure
 from prmonitor.ingest.decode.decoder import RegistryUnavailable
-from prmonitor.inspection import sampling
 from prmonitor.inspection.check.findings import expected_bytes, monitor_notes
 from prmonitor.inspection.check.notes import Fact, Finding, Notes
 from prmonitor.inspection.dry_run import dry_run
+from prmonitor.inspection.sampling import samples_of
 
 
 def kafka_notes(config: Config, limit: int, clock: Clock) -> Notes:
@@ -18,7 +18,11 @@ def kafka_notes(config: Config, limit: int, clock: Clock) -> Notes:
     needed = 0.0
     try:
         for i, (name, monitor) in enumerate(config.monitors.items()):
-            samples = _samples(config, monitor, limit, clock)
+            scored = monitor.predictions.topic or ""
+            told = [source.topic or "" for source in monitor.labels.sources]
+            # Twice the wait back, so that labels which come too late are seen to.
+            earliest_ms = clock.now_ms() - 2 * monitor.labels.wait.ms
+            samples = samples_of(config.kafka, clock, scored, told, limit, earliest_ms)
             run = dry_run(monitor, samples, config.kafka.schema_registry, clock.now_ms())
             if not i:
                 yield Fact("kafka", f"connected to {', '.join(config.kafka.brokers)}")
@@ -45,19 +49,3 @@ def memory_notes(config: Config, needed: float) -> Notes:
             f"held predictions would take about {size_text(needed)}, and past {size_text(limit)}"
             " only a sample of ids is counted. Raise this, or shorten the wait",
         )
-
-
-def _samples(
-    config: Config, monitor: MonitorConfig, limit: int, clock: Clock
-) -> dict[str, sampling.Sample]:
-    scored = monitor.predictions.topic or ""
-    told = {source.topic or "" for source in monitor.labels.sources}
-    samples = sampling.newest(config.kafka, clock, sorted({scored, *told}), limit)
-    if scored not in told:
-        # Twice the wait back, so that labels which come too late are seen to.
-        starts = (samples[topic].complete_from_ms for topic in told)
-        since_ms = max(clock.now_ms() - 2 * monitor.labels.wait.ms, *starts)
-        samples[scored] = sampling.with_earlier(
-            config.kafka, clock, samples[scored], since_ms, limit
-        )
-    return samples

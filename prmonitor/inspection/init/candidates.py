@@ -81,14 +81,14 @@ def kind_that_has(events: EventSet, path: Path) -> Where | None:
     return None
 
 
-def one_model(events: EventSet, id_: Path, taken: Collection[Path]) -> Where | None:
+def one_model(events: EventSet, id_: Path, score: Path) -> Where | None:
     """Where several models score each id: the commonest value of the field that names them."""
     ids = events[id_]
     if len(ids.counts) > 0.75 * ids.counts.total():
         return None
     for field in _kinds(events):
         both = set(zip(ids.texts, events[field.path].texts, strict=True))
-        if field.path not in taken and len(both) > 0.95 * len(events):
+        if field.path != score and len(both) > 0.95 * len(events):
             return field.path, field.written(field.counts.most_common(1)[0][0])
     return None
 

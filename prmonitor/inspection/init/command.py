@@ -1,9 +1,7 @@
 """From the command's arguments and two topics to the text of a config."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
-from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +10,16 @@ import numpy as np
 from prmonitor.clock import Clock
 from prmonitor.config.draft import keys_of
 from prmonitor.config.load import section_from, substitute
-from prmonitor.config.schema import Endpoint, KafkaConfig, MonitorConfig, StreamConfig
+from prmonitor.config.schema import Endpoint, KafkaConfig, StreamConfig
 from prmonitor.errors import Failure, InputError
 from prmonitor.ingest.decode.json.tree import PathCache
 from prmonitor.ingest.decode.registry.transcoder import Transcoder
 from prmonitor.ingest.decode.topic import TopicRecords
-from prmonitor.inspection import sampling
-from prmonitor.inspection.dry_run import DryRun, dry_run
+from prmonitor.inspection.dry_run import dry_run
 from prmonitor.inspection.init.events import EventSet
-from prmonitor.inspection.init.guess import Guesses, guess
+from prmonitor.inspection.init.guess import guess
 from prmonitor.inspection.init.template import config_text
+from prmonitor.inspection.sampling import Sample, samples_of
 
 _SECRETS = ("password", "secret", "token", "proxy_url", "socks5_proxy")
 
@@ -34,40 +32,27 @@ def first_config(
         section_from(StreamConfig, {"topic": topic})
     given, written, variables = _kafka_section(brokers, settings)
     kafka = section_from(KafkaConfig, given)
-    samples = sampling.newest(kafka, clock, sorted({predictions, labels}), limit)
-    since_ms = samples[labels].complete_from_ms
-    samples[predictions] = sampling.with_earlier(
-        kafka, clock, samples[predictions], since_ms, limit
-    )
+    samples = samples_of(kafka, clock, predictions, [labels], limit)
     text = text_for(written, samples, predictions, labels, kafka.schema_registry, clock.now_ms())
     return text, variables
 
 
 def text_for(
     kafka: dict[str, Any],
-    samples: dict[str, sampling.Sample],
+    samples: dict[str, Sample],
     predictions: str,
     labels: str,
     registry: Endpoint | None,
     now_ms: int,
 ) -> str:
-    events, known = {}, {}
-    for topic, sample in samples.items():
-        events[topic], format_ = _read(topic, sample, registry)
-        known[topic] = {"topic": topic} | ({} if format_ == "json" else {"format": format_})
-
-    def try_out(draft: Guesses) -> DryRun:
-        monitor = {own.key: own.value for own in draft.monitor}
-        monitor["predictions"] = known[predictions] | {g.key: g.value for g in draft.predictions}
-        monitor["labels"] = known[labels] | {g.key: g.value for g in draft.labels}
-        return dry_run(section_from(MonitorConfig, monitor), samples, registry, now_ms)
-
-    found = guess(events[predictions], events[labels], try_out)
-    return config_text(kafka, known[predictions], known[labels], found)
+    events = {topic: _read(topic, sample, registry) for topic, sample in samples.items()}
+    monitor = guess(
+        events[predictions], events[labels], lambda draft: dry_run(draft, samples, registry, now_ms)
+    )
+    return config_text(kafka, predictions[:128], monitor)
 
 
-def _read(topic: str, sample: sampling.Sample, registry: Endpoint | None) -> tuple[EventSet, str]:
-    """The messages, and the format of most."""
+def _read(topic: str, sample: Sample, registry: Endpoint | None) -> EventSet:
     if not (messages := sample.messages):
         raise Failure(sample.problem or f"topic {topic} has no messages to learn from yet")
     messages = messages[messages.timestamp.argsort(kind="stable")]
@@ -79,9 +64,7 @@ def _read(topic: str, sample: sampling.Sample, registry: Endpoint | None) -> tup
             f"The messages of {topic} look like a Schema Registry's."
             " Name the registry with -X schema_registry.url=URL."
         )
-    formats = Counter(compress(records.formats(), values.is_present))
-    format_ = max(formats, key=formats.__getitem__, default="json")
-    return EventSet(records, np.arange(len(messages))), format_
+    return EventSet(records, np.arange(len(messages)))
 
 
 def _kafka_section(

@@ -60,11 +60,17 @@ class FieldProfile:
     def has_value(self) -> Mask:
         return self.texts.astype(np.bool_)
 
+    def raw(self, text: str) -> str:
+        """A value as the events spell it, from its entry in `counts`."""
+        return (categories(self._first(text)).values[0] or "").strip()
+
     def written(self, text: str) -> Any:
-        """A value as the events have it, from its entry in `counts`."""
-        row = self.texts.tolist().index(text)
-        value = (categories(self.column[row : row + 1]).values[0] or "").strip()
-        return scalar(value) if self.column.kind[row] in (BOOLEAN, NUMBER) else value
+        """The same with its type, for a setting."""
+        is_typed = self._first(text).kind[0] in (BOOLEAN, NUMBER)
+        return scalar(self.raw(text)) if is_typed else self.raw(text)
+
+    def _first(self, text: str) -> Column:
+        return self.column[np.array([self.texts.tolist().index(text)])]
 
     @cached_property
     def numbers(self) -> Floats:
@@ -163,16 +169,13 @@ class EventSet:
     def _nodes(self) -> Iterator[tuple[Root, Steps, Any]]:
         topic, each = self.topic, self.each
         for row, message in zip(self.rows.tolist(), self.message_rows.tolist(), strict=True):
-            value, key = (
-                _parsed(topic.texts("value"), message),
-                _parsed(topic.texts("key"), message),
-            )
+            value = _parsed(topic.texts("value"), message)
             if each and isinstance(value, dict):
-                value.pop(each.text, None)
+                value.pop(each.text, None)  # Its items are events of their own.
             yield from _walk("value", (), value)
             if each:
                 yield from _walk("value", (), _parsed(topic.each(each).items, row))
-            yield from _walk("key", (), key)
+            yield from _walk("key", (), _parsed(topic.texts("key"), message))
             headers = all_headers(topic.data, int(topic.messages.headers_start[message]))
             yield from _walk("header", (), headers)
 

@@ -3,18 +3,14 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from prmonitor.config.values import (
-    DEFAULT_NEGATIVE,
-    DEFAULT_POSITIVE,
-    Duration,
-    Path,
-    as_text,
-    spelling,
-)
+from prmonitor.config.load import section_from
+from prmonitor.config.schema import MonitorConfig
+from prmonitor.config.values import DEFAULT_NEGATIVE, DEFAULT_POSITIVE, Duration, Path, spelling
 from prmonitor.errors import Failure
 from prmonitor.inspection.dry_run import DryRun
 from prmonitor.inspection.init import candidates
@@ -33,26 +29,27 @@ WAITS = "10m 30m 1h 3h 6h 12h 1d 3d 7d 14d 30d 60d 90d 180d 1y 2y 5y 10y"
 class Guess:
     key: str
     value: Any
-    why: str
+    """A tuple is a section of further guesses."""
+    why: str = ""
+    """Empty for what is certain."""
 
 
-@dataclass(frozen=True)
-class Guesses:
-    predictions: list[Guess]
-    labels: list[Guess]
-    monitor: list[Guess]
-
-
-def guess(predictions: EventSet, labels: EventSet, try_out: Callable[[Guesses], DryRun]) -> Guesses:
+def guess(
+    predictions: EventSet, labels: EventSet, try_out: Callable[[MonitorConfig], DryRun]
+) -> tuple[Guess, ...]:
     """Pass one set twice if one topic holds both. What is said of matches comes from `try_out`."""
     key, task = _choose(predictions, labels)
-    monitor = list(_monitor(key, task))
 
-    def given(run: DryRun | None) -> Guesses:
-        return Guesses([*_predictions(key, task, run)], [*_labels(key, task, run)], monitor)
+    def given(run: DryRun | None) -> tuple[Guess, ...]:
+        scored = Guess("predictions", tuple(_predictions(key, task, run)))
+        return scored, Guess("labels", tuple(_labels(key, task, run))), *_monitor(key, task)
 
-    run = try_out(given(None))
+    run = try_out(section_from(MonitorConfig, _settings(given(None))))
     return given(run if len(run.matches.labels) else None)
+
+
+def _settings(section: tuple[Guess, ...]) -> dict[str, Any]:
+    return {g.key: _settings(g.value) if isinstance(g.value, tuple) else g.value for g in section}
 
 
 def _choose(predictions: EventSet, labels: EventSet) -> tuple[JoinKey, Task]:
@@ -72,7 +69,7 @@ def _choose(predictions: EventSet, labels: EventSet) -> tuple[JoinKey, Task]:
     if not task.classes:
         predictions = predictions.keeping(kind_that_has(predictions, task.score))
     if len(key.prediction_id) == 1:
-        model = candidates.one_model(predictions, key.prediction_id[0], [task.score])
+        model = candidates.one_model(predictions, key.prediction_id[0], task.score)
         predictions = predictions.keeping(model)
     if task.label and not _is_change_log(key):
         labels = labels.keeping(kind_that_has(labels, task.label))
@@ -105,6 +102,11 @@ def _is_change_log(key: JoinKey) -> bool:
 
 
 def _stream(events: EventSet) -> Iterator[Guess]:
+    topic = events.topic
+    yield Guess("topic", topic.messages.topic)
+    formats = Counter(compress(topic.formats(), topic.texts("value").is_present))
+    if (commonest := max(formats, key=formats.__getitem__, default="json")) != "json":
+        yield Guess("format", commonest)
     if events.each:
         yield Guess("each", events.each.text, "each item of this list has its own id")
     if events.where:
@@ -119,7 +121,7 @@ def _id(paths: tuple[Path, ...]) -> Any:
 def _predictions(key: JoinKey, task: Task, run: DryRun | None) -> Iterator[Guess]:
     yield from _stream(key.predictions)
     ids = key.predictions[key.prediction_id[0]]
-    example = some(str(ids.written(text)) for text in list(ids.counts)[:1])
+    example = some(map(ids.raw, list(ids.counts)[:1]))
     yield Guess("id", _id(key.prediction_id), f"such as {example}")
     if task.is_decision:
         yield Guess("decision", task.score.text, "it has the labels' values, and no score was seen")
@@ -129,14 +131,11 @@ def _predictions(key: JoinKey, task: Task, run: DryRun | None) -> Iterator[Guess
         yield Guess("score", task.score.text, "it has a number for each class")
     else:
         scores = key.predictions.preview[task.score].numbers
-        why = f"{np.nanmin(scores):.3g} to {np.nanmax(scores):.3g}"
-        found = run.separation() if run else None
-        why += (
-            f", ROC AUC {found.auc:.2f}"
-            if found and found.has_enough
-            else ", by its name and range"
-        )
-        yield Guess("score", task.score.text, why)
+        why = "by its name and range"
+        if run and (found := run.separation()).has_enough:
+            why = f"ROC AUC {found.auc:.2f}"
+        reach = f"{np.nanmin(scores):.3g} to {np.nanmax(scores):.3g}"
+        yield Guess("score", task.score.text, f"{reach}, {why}")
     yield from _time(key.predictions)
 
 
@@ -165,7 +164,7 @@ def _label_values(labels: EventSet, task: Task) -> Iterator[Guess]:
         yield Guess("value", True, "no field looks like a label, so every event is a positive")
         return
     field = labels[task.label]
-    seen = Counter({str(as_text(field.written(text))): n for text, n in field.counts.items()})
+    seen = Counter({field.raw(text): n for text, n in field.counts.items()})
     yield Guess("label", task.label.text, value_counts(seen))
     usual = zip((task.positive, task.negative), (DEFAULT_POSITIVE, DEFAULT_NEGATIVE), strict=True)
     if any(not {*map(spelling, own)} <= {*map(spelling, known)} for own, known in usual):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from prmonitor.config.values import Path, spelling
 from prmonitor.inspection.init import candidates
@@ -58,7 +59,8 @@ def _shortlist(
     predictions, told = key.matched
     if not (scores and labels and key.pairs):
         return scores[:SHORTLIST], labels[:SHORTLIST]
-    ranks = np.array([_centred_ranks(predictions[path].numbers) for path, _ in scores])
+    ranks = np.array([pl.Series(predictions[path].numbers).rank() for path, _ in scores])
+    ranks -= (len(predictions) + 1) / 2
     strength = np.zeros((len(scores), len(labels)))
     for i, (path, _) in enumerate(labels):
         texts = told[path].texts
@@ -72,12 +74,6 @@ def _shortlist(
         return [entry for i, entry in enumerate(found) if i in chosen]
 
     return few(scores, strength.max(axis=1)), few(labels, strength.max(axis=0))
-
-
-def _centred_ranks(numbers: Floats) -> Floats:
-    ordered = np.sort(numbers)
-    ranks = ordered.searchsorted(numbers, "left") + ordered.searchsorted(numbers, "right")
-    return np.asarray(ranks - len(numbers), np.float64)
 
 
 def _agreement(positives: Floats, negatives: Floats) -> float:

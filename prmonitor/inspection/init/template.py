@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from prmonitor.config.document import scalar
-from prmonitor.inspection.init.guess import Guess, Guesses
+from prmonitor.inspection.init.guess import Guess
 
 COMMENT_COLUMN = 38
 
@@ -28,19 +28,11 @@ _TAIL = """\
 """
 
 
-def config_text(
-    kafka: Mapping[str, Any],
-    predictions: Mapping[str, str],
-    labels: Mapping[str, str],
-    found: Guesses,
-) -> str:
-    """`kafka` is as the user wrote it. The next two hold what is known of each topic."""
-    lines = [_HEAD, *_block({"kafka": kafka}, 0), "", "monitors:"]
-    lines += [f"  {_quoted(predictions['topic'][:128])}:"]
-    lines += [*_block({"predictions": predictions}, 4), *_guessed(found.predictions, 6)]
-    lines += [*_block({"labels": labels}, 4), *_guessed(found.labels, 6)]
-    lines += _guessed(found.monitor, 4)
-    thresholds = next((g.value for g in found.monitor if g.key == "thresholds"), [0.5])
+def config_text(kafka: Mapping[str, Any], name: str, monitor: tuple[Guess, ...]) -> str:
+    """`kafka` is as the user wrote it."""
+    lines = [_HEAD, *_block({"kafka": kafka}, 0), "", "monitors:", f"  {_quoted(name)}:"]
+    lines += _guessed(monitor, 4)
+    thresholds = next((g.value for g in monitor if g.key == "thresholds"), [0.5])
     middle = thresholds[(len(thresholds) - 1) // 2]
     return "\n".join([*lines, _TAIL.format(threshold=_inline(middle))])
 
@@ -54,10 +46,14 @@ def _block(settings: Mapping[str, Any], indent: int) -> Iterator[str]:
             yield f"{' ' * indent}{key}: {_quoted(value)}"
 
 
-def _guessed(guesses: list[Guess], indent: int) -> Iterator[str]:
-    for guess in guesses:
-        setting = f"{' ' * indent}{guess.key}: {_inline(guess.value)}"
-        yield f"{setting:{COMMENT_COLUMN - 2}}  # guess: {guess.why}"
+def _guessed(section: tuple[Guess, ...], indent: int) -> Iterator[str]:
+    for guess in section:
+        if isinstance(guess.value, tuple):
+            yield f"{' ' * indent}{guess.key}:"
+            yield from _guessed(guess.value, indent + 2)
+        else:
+            line = f"{' ' * indent}{guess.key}: {_inline(guess.value)}"
+            yield f"{line:{COMMENT_COLUMN - 2}}  # guess: {guess.why}" if guess.why else line
 
 
 def _inline(value: Any) -> str:
