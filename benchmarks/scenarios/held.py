@@ -24,6 +24,7 @@ from benchmarks.workload import COUNTRIES, Workload, generate
 from prmonitor.alerting.plan import monitor_spec
 from prmonitor.clock import wall_ms
 from prmonitor.config.load import config_from
+from prmonitor.config.monitor import counting_identity
 from prmonitor.join.join import JoinState
 from prmonitor.model.batch import Batch
 from prmonitor.model.events import Labels, Predictions, Segment
@@ -57,7 +58,7 @@ class _State:
         [(self._name, config)] = config_from(settings, needs_kafka=False).monitors.items()
         start_ms = wall_ms() - _SPAN_MS
         self._monitor = Monitor(monitor_spec(config), JoinState(start_ms))
-        self._kept = CheckpointedState(CheckpointedState(self._monitor), Header())
+        self._state = CheckpointedState(self._monitor, Header(counting_identity(config)))
         self._store, self._rng, self.count = Store(folder), np.random.default_rng(1), 0
         for first in range(0, count, _BATCH):
             numbers = np.arange(first, min(first + _BATCH, count))
@@ -96,8 +97,8 @@ class _State:
         self.count += size
 
     def _checkpoint(self) -> None:
-        self._store.write((self._name, *change) for change in self._kept.changes())
-        self._kept.checkpointer.saved()
+        self._store.write((self._name, *change) for change in self._state.changes())
+        self._state.saved()
 
 
 def _pauses(bench: Bench, settings: Settings, many: int) -> Row:

@@ -64,7 +64,7 @@ class Events:
     arrival: Ints
     """The Kafka record's time. In files it is the event's own."""
     weight: Floats | None = None
-    """From 0 to MAX_WEIGHT. Present exactly when the stream has a weight configured."""
+    """From 0 to MAX_WEIGHT. None stands for 1 each."""
 
     def __len__(self) -> int:
         return len(self.id)
@@ -82,7 +82,11 @@ class Events:
         def join(columns: list[Any]) -> Any:
             if isinstance(columns[0], tuple):
                 return tuple(map(Segment.concatenate, zip(*columns, strict=True)))
-            return None if columns[0] is None else np.concatenate(columns)
+            if all(column is None for column in columns):
+                return None
+            # Of several label sources, only some may have weights.
+            sized = zip(columns, map(len, parts), strict=True)
+            return np.concatenate([np.ones(size) if own is None else own for own, size in sized])
 
         if len(parts) == 1:
             return parts[0]

@@ -91,7 +91,7 @@ class MonitorSpec:
     prediction_weights: bool = False
     label_weights: bool = False
     extra: tuple[HistogramSpec, ...] = ()
-    """Besides the windows' own histograms: what alert rules and estimates read."""
+    """Beside the windows' own histograms: what alert rules and estimates read."""
 
     @cached_property
     def join(self) -> JoinSpec:
@@ -107,7 +107,7 @@ class MonitorSpec:
 
     @property
     def ahead_ms(self) -> int:
-        """How far past the clock live histograms reach. Later predictions enter as it comes near."""
+        """How far past the watermark live histograms reach."""
         return min(MAX_AHEAD_MS, *(ms for _, ms in self.windows))
 
     def window_histograms(self, window_ms: int, view: View, target: int) -> list[HistogramSpec]:
