@@ -160,6 +160,20 @@ def test_any_flipped_byte_loses_only_its_batch(compression):
         ]
 
 
+def test_batches_past_the_watermark_are_read_unless_aborted_or_after_a_gap():
+    aborted = numbered(LOG_END + 2, 2, flags=TRANSACTIONAL, producer=1)
+    log = [numbered(LOG_END - 2, 4), aborted, marker(LOG_END + 4, 1, commit=False)]
+    log += [numbered(LOG_END + 5, 1), numbered(LOG_END + 9, 1)]
+    messages, piece = split(b"".join(log), LOG_END - 2, [(1, LOG_END + 2)])
+    assert (messages.offset - LOG_END).tolist() == [-2, -1, 0, 1, 5]
+    assert (piece.next_offset, piece.damage) == (LOG_END + 6, ())
+
+
+def test_batches_before_the_offset_asked_for_are_passed_over():
+    messages, piece = split(numbered(0, 5) + numbered(5, 5) + numbered(10, 2), 10)
+    assert (messages.offset.tolist(), piece.damage) == ([10, 11], ())
+
+
 def test_old_message_formats_are_rejected_by_name():
     builder = LegacyRecordBatchBuilder(magic=1, compression_type=0, batch_size=1000)
     builder.append(0, timestamp=1, key=None, value=b"old")
@@ -183,7 +197,11 @@ def test_fuzzed_batches_stay_in_bounds(compression):
             messages, piece = split(seal(mutated) if rng.random() < 0.9 else mutated, base)
             offsets = [offset for offset, *_ in rows(messages)]
             assert offsets == sorted(set(offsets))
-            assert all(base <= offset < piece.next_offset <= LOG_END for offset in offsets)
+            assert all(base <= offset < piece.next_offset for offset in offsets)
+            # Only a batch that is whole and begins in the log may end past the watermark.
+            assert piece.next_offset <= LOG_END or (
+                int.from_bytes(mutated[:8]) <= LOG_END and not piece.damage
+            )
             assert not (offsets and piece.damage)
             outcomes.add(bool(piece.damage))
     assert outcomes == {False, True}

@@ -1,4 +1,7 @@
+import queue
 import re
+import time
+from functools import partial
 
 import pytest
 from confluent_kafka.admin import (
@@ -12,14 +15,18 @@ from confluent_kafka.admin import (
     UserScramCredentialUpsertion,
 )
 from kafka import KafkaProducer
+from kafka.protocol.metadata import MetadataRequest
 
 from prmonitor.clock import wall_ms
 from prmonitor.errors import Failure
 from prmonitor.ingest.kafka import connection
+from prmonitor.ingest.kafka.brokers import DEFAULTS
 from prmonitor.ingest.kafka.client import client_options
 from prmonitor.ingest.kafka.faults import explain
+from prmonitor.ingest.kafka.requests import describe
 from prmonitor.ingest.kafka.sample import sample_topics
 from tests.support.kafka import Kafka
+from tests.support.kafka_relay import Relay
 from tests.support.kafka_security import PASSWORD, SESSION_MS, TokenEndpoint
 from tests.support.kafka_tap import FastClock, Tap, config, labels, monitor, predictions
 
@@ -191,6 +198,26 @@ def test_a_sasl_session_is_renewed_before_the_broker_ends_it(site, monkeypatch):
         tap.until(lambda: tap["m"].watermark_ms > until_ms)
         # The client of an earlier test may still be finishing a login that is meant to fail.
         assert [fault for fault, _, options in faults if options["client_id"] == "renewing"] == []
+
+
+def test_a_sasl_session_that_ends_under_a_throttle_is_renewed(site):
+    def throttle(_, response):
+        response.throttle_time_ms = 0 if throttled else SESSION_MS + 200
+        throttled.append(True)
+
+    throttled, answers, results = [], queue.Queue(), []
+    address = site.cluster.address("CLEAR")
+    host, port = address.split(":")
+    with Relay(address, {MetadataRequest: throttle}) as relay:
+        options = DEFAULTS | client_options(site.config("CLEAR", CLEAR | relay.options).kafka)
+        line, started = connection.Line(options, answers), time.monotonic()
+        for _ in range(2):
+            job = partial(describe, names=site.topics)
+            line.submit(connection.Address(host, int(port)), job, results.append, results.append)
+            answers.get(timeout=30)()
+        line.close()
+    assert [set(metadata.topics) for metadata in results] == [set(site.topics)] * 2
+    assert time.monotonic() - started > SESSION_MS / 1000
 
 
 def test_read_on_the_topics_is_needed_and_enough(site):

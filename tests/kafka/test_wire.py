@@ -1,9 +1,5 @@
 """These also run on the mock broker, where Apache Kafka cannot be had."""
 
-import select
-import socket
-import socketserver
-import threading
 from contextlib import closing
 
 import pytest
@@ -16,6 +12,7 @@ from prmonitor.ingest.kafka.patience import find_topics
 from prmonitor.ingest.kafka.reader import Reader
 from prmonitor.ingest.kafka.requests import Place
 from tests.support.kafka import MockKafka, eventually
+from tests.support.kafka_relay import Relay
 from tests.support.kafka_tap import FastClock, Tap, config, labels, monitor, predictions
 
 
@@ -68,26 +65,12 @@ def test_a_restart_resumes_exactly(broker, options):
         assert second.source.status().lag == {"m": dict.fromkeys(topics, 0)}
 
 
-class _Tunnel(socketserver.BaseRequestHandler):
-    def handle(self):
-        target = self.request.recv(4096).split()[1].decode()
-        self.server.targets.add(target)
-        with socket.create_connection(self.server.broker.split(":")) as broker:
-            self.request.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
-            other = {self.request: broker, broker: self.request}
-            while data := (ready := select.select(other, [], [])[0][0]).recv(1 << 16):
-                other[ready].sendall(data)
-
-
 def test_brokers_are_reached_through_a_proxy(any_kafka):
     topics = any_kafka.topic(), any_kafka.topic()
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), _Tunnel) as proxy:
-        proxy.broker, proxy.targets, proxy.daemon_threads = any_kafka.brokers, set(), True
-        threading.Thread(target=proxy.serve_forever, args=[0.02], daemon=True).start()
-        options = {"proxy_url": f"http://127.0.0.1:{proxy.server_address[1]}"}
-        with Tap(config(any_kafka.brokers, {"m": monitor(*topics)}, options=options)) as tap:
+    with Relay(any_kafka.brokers) as proxy:
+        settings = config(any_kafka.brokers, {"m": monitor(*topics)}, options=proxy.options)
+        with Tap(settings) as tap:
             tap.sync()
             any_kafka.produce(topics[0], predictions(range(10)))
             tap.sync()
-        proxy.shutdown()
     assert (tap["m"].counts(), proxy.targets) == ((10, 0), {any_kafka.brokers})

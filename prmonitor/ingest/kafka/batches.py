@@ -41,6 +41,7 @@ class Fetched:
     offset: int
     """The one asked for, which may be in the middle of the first batch."""
     log_end: int
+    """The high watermark stated with them. The batches may be newer."""
     records: memoryview
     aborted: Sequence[tuple[int, int]] = ()
     """Producer id and first offset of each aborted transaction."""
@@ -68,6 +69,11 @@ class Piece:
     epoch: int
     """The leader epoch of the last batch, or -1."""
     damage: tuple[Damage, ...] = ()
+    jumps: tuple[tuple[int, int], ...] = ()
+    """The expected and the stated offset of the first and last batch, where those differ.
+
+    No checksum covers them. Those of other batches are borne out by their neighbours.
+    """
 
 
 class Splitter:
@@ -197,6 +203,9 @@ def _skip_aborted(table: Batches, aborted: Sequence[tuple[int, int]]) -> None:
 def _piece(fetched: Fetched, table: Batches, rows: range) -> Piece:
     if not len(table):
         return Piece(rows, fetched.offset, -1)
+    last = table[-1]
+    if last["fate"] >= CORRUPT and last["next_offset"] > fetched.log_end:
+        last["next_offset"] = last["first_offset"] + 1
     fields = ["first_offset", "next_offset", "first_time", "max_time", "fate"]
     damage = tuple(
         Damage(fetched.partition, first, following, first_ms, last_ms, *_REJECTIONS[fate])
@@ -204,6 +213,8 @@ def _piece(fetched: Fetched, table: Batches, rows: range) -> Piece:
             fields
         ].tolist()
     )
-    last = table[-1]
     epoch = int(last["epoch"]) if last["fate"] < CORRUPT else -1
-    return Piece(rows, int(last["next_offset"]), epoch, damage)
+    expected, stated = [fetched.offset, *table["next_offset"][-2:-1].tolist()], table["base_offset"]
+    edges = zip(expected, (int(stated[0]), int(stated[-1])), strict=False)
+    jumps = tuple(edge for edge in edges if edge[0] != edge[1])
+    return Piece(rows, int(last["next_offset"]), epoch, damage, jumps)

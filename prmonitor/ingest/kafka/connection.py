@@ -44,7 +44,7 @@ class Connection:
         self.address = address
         self._options = options
         self._requests = 0
-        self._throttle_s = 0.0
+        self._throttled_until = 0.0
         self._frame = memoryview(bytearray(4))
         # Brokers close connections that idle for ten minutes, or whose SASL session ends.
         self._used_at = time.monotonic()
@@ -61,6 +61,11 @@ class Connection:
             self.close()
             raise
 
+    def wait_out_throttle(self) -> None:
+        """A broker reads nothing from a client that is over its quota, for the time it stated."""
+        if (left_s := self._throttled_until - time.monotonic()) > 0:
+            time.sleep(left_s)
+
     def is_stale(self) -> bool:
         return time.monotonic() > min(self._session_ends, self._used_at + 60)
 
@@ -71,8 +76,7 @@ class Connection:
         """
         if request.API_VERSION is None:
             request.API_VERSION = min(known.api_version(request) for known in self._versions)
-        if self._throttle_s:
-            time.sleep(self._throttle_s)
+        self.wait_out_throttle()
         self._requests = (self._requests + 1) % 2**31
         request.with_header(self._requests, self._options["client_id"])
         self._socket.sendall(request.encode(framed=True, header=True))
@@ -80,8 +84,8 @@ class Connection:
         if not 4 <= size <= MAX_RESPONSE_BYTES:
             raise ConnectionError("the answer is not Kafka's")
         response = internals.decode_response(request, self._receive(size))
-        self._throttle_s = getattr(response, "throttle_time_ms", 0) / 1000
         self._used_at = time.monotonic()
+        self._throttled_until = self._used_at + getattr(response, "throttle_time_ms", 0) / 1000
         return response
 
     def close(self) -> None:
@@ -193,10 +197,11 @@ class Line:
         self._disconnect()
 
     def _connect(self, address: Address) -> Connection:
-        if self._connection and (
-            self._connection.address != address or self._connection.is_stale()
-        ):
-            self._disconnect()
+        if connection := self._connection:
+            # First, because a SASL session may end meanwhile.
+            connection.wait_out_throttle()
+            if connection.address != address or connection.is_stale():
+                self._disconnect()
         self._connection = self._connection or Connection(address, self._options)
         return self._connection
 

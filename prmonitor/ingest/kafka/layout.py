@@ -64,17 +64,19 @@ def find_batches(data: Bytes, offset: int, log_end: int, batches: Any) -> int:
         end = at + PREFIX_BYTES + _integer(data, at + 8, 4)
         if end < at + SMALLEST_BATCH_BYTES or end > len(data):
             break
+        if count == 0 and _ends_before(data, at, end, offset):
+            at = end
+            continue
         if count < len(batches):
             batch = batches[count]
             batch["start"], batch["end"] = at, end
             _read_header(data, at, end, batch)
             # The base offset is outside the checksum, and only the first batch may straddle.
-            straddles = count > 0 and batch["base_offset"] < offset
-            if (
-                straddles
-                or batch["base_offset"] < 0
-                or not offset < batch["next_offset"] <= log_end
-            ):
+            # A broker notes its high watermark before it reads, so batches may go on past that,
+            # but compaction leaves no gap there.
+            lowest = offset if count else 0
+            is_placed = lowest <= batch["base_offset"] <= max(offset, log_end)
+            if not is_placed or batch["next_offset"] <= offset:
                 batch["fate"], batch["base_offset"], batch["next_offset"] = (
                     CORRUPT,
                     offset,
@@ -85,6 +87,14 @@ def find_batches(data: Bytes, offset: int, log_end: int, batches: Any) -> int:
         count += 1
         at = end
     return count
+
+
+@inlined
+def _ends_before(data: Bytes, at: int, end: int, offset: int) -> bool:
+    if data[at + 16] != 2 or end - at < HEADER_BYTES:
+        return False
+    base, last_delta = _integer(data, at, 8), _integer(data, at + 23, 4)
+    return bool(0 <= base < offset and 0 <= last_delta < offset - base)
 
 
 @inlined

@@ -1,6 +1,7 @@
 """One partition as the reader knows it: its leader, its end, and the clock of each cursor."""
 
 import bisect
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ from prmonitor.model.events import Ints
 
 OPEN_TRANSACTION_MS = 60_000
 """Shorter transactions hold the clock too, but are ordinary."""
+STALE_SURVEYS = 60
+"""Long enough to ask other brokers. After that, the cluster really is back at an earlier epoch."""
 _MAX_MARKS = 1000
 _WITNESSES = 32
 """Fewer records than this could all be misdated, and do not move a clock."""
@@ -47,6 +50,8 @@ class Partition:
         self.topic_id = topic_id
         self.cursors: list[Cursor] = []
         self.leader = Leader(None, -1)
+        self.stale_since: int | None = None
+        """The survey since which brokers have named an earlier leader than one we know of."""
         self.end: int | None = None
         """The high watermark."""
         self.problems: dict[str, Problem] = {}
@@ -58,8 +63,42 @@ class Partition:
         self._blocked: Mark | None = None
         self._is_turn_of_lowest = False
         self._askers: set[Cursor] = set()
+        self._oddities: set[tuple[int, Hashable]] = set()
         self._recent: dict[int, Ints] = {}
         """The times of the last records before the offset of each cursor that is catching up."""
+
+    def follow(self, leader: Leader | None, survey: int) -> None:
+        """Take the leader that a survey names, unless it has been deposed.
+
+        Such a one would call its shorter log complete, and our offset out of range. Without a
+        topic id, an earlier epoch may be that of a new topic.
+        """
+        leader = leader or Leader(None, self.leader.epoch)
+        newest = max([self.leader.epoch, *(cursor.epoch for cursor in self.cursors)])
+        if self.topic_id and 0 <= leader.epoch < newest and leader.epoch != self.leader.epoch:
+            self.stale_since = self.stale_since or survey
+            if survey - self.stale_since < STALE_SURVEYS:
+                return
+        self.stale_since = None
+        if leader != self.leader:
+            self.leader, self.problems = leader, {}
+
+    def doubt(self, *oddities: tuple[int, Hashable]) -> int | None:
+        """Note what is odd about an answer, by offset, and return the first that is new.
+
+        Whatever would skip records or move a cursor back takes two answers in a row.
+        """
+        earlier, self._oddities = self._oddities, set(oddities)
+        return min((offset for offset, _ in self._oddities - earlier), default=None)
+
+    def confirmed(self, piece: Piece, messages: Messages) -> Piece:
+        """The piece up to where it has to be fetched again."""
+        end = self.doubt(*piece.jumps, *((batch.first_offset, batch) for batch in piece.damage))
+        if end is None:
+            return piece
+        count = messages.offset[piece.rows.start : piece.rows.stop].searchsorted(end)
+        damage = tuple(batch for batch in piece.damage if batch.first_offset < end)
+        return Piece(piece.rows[:count], end, -1, damage)
 
     def mark(self, offset: int, time_ms: int, by_ms: int) -> None:
         self.end = offset
@@ -87,6 +126,7 @@ class Partition:
         """Move every cursor that lies within what was fetched to the end of it."""
         first, last = piece.rows.start, piece.rows.stop
         recent = self._recent_times(fetched_from, piece.next_offset, messages.timestamp[first:last])
+        self.end = max(self.end or 0, piece.next_offset)
         steps = []
         for cursor in self.cursors:
             offset = cursor.offset

@@ -18,7 +18,7 @@ from prmonitor.ingest.kafka.cursor import Cursor, Gap
 from prmonitor.ingest.kafka.faults import refusal
 from prmonitor.ingest.kafka.fetcher import Answer, Fetcher
 from prmonitor.ingest.kafka.partition import Partition, Step
-from prmonitor.ingest.kafka.requests import Leader, Place, Topic, Want
+from prmonitor.ingest.kafka.requests import Place, Topic, Want
 from prmonitor.ingest.messages import Messages
 from prmonitor.model.batch import Problem
 
@@ -145,19 +145,20 @@ class Reader:
                 topic.leaders if isinstance(topic, Topic) and topic.id == partition.topic_id else ()
             )
             index = partition.place.partition
-            leader = leaders[index] if index < len(leaders) else Leader(None, -1)
-            if leader != partition.leader:
-                partition.leader, partition.problems = leader, {}
-            if leader.address:
-                led[leader.address].append(partition)
+            partition.follow(leaders[index] if index < len(leaders) else None, self.brokers.surveys)
+            if partition.leader.address:
+                led[partition.leader.address].append(partition)
         for address in led.keys() - self._fetchers.keys():
             self._fetchers[address] = Fetcher(address, self.brokers)
         for address, fetcher in self._fetchers.items():
             fetcher.assign(led[address])
         self.brokers.is_doubted = any(
-            problem.kind in ("no_leader", "unreachable")
+            partition.stale_since
+            or (
+                (problem := partition.problem(self.clock.now_ms()))
+                and problem.kind in ("no_leader", "unreachable")
+            )
             for partition in self._partitions.values()
-            if (problem := partition.problem(self.clock.now_ms()))
         )
 
     def _wait(self, deadline: float) -> None:
@@ -195,28 +196,37 @@ class Reader:
 
     def _accept(self, partition: Partition, want: Want, answer: Any, done: Round) -> bool:
         """Deal with everything in an answer but its records, and say whether it has any."""
-        askers = [cursor for cursor in partition.cursors if cursor.offset == want.offset]
-        if answer.error_code == OffsetOutOfRangeError.errno:
-            for cursor in askers:
-                cursor.out_of_range, cursor.at_end = True, False
-            return False
-        if answer.error_code:
+        if answer.error_code and answer.error_code != OffsetOutOfRangeError.errno:
             partition.problems["fetch"] = refusal(answer.error_code, *want.place)
+            # Or it would stay first in every fetch, and tiered storage serves only the first.
+            partition.serve(next(self._turns))
             return False
-        if answer.diverging_epoch and answer.diverging_epoch.end_offset >= 0:
-            for cursor in askers:
-                cursor.offset = min(want.offset, answer.diverging_epoch.end_offset)
-                cursor.epoch, cursor.at_end = -1, False
-                done.gaps.append(Gap(cursor, "truncated", cursor.reached_ms, self.clock.now_ms()))
+        diverges_at = answer.diverging_epoch.end_offset if answer.diverging_epoch else -1
+        if answer.error_code or diverges_at >= 0:
+            if partition.doubt((want.offset, diverges_at)) is None:
+                self._displace(partition, want.offset, diverges_at, done)
+            return False
+        if answer.high_watermark < 0:
             return False
         # A broker without transactions may not state a stable end.
         stable_end = answer.last_stable_offset
         if stable_end < 0:
             stable_end = answer.high_watermark
         partition.note_ends(answer.high_watermark, stable_end, self.clock.now_ms())
-        if want.offset >= stable_end:
+        if want.offset >= stable_end and not answer.records:
+            partition.doubt()
             partition.serve(next(self._turns))
         return bool(answer.records)
+
+    def _displace(self, partition: Partition, offset: int, diverges_at: int, done: Round) -> None:
+        """The log does not have this offset, or has other records before it than those we read."""
+        for cursor in (cursor for cursor in partition.cursors if cursor.offset == offset):
+            cursor.at_end = False
+            if diverges_at < 0:
+                cursor.out_of_range = True
+            else:
+                cursor.offset, cursor.epoch = min(offset, diverges_at), -1
+                done.gaps.append(Gap(cursor, "truncated", cursor.reached_ms, self.clock.now_ms()))
 
     def _split(self, topic: str, answers: list[Answer]) -> list[Read]:
         fetches = [
@@ -232,6 +242,8 @@ class Reader:
         messages, pieces = self._splitter.split(topic, fetches)
         steps: defaultdict[str, list[Step]] = defaultdict(list)
         for (partition, want, _), piece in zip(answers, pieces, strict=True):
+            if piece.next_offset > want.offset:
+                piece = partition.confirmed(piece, messages)
             if piece.next_offset > want.offset and partition.leader.address:
                 partition.serve(next(self._turns))
                 self._fetchers[partition.leader.address].fruitless_fetches = 0

@@ -14,6 +14,8 @@ from prmonitor.model.batch import Problem
 
 LATEST, EARLIEST = -1, -2
 READ_COMMITTED = 1
+_SEARCHES_PER_REQUEST = 4
+"""A broker searches one partition after another, and each may have to read remote storage."""
 
 
 class Place(NamedTuple):
@@ -66,18 +68,22 @@ def describe(connection: Connection, names: Iterable[str] | None) -> Metadata:
     wanted = (
         None if names is None else [MetadataRequest.MetadataRequestTopic(name=n) for n in names]
     )
-    response = connection.ask(
-        MetadataRequest(
-            topics=wanted, allow_auto_topic_creation=False, min_version=4, max_version=12
-        )
+    request = MetadataRequest(
+        topics=wanted, allow_auto_topic_creation=False, min_version=4, max_version=12
     )
+    response = connection.ask(request)
+    # Before Kafka 2.4, epochs go stale during a reassignment, and the leader then refuses them.
+    has_epochs = request.API_VERSION >= 9
     brokers = {broker.node_id: Address(broker.host, broker.port) for broker in response.brokers}
 
     def read(topic: Any) -> Topic | Problem:
         if topic.error_code:
             return refusal(topic.error_code, topic.name)
         partitions = sorted(topic.partitions, key=lambda partition: partition.partition_index)
-        leaders = tuple(Leader(brokers.get(p.leader_id), p.leader_epoch) for p in partitions)
+        leaders = tuple(
+            Leader(brokers.get(p.leader_id), p.leader_epoch if has_epochs else -1)
+            for p in partitions
+        )
         return Topic(str(topic.topic_id) if topic.topic_id else None, leaders)
 
     return Metadata(tuple(brokers.values()), {t.name: read(t) for t in response.topics})
@@ -94,23 +100,31 @@ def list_offsets(
             partition_index=place.partition, current_leader_epoch=epochs[place], timestamp=time_ms
         )
 
-    topics = [
-        topic(name=name, partitions=[*map(entry, places)]) for name, places in _by_topic(epochs)
-    ]
-    response = connection.ask(
-        ListOffsetsRequest(isolation_level=0, topics=topics, min_version=1, max_version=5)
-    )
+    def ask(places: Iterable[Place]) -> Any:
+        topics = [topic(name=n, partitions=[*map(entry, own)]) for n, own in _by_topic(places)]
+        return connection.ask(
+            ListOffsetsRequest(isolation_level=0, topics=topics, min_version=1, max_version=5)
+        )
+
+    places, step = list(epochs), _SEARCHES_PER_REQUEST if time_ms >= 0 else len(epochs)
     return {
         Place(t.name, p.partition_index): refusal(p.error_code, t.name, p.partition_index)
         if p.error_code
         else Found(p.offset, p.timestamp)
-        for t in response.topics
+        for start in range(0, len(places), step)
+        for t in ask(places[start : start + step]).topics
         for p in t.partitions
     }
 
 
-def fetch(connection: Connection, wants: Sequence[Want], options: Options) -> dict[Place, Any]:
-    """Committed records, without waiting for more. Earlier wants are filled first."""
+def fetch(
+    connection: Connection, wants: Sequence[Want], options: Options, is_behind: bool
+) -> dict[Place, Any]:
+    """Committed records, without waiting for more. Earlier wants are filled first.
+
+    Asked for no bytes at least, Kafka answers at once. Before 3.8, `max_wait_ms` still limits a
+    read of remote storage. It is short when up to date, for brokers that wait it out regardless.
+    """
     topic = FetchRequest.FetchTopic
     asked = {want.place: want for want in wants}
     ids = {want.place.topic: want.topic_id for want in wants}
@@ -124,9 +138,10 @@ def fetch(connection: Connection, wants: Sequence[Want], options: Options) -> di
             partition_max_bytes=options["max_partition_fetch_bytes"],
         )
 
+    longest_ms = options["request_timeout_ms"] * 4 // 5
     request = FetchRequest(
-        max_wait_ms=0,
-        min_bytes=1,
+        max_wait_ms=longest_ms if is_behind else min(longest_ms, 500),
+        min_bytes=0,
         max_bytes=options["fetch_max_bytes"],
         isolation_level=READ_COMMITTED,
         topics=[
