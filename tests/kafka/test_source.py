@@ -9,6 +9,7 @@ from prmonitor.ingest.decode.decoder import Decoder, RegistryUnavailable
 from prmonitor.ingest.kafka import batches, brokers, fetcher, progress
 from prmonitor.model.batch import Loss
 from tests.support.kafka import eventually
+from tests.support.kafka_cluster import RELEASE
 from tests.support.kafka_tap import MINUTE, FastClock, Tap, config, labels, monitor, predictions
 
 SMALL_FETCHES = {"max_partition_fetch_bytes": 2000}
@@ -54,7 +55,9 @@ def test_label_history_deleted_inside_the_read_back_is_a_quiet_loss(
 
 
 def test_the_clock_never_passes_an_unread_record(kafka):
-    topics = kafka.topic(2), kafka.topic(config={"message.timestamp.after.max.ms": 10**10})
+    # Before 4.0, brokers take any date by default.
+    lenient = {"message.timestamp.after.max.ms": 10**10} if RELEASE >= (4, 0) else {}
+    topics = kafka.topic(2), kafka.topic(config=lenient)
     times = spread(2000, 60)
     # Some are dated in the future, and some at a time that was the future when they were written.
     dated = [

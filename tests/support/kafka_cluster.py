@@ -1,6 +1,10 @@
-"""Apache Kafka on loopback, in KRaft mode, from jars that Maven resolves into `.cache/`."""
+"""Apache Kafka on loopback, from jars that Maven resolves into `.cache/`.
+
+PRMONITOR_TEST_KAFKA_VERSION chooses the version, such as `2.8.2` or `3.7.2-tiered`.
+"""
 
 import functools
+import os
 import shutil
 import signal
 import socket
@@ -13,14 +17,18 @@ from pathlib import Path
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
-VERSION = "4.1.0"
+BUILD = os.environ.get("PRMONITOR_TEST_KAFKA_VERSION", "4.1.0")
+VERSION = BUILD.removesuffix("-tiered")
+RELEASE = tuple(map(int, VERSION.split(".")[:2]))
+IS_TIERED = BUILD.endswith("-tiered")
+USES_ZOOKEEPER = RELEASE < (3, 3)
 CACHE = Path(__file__).parents[2] / ".cache"
 CLUSTER_ID = "cHJtb25pdG9yLXRlc3RzMQ"
-POM = f"""<project><modelVersion>4.0.0</modelVersion>
+POM = """<project><modelVersion>4.0.0</modelVersion>
 <groupId>prmonitor</groupId><artifactId>kafka</artifactId><version>1</version>
-<dependencies><dependency><groupId>org.apache.kafka</groupId>
-<artifactId>kafka_2.13</artifactId><version>{VERSION}</version></dependency></dependencies>
-</project>"""
+<dependencies>{}</dependencies></project>"""
+DEPENDENCY = f"""<dependency><groupId>org.apache.kafka</groupId><artifactId>{{}}</artifactId>
+<version>{VERSION}</version><classifier>{{}}</classifier></dependency>"""
 QUICK_START = ("-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Xverify:none")
 """JVM options for a broker that lives for a minute. A benchmark should pass its own."""
 
@@ -31,14 +39,18 @@ class KafkaUnavailable(Exception):
 
 @functools.cache
 def classpath():
-    jars = CACHE / f"kafka-{VERSION}"
+    jars = CACHE / f"kafka-{BUILD}"
     for program in ["java"] if jars.exists() else ["java", "mvn"]:
         if not shutil.which(program):
             raise KafkaUnavailable(f"Apache Kafka needs `{program}` (Java 17 or later, and Maven)")
     if not jars.exists():
         CACHE.mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(dir=CACHE) as folder:
-            Path(folder, "pom.xml").write_text(POM)
+            wanted = [("kafka_2.13", "")]
+            if IS_TIERED:  # For LocalTieredStorage.
+                wanted += [("kafka-storage", "test"), ("kafka-clients", "test")]
+            dependencies = "".join(DEPENDENCY.format(*artifact) for artifact in wanted)
+            Path(folder, "pom.xml").write_text(POM.format(dependencies))
             command = ["mvn", "-B", "-q", "dependency:copy-dependencies", "-DoutputDirectory=jars"]
             done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
             if done.returncode:
@@ -57,7 +69,7 @@ def free_ports(count):
 
 
 class KafkaCluster:
-    """Brokers numbered from 1, each also a controller. Use it as a context manager.
+    """Brokers numbered from 1, each also a controller or with ZooKeeper. A context manager.
 
     `listeners` maps extra listener names to security protocols; `address` says where they are.
     """
@@ -75,6 +87,7 @@ class KafkaCluster:
         if port:
             self._ports[1, "PLAINTEXT"] = port
         self._processes = {}
+        self._zookeeper = None
         self.advertised = {}
         """Addresses that listeners give out instead of their own, by listener."""
 
@@ -87,14 +100,19 @@ class KafkaCluster:
 
     def __enter__(self):
         try:
+            if USES_ZOOKEEPER:
+                self._start_zookeeper()
             self.start()
         except BaseException:
-            self.kill()
+            self.__exit__()
             raise
         return self
 
     def __exit__(self, *exception):
         self.kill()
+        if self._zookeeper:
+            self._zookeeper.kill()
+            self._zookeeper.wait()
 
     def start(self, *nodes):
         """Start these brokers, or all, with any data they had, and wait until they serve."""
@@ -135,11 +153,25 @@ class KafkaCluster:
     def _java(self, *arguments):
         return ["java", *self._jvm, "-cp", classpath(), *map(str, arguments)]
 
+    def _start_zookeeper(self):
+        """It takes the port that the first controller would have."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        settings = self.folder / "zookeeper.properties"
+        settings.write_text(
+            f"clientPortAddress=127.0.0.1\nclientPort={self._ports[1, 'CONTROLLER']}\n"
+            f"dataDir={self.folder / 'zookeeper'}\ntickTime=500\nadmin.enableServer=false\n"
+        )
+        command = self._java("org.apache.zookeeper.server.ZooKeeperServerMain", settings)
+        with open(settings.with_suffix(".log"), "ab") as log:
+            self._zookeeper = subprocess.Popen(command, stdout=log, stderr=log)
+
     def _prepare(self, node):
         properties = self.folder / f"broker-{node}.properties"
         if not properties.exists():
             self.folder.mkdir(parents=True, exist_ok=True)
             properties.write_text("".join(f"{k}={v}\n" for k, v in self._properties(node).items()))
+            if USES_ZOOKEEPER:
+                return properties
             format_storage = ["kafka.tools.StorageTool", "format", "-t", CLUSTER_ID, "-c"]
             done = subprocess.run(
                 self._java(*format_storage, properties), capture_output=True, text=True
@@ -150,16 +182,16 @@ class KafkaCluster:
 
     def _properties(self, node):
         copies = len(self.nodes)
-        voters = (f"{n}@{self.address('CONTROLLER', n)}" for n in self.nodes)
         protocols = (f"{name}:{protocol}" for name, protocol in self._protocols.items())
-        addresses = {name: self.address(name, node) for name in self._protocols} | self.advertised
+        own = {name: self.address(name, node) for name in self._protocols if name != "CONTROLLER"}
+        advertised = own | self.advertised
+        if not USES_ZOOKEEPER:
+            own["CONTROLLER"] = self.address("CONTROLLER", node)
         return {
-            "process.roles": "broker,controller",
-            "node.id": node,
-            "controller.quorum.voters": ",".join(voters),
-            "controller.listener.names": "CONTROLLER",
-            "listeners": ",".join(f"{n}://{self.address(n, node)}" for n in self._protocols),
-            "advertised.listeners": ",".join(f"{n}://{at}" for n, at in addresses.items()),
+            **self._controller_properties(node),
+            **(self._tier_properties() if IS_TIERED else {}),
+            "listeners": ",".join(f"{name}://{at}" for name, at in own.items()),
+            "advertised.listeners": ",".join(f"{name}://{at}" for name, at in advertised.items()),
             "listener.security.protocol.map": ",".join(protocols),
             "log.dirs": self.folder / f"data-{node}",
             "auto.create.topics.enable": "false",
@@ -175,6 +207,36 @@ class KafkaCluster:
             "broker.heartbeat.interval.ms": 300,
             "broker.session.timeout.ms": 3000,
             **self.settings,
+        }
+
+    def _controller_properties(self, node):
+        if USES_ZOOKEEPER:
+            return {
+                "broker.id": node,
+                "zookeeper.connect": self.address("CONTROLLER"),
+                "zookeeper.connection.timeout.ms": 60_000,
+                "zookeeper.session.timeout.ms": 3000,
+            }
+        voters = (f"{n}@{self.address('CONTROLLER', n)}" for n in self.nodes)
+        return {
+            "process.roles": "broker,controller",
+            "node.id": node,
+            "controller.quorum.voters": ",".join(voters),
+            "controller.listener.names": "CONTROLLER",
+        }
+
+    def _tier_properties(self):
+        """Topics with `remote.storage.enable` move their closed segments to a folder at once."""
+        storage = "org.apache.kafka.server.log.remote.storage.LocalTieredStorage"
+        return {
+            "remote.log.storage.system.enable": "true",
+            "remote.log.storage.manager.class.name": storage,
+            "remote.log.metadata.manager.listener.name": "PLAINTEXT",
+            "remote.log.manager.task.interval.ms": 500,
+            "rsm.config.dir": self.folder / "remote",
+            "rlmm.config.remote.log.metadata.topic.replication.factor": len(self.nodes),
+            "rlmm.config.remote.log.metadata.topic.num.partitions": 1,
+            "log.retention.check.interval.ms": 500,
         }
 
     def _wait_for(self, node):

@@ -8,7 +8,7 @@ import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import parse_qs
 
-from tests.support.kafka_cluster import KafkaCluster
+from tests.support.kafka_cluster import USES_ZOOKEEPER, KafkaCluster
 
 PASSWORD = "correct-horse"
 SESSION_MS = 1500
@@ -68,7 +68,11 @@ def secured_cluster(folder, **more_listeners):
         "listener.name.clear.sasl.enabled.mechanisms": "PLAIN",
         "listener.name.clear.plain.sasl.jaas.config": plain,
         "listener.name.clear.plain.connections.max.reauth.ms": SESSION_MS,
-        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "authorizer.class.name": (
+            "kafka.security.authorizer.AclAuthorizer"
+            if USES_ZOOKEEPER
+            else "org.apache.kafka.metadata.authorizer.StandardAuthorizer"
+        ),
         "super.users": "User:ANONYMOUS",
         "allow.everyone.if.no.acl.found": "true",
     }
