@@ -58,6 +58,9 @@ class Kafka:
     def delete_topic(self, topic):
         self.admin.delete_topics([topic])[topic].result()
         eventually(lambda: topic not in self.admin.list_topics(timeout=30).topics)
+        # With ZooKeeper, the name stays taken for a moment longer.
+        trial = functools.partial(self.admin.create_topics, validate_only=True)
+        eventually(lambda: not trial([NewTopic(topic, 1)])[topic].exception())
 
     def delete_records(self, topic, before_offset, partition=0):
         """As retention would."""

@@ -4,6 +4,7 @@ PRMONITOR_TEST_KAFKA_VERSION chooses the version, such as `2.8.2` or `3.7.2-tier
 """
 
 import functools
+import math
 import os
 import shutil
 import signal
@@ -87,7 +88,7 @@ class KafkaCluster:
         if port:
             self._ports[1, "PLAINTEXT"] = port
         self._processes = {}
-        self._zookeeper = None
+        self._zookeeper, self._killed_at = None, -math.inf
         self.advertised = {}
         """Addresses that listeners give out instead of their own, by listener."""
 
@@ -117,6 +118,8 @@ class KafkaCluster:
     def start(self, *nodes):
         """Start these brokers, or all, with any data they had, and wait until they serve."""
         nodes = [node for node in nodes or self.nodes if node not in self._processes]
+        if USES_ZOOKEEPER:  # A broker exits if the session of its last life has not expired.
+            time.sleep(max(self._killed_at + 4 - time.monotonic(), 0))
         for node in nodes:
             properties = self._prepare(node)
             with open(properties.with_suffix(".log"), "ab") as log:
@@ -131,6 +134,7 @@ class KafkaCluster:
 
     def kill(self, *nodes):
         self._end(nodes, signal.SIGKILL)
+        self._killed_at = time.monotonic()
 
     def restart(self, *nodes):
         self.stop(*nodes)

@@ -46,15 +46,18 @@ def make_certificates(folder):
 def secured_cluster(folder, **more_listeners):
     """Listeners TLS, MTLS, SASL (over TLS) and CLEAR (SASL without TLS). The user is `monitor`."""
     make_certificates(folder)
-    keystore = folder / "keystore.pem"
-    keystore.write_text((folder / "broker.key").read_text() + (folder / "broker.pem").read_text())
+    # Kafka 2.8 takes a key without a password only as a setting, not from a file.
+    key, chain = (
+        " ".join((folder / f"broker.{end}").read_text().split()) for end in ("key", "pem")
+    )
     plain = f'{_SECURITY}.plain.PlainLoginModule required user_monitor="{PASSWORD}";'
     scram = f"{_SECURITY}.scram.ScramLoginModule required;"
     # Kafka's default validator takes unsigned tokens, and checks their subject and expiry.
     oauth = f"{_SECURITY}.oauthbearer.OAuthBearerLoginModule required"
     settings = {
         "ssl.keystore.type": "PEM",
-        "ssl.keystore.location": keystore,
+        "ssl.keystore.key": key,
+        "ssl.keystore.certificate.chain": chain,
         "ssl.truststore.type": "PEM",
         "ssl.truststore.location": folder / "ca.pem",
         "listener.name.mtls.ssl.client.auth": "required",
