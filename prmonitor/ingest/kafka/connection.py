@@ -5,6 +5,7 @@ time, copies each byte several times and only logs failures, so the socket is ou
 """
 
 import contextlib
+import io
 import math
 import queue
 import socket
@@ -70,10 +71,7 @@ class Connection:
         return time.monotonic() > min(self._session_ends, self._used_at + 60)
 
     def ask(self, request: Any) -> Any:
-        """Send the request at the highest version both sides know, and return the response.
-
-        Fetched records are views of a buffer that the next request overwrites.
-        """
+        """Send the request at the highest version both sides know, and return the response."""
         if request.API_VERSION is None:
             request.API_VERSION = min(known.api_version(request) for known in self._versions)
         self.wait_out_throttle()
@@ -83,7 +81,12 @@ class Connection:
         size = int.from_bytes(self._receive(4))
         if not 4 <= size <= MAX_RESPONSE_BYTES:
             raise ConnectionError("the answer is not Kafka's")
-        response = internals.decode_response(request, self._receive(size))
+        frame, kind = self._receive(size), request.header.get_response_class()
+        # Left to decode the header too, the library would copy the whole frame for it.
+        head = io.BytesIO(frame[:256])
+        if kind.parse_header(head).correlation_id != self._requests:
+            raise ConnectionError("the answer is not Kafka's")
+        response = kind.decode(frame[head.tell() :])
         self._used_at = time.monotonic()
         self._throttled_until = self._used_at + getattr(response, "throttle_time_ms", 0) / 1000
         return response

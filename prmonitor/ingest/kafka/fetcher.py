@@ -28,7 +28,7 @@ class Fetcher:
     def __init__(self, address: Address, brokers: Brokers) -> None:
         self.partitions: list[Partition] = []
         self.answers: list[Answer] = []
-        """Their records lie in the connection's buffer: nothing is asked until they are taken."""
+        """Nothing is asked until they are taken, because they move the offsets."""
         self.gaps: list[Gap] = []
         self.is_fetching = False
         self.has_news = False

@@ -3,12 +3,9 @@
 None of this is public, which is why pyproject.toml pins the library's minor version.
 """
 
-import functools
-import io
 import socket
 import ssl
 import time
-import types
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,7 +14,6 @@ from kafka.net.inet import create_connection
 from kafka.net.manager import KafkaConnectionManager
 from kafka.net.selector import NetworkSelector
 from kafka.net.transport import KafkaSSLTransport
-from kafka.protocol.consumer import FetchResponse
 
 from prmonitor.ingest.kafka.faults import Fault
 
@@ -58,25 +54,3 @@ def tls_context(options: Mapping[str, Any]) -> ssl.SSLContext:
         except ssl.SSLError:
             raise Fault("tls", "kafka.options.ssl_ciphers names no cipher of OpenSSL's") from None
     return context
-
-
-def decode_response(request: Any, frame: memoryview) -> Any:
-    """The records of a fetch are views of the frame, where the library would copy them."""
-    kind = request.header.get_response_class()
-    head = io.BytesIO(frame[:256])
-    if kind.parse_header(head).correlation_id != request.header.correlation_id:
-        raise ConnectionError("the answer is not Kafka's")
-    if kind.API_KEY == FetchResponse.API_KEY:
-        return _fetch_decoder(request.API_VERSION)(frame, head.tell())[0]
-    return kind.decode(frame[head.tell() :])
-
-
-@functools.cache
-def _fetch_decoder(version: int) -> types.FunctionType:
-    flexible = FetchResponse.flexible_version_q(version)
-    stock = FetchResponse._struct.compiled_decode_from(version, flexible, flexible, FetchResponse)
-
-    def keep(view: memoryview) -> bytes | memoryview:
-        return bytes(view) if len(view) == 16 else view  # A topic id has to be bytes.
-
-    return types.FunctionType(stock.__code__, stock.__globals__ | {"bytes": keep})
