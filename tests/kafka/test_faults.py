@@ -13,7 +13,7 @@ from prmonitor.ingest.kafka import brokers
 from prmonitor.ingest.kafka.sample import sample_topics
 from tests.support.daemon import SteppedDaemon
 from tests.support.kafka import Kafka
-from tests.support.kafka_cluster import RELEASE, KafkaCluster
+from tests.support.kafka_cluster import KafkaCluster
 from tests.support.kafka_tap import MINUTE, FastClock, Tap, config, labels, monitor, predictions
 
 LIVE = {"window": "1d", "view": "live", "threshold": 0.5}
@@ -190,9 +190,7 @@ def test_a_truncated_log(cluster, tmp_path, caplog):
         cluster.kill()
         for log in logs:
             shutil.copy(tmp_path / log.name, log / f"{0:020}.log")
-        cluster.start()
-        if RELEASE < (4, 0):  # A real truncation comes with an election; this crash may not.
-            cluster.restart()
+        cluster.start_as_new_leader(short.labels, regrown.labels)
         kafka.produce(regrown.labels, labels(range(910, 940)))
         for story in stories:
             story.assert_lost()

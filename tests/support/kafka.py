@@ -47,7 +47,9 @@ class Kafka:
     def topic(self, partitions=1, *, name=None, config=None):
         """Create a topic, wait until it can be read, and return its name."""
         name = name or self.name()
-        self.admin.create_topics([NewTopic(name, partitions, config=config or {})])[name].result()
+        wanted = [NewTopic(name, partitions, config=config or {})]
+        # With ZooKeeper, this fails for a moment after a deletion or a lost session.
+        eventually(lambda: not self.admin.create_topics(wanted)[name].exception())
         eventually(lambda: self._serves(name, partitions))
         return name
 
@@ -58,9 +60,6 @@ class Kafka:
     def delete_topic(self, topic):
         self.admin.delete_topics([topic])[topic].result()
         eventually(lambda: topic not in self.admin.list_topics(timeout=30).topics)
-        # With ZooKeeper, the name stays taken for a moment longer.
-        trial = functools.partial(self.admin.create_topics, validate_only=True)
-        eventually(lambda: not trial([NewTopic(topic, 1)])[topic].exception())
 
     def delete_records(self, topic, before_offset, partition=0):
         """As retention would."""
@@ -82,7 +81,9 @@ class Kafka:
         `partition`, values go to the partitions in turn.
         """
         producer = self.producer(**settings)
-        count = len(producer.list_topics(topic, timeout=30).topics[topic].partitions)
+        count = eventually(
+            lambda: len(producer.list_topics(topic, timeout=30).topics[topic].partitions)
+        )
         errors = []
         for i, value in enumerate(values):
             columns = {"key": keys, "headers": headers, "timestamp": timestamps}

@@ -128,6 +128,20 @@ class KafkaCluster:
         for node in nodes:
             self._wait_for(node)
 
+    def start_as_new_leader(self, *topics):
+        """Start a lone broker that was killed, with a new leader epoch in these topics.
+
+        Before 4.0, a broker that is its own controller comes back from a crash with no election.
+        """
+        state = '{"version":1,"controller_epoch":1,"leader":1,"leader_epoch":1,"isr":[1]}'
+        for topic in topics if USES_ZOOKEEPER else ():
+            client = "org.apache.zookeeper.ZooKeeperMain", "-server", self.address("CONTROLLER")
+            path = f"/brokers/topics/{topic}/partitions/0/state"
+            subprocess.run(self._java(*client, "set", path, state), check=True, capture_output=True)
+        self.start()
+        if not USES_ZOOKEEPER and RELEASE < (4, 0):
+            self.restart()
+
     def stop(self, *nodes):
         """A controlled shutdown, which hands leadership over first."""
         self._end(nodes, signal.SIGTERM)
