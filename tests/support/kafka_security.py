@@ -76,6 +76,8 @@ def secured_cluster(folder, **more_listeners):
             if USES_ZOOKEEPER
             else "org.apache.kafka.metadata.authorizer.StandardAuthorizer"
         ),
+        # With tiered storage, Kafka 3.7 can take minutes to stop soon after a start.
+        "remote.log.storage.system.enable": "false",
         "super.users": "User:ANONYMOUS",
         "allow.everyone.if.no.acl.found": "true",
     }
