@@ -41,7 +41,7 @@ def offsets(request):
 
 
 def assert_whole(tap, count=200):
-    assert (tap["m"].counts(), tap["m"].refused, tap["m"].losses) == ((0, count), {}, [])
+    assert (tap["m"].counts(), tap["m"].dropped, tap["m"].losses) == ((0, count), {}, [])
 
 
 @pytest.mark.parametrize("by", [1, 25])
@@ -133,7 +133,7 @@ def test_a_batch_that_is_damaged_in_every_answer_is_rejected(kafka, topics):
         tap.sync()
     assert len(ends) == 2
     assert tap["m"].counts() == (0, 200 - ends[0])
-    assert tap["m"].refused == {("labels", "rejected", "corrupt_batch"): ends[0]}
+    assert tap["m"].dropped == {("labels", "rejected", "corrupt_batch"): ends[0]}
 
 
 class Election:

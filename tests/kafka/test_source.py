@@ -66,7 +66,7 @@ def test_the_clock_never_passes_an_unread_record(kafka):
     kafka.produce(topics[1], labels(range(2000)), timestamps=dated, **SMALL_BATCHES)
     clocks = set()
     with Tap(config(kafka.brokers, {"m": monitor(*topics)}, options=SMALL_FETCHES)) as tap:
-        while (read := tap["m"].counts()[1] + tap["m"].refused.total()) < 2000:
+        while (read := tap["m"].counts()[1] + tap["m"].dropped.total()) < 2000:
             assert tap["m"].watermark_ms <= times[read]
             clocks.add(tap["m"].watermark_ms)
             tap.poll()
@@ -145,7 +145,7 @@ def test_aborted_transactions_are_not_delivered(kafka, topics):
     for options in ({}, {"max_partition_fetch_bytes": 1}):
         with Tap(config(kafka.brokers, {"m": monitor(*topics)}, options=options)) as tap:
             tap.sync()
-        assert (tap["m"].counts(), tap["m"].refused) == ((0, 30), {})
+        assert (tap["m"].counts(), tap["m"].dropped) == ((0, 30), {})
 
 
 def test_log_append_time_is_the_arrival_time(kafka, topics):
@@ -165,7 +165,7 @@ def test_a_batch_past_the_limit_is_rejected_and_its_neighbours_count(kafka, topi
     with Tap(config(kafka.brokers, {"m": monitor(*topics)})) as tap:
         tap.sync()
     assert tap["m"].counts() == (0, 2)
-    assert tap["m"].refused == {("labels", "rejected", "too_large"): 1}
+    assert tap["m"].dropped == {("labels", "rejected", "too_large"): 1}
     assert [example.where for example in tap["m"].examples] == [f"{topics[1]} partition 0 offset 1"]
     assert [loss.stream for loss in tap["m"].losses] == ["labels"]
 

@@ -49,4 +49,4 @@ def test_remote_segments_are_searched_by_time_and_read(own):
     with Tap(config(kafka.brokers, {"m": monitor(*topics)})) as tap:
         tap.sync()
     assert tap["m"].counts() == (COUNT * 3 // 4, 10_000)
-    assert (tap["m"].refused, tap["m"].losses) == ({}, [])
+    assert (tap["m"].dropped, tap["m"].losses) == ({}, [])
