@@ -2,8 +2,8 @@
 
 The data is built from the parser's events rather than by `yaml.safe_load`, which reads `NO` as
 false and `007` as 7, lets a repeated key win silently, and expands aliases without limit.
-`yaml.compose` refuses an anchor that is defined again, forgets where an alias stood, and would
-still need this walk for limits and merge keys.
+`yaml.compose` refuses an anchor that is defined again and forgets where an alias stood, and a
+subclass that mends both is no shorter than this.
 """
 
 import re
@@ -47,7 +47,7 @@ class Malformed(Exception):
         self.line, self.message = line, message
 
 
-@dataclass
+@dataclass(frozen=True)
 class Node:
     line: int
     """For an entry of a mapping, the line of its key."""
@@ -56,18 +56,8 @@ class Node:
     """A scalar with no quotes."""
     start: int = 0
     """Of a scalar, in characters."""
-    depth: int = 1
-    values: int = 1
-    text: int = 0
-    """With `values` and `depth`, what an alias of this node costs."""
     repeated: list[tuple[str, int]] = field(default_factory=list)
     """Keys of this mapping that were written again, and the lines where."""
-
-    def children(self) -> Iterator[tuple[str | int, "Node"]]:
-        if isinstance(self.value, dict):
-            yield from self.value.items()
-        elif isinstance(self.value, list):
-            yield from enumerate(self.value)
 
 
 def scalar(text: str) -> bool | int | float | str | None:
@@ -112,10 +102,6 @@ def parse(source: bytes) -> Node:
     raise Malformed(line, "; ".join([f"not valid YAML: {problem}", *hints[:1]]))
 
 
-def _line(event: yaml.Event) -> int:
-    return event.start_mark.line + 1 if event.start_mark else 1
-
-
 class _Builder:
     def __init__(self, events: Iterator[yaml.Event]) -> None:
         self._events = events
@@ -133,25 +119,21 @@ class _Builder:
 
     def _node(self, event: yaml.Event, depth: int) -> Node:
         assert isinstance(event, yaml.NodeEvent)
-        line = _line(event)
+        line, start = (mark.line + 1, mark.index) if (mark := event.start_mark) else (1, 0)
         if isinstance(event, yaml.AliasEvent):
             if (node := self._anchors.get(event.anchor or "")) is None:
                 raise Malformed(line, "no such anchor above; quote a value that begins with *")
-            self._spend(line, depth + node.depth - 1, node.values, node.text)
+            self._count(node, line, depth)
             return node
         if getattr(event, "tag", None) not in (None, "tag:yaml.org,2002:str"):
             raise Malformed(line, "YAML tags are not read; quote a value that begins with !")
-        values, text = self._values, self._text
-        self._spend(line, depth, 1, len(getattr(event, "value", "")))
+        self._count(Node(line, getattr(event, "value", "")), line, depth)
         if isinstance(event, yaml.ScalarEvent):
-            start = event.start_mark.index if event.start_mark else 0
             node = Node(line, event.value, not event.style and not event.tag, start)
         elif isinstance(event, yaml.SequenceStartEvent):
             node = Node(line, list(self._items(depth)))
         else:
             node = _mapping(line, self._items(depth))
-        node.values, node.text = self._values - values, self._text - text
-        node.depth = 1 + max((child.depth for _, child in node.children()), default=0)
         if event.anchor:
             self._anchors[event.anchor] = node
         return node
@@ -160,15 +142,20 @@ class _Builder:
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
             yield self._node(event, depth + 1)
 
-    def _spend(self, line: int, depth: int, values: int, text: int) -> None:
-        self._values += values
-        self._text += text
+    def _count(self, node: Node, line: int, depth: int) -> None:
+        """With all that it holds, which is what an alias repeats."""
+        value = node.value
+        self._values += 1 + len(node.repeated) + (len(value) if isinstance(value, dict) else 0)
+        self._text += 0 if isinstance(value, list) else len("".join(value))  # A text, or the keys.
         if self._text > MAX_TEXT:
             raise Malformed(line, f"more than {MAX_TEXT >> 20} MiB of text, {_EXPANDED}")
         if self._values > MAX_VALUES:
             raise Malformed(line, f"more than {MAX_VALUES:,} values, {_EXPANDED}")
         if depth > MAX_DEPTH:
             raise Malformed(line, f"nested more than {MAX_DEPTH} levels deep")
+        if not isinstance(value, str):
+            for child in value.values() if isinstance(value, dict) else value:
+                self._count(child, line, depth + 1)
 
 
 def _mapping(line: int, items: Iterator[Node]) -> Node:

@@ -2,7 +2,8 @@
 
 pydantic gives up on a model as soon as one of its fields is wrong, which would hide the rules
 between the others. So each field is read on its own into a draft, where a wrong one is BROKEN, and
-a rule that touches something BROKEN is skipped.
+a rule that touches something BROKEN is skipped. Wrap validators could make the draft too, but they
+are not told their location, so they need this walk beside them.
 """
 
 import contextlib
@@ -35,6 +36,11 @@ class Violation:
 
 
 Rule = Callable[[Any], Iterable[Violation]]
+
+
+def says(*location: str | int, that: str) -> Violation:
+    """A fault that its value would not help to explain."""
+    return Violation(location, that, about_value=False)
 
 
 class _Unreadable(Exception):
@@ -85,7 +91,8 @@ def _adapter(model: type[Model], name: str) -> TypeAdapter[Any]:
 
 
 class Drafter:
-    def __init__(self, rules: Mapping[type[Model], Sequence[Rule]]) -> None:
+    def __init__(self, rules: Mapping[type, Sequence[Rule]]) -> None:
+        """The rules of a model also hold for its subclasses."""
         self._rules = rules
         self.violations: list[Violation] = []
         self._misspelt: set[Location] = set()
@@ -95,9 +102,8 @@ class Drafter:
         data = model.expand(data)
         keys = keys_of(model)
         if not isinstance(data, dict):
-            return self._refuse(
-                at, data, f"expected a mapping with keys such as {either([*keys][:3])}"
-            )
+            some = either([*keys][:3])
+            return self._refuse(at, data, f"expected a mapping with keys such as {some}")
         values = {}
         for key, value in data.items():
             if key in keys and value is not None:
@@ -110,11 +116,9 @@ class Drafter:
             elif name not in values and (field := model.model_fields[name]).is_required():
                 values[name] = BROKEN
                 purpose = (field.description or "").rstrip(".")
-                self.violations.append(
-                    Violation((*at, key), f"required. {purpose}", about_value=False)
-                )
+                self.violations.append(says(*at, key, that=f"required. {purpose}"))
         draft = model.model_construct(**values)
-        for rule in self._rules.get(model, ()):
+        for rule in (rule for base in model.__mro__[::-1] for rule in self._rules.get(base, ())):
             with unless_broken:
                 for violation in rule(draft):
                     self.violations.append(replace(violation, location=(*at, *violation.location)))
@@ -156,17 +160,13 @@ class Drafter:
             message = reason
         elif meant:
             self._misspelt.add((*at[: -2 if meant in outer else None], meant))
-            misplaced = meant == key
-            message = (
-                "belongs beside sources" if misplaced else f"unknown key; did you mean {meant}?"
-            )
+            guess = f"unknown key; did you mean {meant}?"
+            message = "belongs beside sources" if meant == key else guess
         elif len(known) > MAX_LISTED_KEYS:
             message = "unknown key; docs/config.md lists those that are accepted"
         else:
             message = f"unknown key; expected {either(known)}"
-        self.violations.append(
-            Violation((*at, key), message, about_value=False, is_unknown_key=True)
-        )
+        self.violations.append(replace(says(*at, key, that=message), is_unknown_key=True))
 
 
 def _violations(error: ValidationError, at: Location) -> Iterator[Violation]:

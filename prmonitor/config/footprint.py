@@ -24,8 +24,8 @@ _NEGLIGIBLE_BYTES = 64_000_000
 """Beside the process's own few hundred megabytes."""
 
 
-class Traffic(NamedTuple):
-    """How much of the count tables it fills."""
+class Occupancy(NamedTuple):
+    """How much of the count tables the traffic fills."""
 
     values: int
     """In each segment field, as far as `max_segment_values` allows."""
@@ -33,7 +33,7 @@ class Traffic(NamedTuple):
     """Of the fine grid, in each bucket. About 940 lie between scores of 0 and 1."""
 
 
-LIGHT, USUAL, FULL = Traffic(2, 100), Traffic(20, 100), Traffic(MAX_SEGMENT_VALUES, 940)
+LIGHT, USUAL, FULL = Occupancy(2, 100), Occupancy(20, 100), Occupancy(MAX_SEGMENT_VALUES, 940)
 
 
 def machine_bytes() -> int:
@@ -53,10 +53,10 @@ def size_text(count: float) -> str:
     return ByteSize(count).human_readable(decimal=True, separator=" ")
 
 
-def table_bytes(monitor: MonitorConfig, traffic: Traffic) -> int:
+def table_bytes(monitor: MonitorConfig, occupancy: Occupancy) -> int:
     """Once every window is full."""
-    places, fine = min(traffic.values, monitor.max_segment_values) + 1, traffic.fine_bins
-    split, targets = len(monitor.segments) * places, range(len(monitor.classes) or 1)
+    values, fine = min(occupancy.values, monitor.max_segment_values) + 1, occupancy.fine_bins
+    split, targets = len(monitor.segments) * values, range(len(monitor.classes) or 1)
     bins = 0
     for edges in (len(monitor.thresholds_of(target)) for target in targets):
         bins += 2 * _WINDOW_BUCKETS * (fine + (edges + 1) * (1 + split))
@@ -71,7 +71,7 @@ def table_bytes(monitor: MonitorConfig, traffic: Traffic) -> int:
         waits = monitor.labels.wait.ms / window_ms
         evidence = 2 * int(_EVIDENCE_BUCKETS * min(1 + waits / 18, 3))
         ladder = _LADDER_BINS * _WINDOW_BUCKETS * (3 if waits > 0.5 else 2)
-        each = places * (evidence + ladder) if per else evidence + _WINDOW_BUCKETS * fine
+        each = values * (evidence + ladder) if per else evidence + _WINDOW_BUCKETS * fine
         bins += each * (1 if target else len(targets))
     weighted = monitor.predictions.weight or any(s.weight for s in monitor.labels.sources)
     return bins * (_WEIGHTED_BIN_BYTES if weighted else _BIN_BYTES)
@@ -79,27 +79,27 @@ def table_bytes(monitor: MonitorConfig, traffic: Traffic) -> int:
 
 def series(monitor: MonitorConfig) -> int:
     """About how many `/metrics` has, with as many segment values as are allowed."""
-    places = monitor.max_segment_values + 1
+    values = monitor.max_segment_values + 1
     targets = range(len(monitor.classes) or 1)
     thresholds = sum(len(monitor.thresholds_of(target)) for target in targets)
-    each = 24 + 4 * monitor.estimate + 12 * len(monitor.segments) * places
+    each = 24 + 4 * monitor.estimate + 12 * len(monitor.segments) * values
     alerts = sum(
-        len(bound.limits) * (1 if bound.target else len(targets)) * (places if bound.per else 1)
+        len(bound.limits) * (1 if bound.target else len(targets)) * (values if bound.per else 1)
         for bound in monitor.bounds
     )
     per_window = thresholds * each + 4 * len(targets) + 12 * len(monitor.classes)
     return 70 + len(monitor.windows) * per_window + alerts
 
 
-def total_bytes(config: Config, traffic: Traffic) -> int:
+def total_bytes(config: Config, occupancy: Occupancy) -> int:
     """A replica has the sum of all shards, and at least one shard."""
     copies = 2 if config.cluster else 1
-    return copies * sum(table_bytes(monitor, traffic) for monitor in config.monitors.values())
+    return copies * sum(table_bytes(monitor, occupancy) for monitor in config.monitors.values())
 
 
-def largest(config: Config, traffic: Traffic) -> tuple[str, str]:
+def largest(config: Config, occupancy: Occupancy) -> tuple[str, str]:
     """The monitor with the largest tables, and advice on it."""
-    name, monitor = max(config.monitors.items(), key=lambda item: table_bytes(item[1], traffic))
+    name, monitor = max(config.monitors.items(), key=lambda item: table_bytes(item[1], occupancy))
     factors = {
         "thresholds": max(len(monitor.thresholds_of(t)) for t in range(len(monitor.classes) or 1)),
         "windows": len(monitor.windows),
@@ -123,15 +123,15 @@ def fitting(file: ConfigFile) -> Config:
     """
     config = file.config
     if config.state.max_memory:
-        traffic, limit, room = USUAL, int(config.state.max_memory), "state.max_memory is"
+        occupancy, limit, room = USUAL, int(config.state.max_memory), "state.max_memory is"
     else:
-        traffic, limit, room = LIGHT, machine_bytes(), "this machine has"
-    needed = total_bytes(config, traffic)
+        occupancy, limit, room = LIGHT, machine_bytes(), "this machine has"
+    needed = total_bytes(config, occupancy)
     if needed <= max(limit, _NEGLIGIBLE_BYTES):
         return config
-    name, advice = largest(config, traffic)
+    name, advice = largest(config, occupancy)
     own = config.monitors[name]
-    assumed = f" with {min(traffic.values, own.max_segment_values)} values in each segment field"
+    assumed = f" with {min(occupancy.values, own.max_segment_values)} values in each segment field"
     raise InputError(
         f"{file.where('monitors', name)}: count tables would grow to {size_text(needed)}"
         f"{assumed if own.segments else ''}, and {room} {size_text(limit)}; {advice}"

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from prmonitor.config import document
 from prmonitor.config.document import Location, Node, locate
-from prmonitor.config.draft import BROKEN, MAX_VIOLATIONS, Drafter, Violation
+from prmonitor.config.draft import BROKEN, MAX_VIOLATIONS, Drafter, Violation, says
 from prmonitor.config.rules import all_rules
 from prmonitor.config.schema import Config
 from prmonitor.config.settings import Model
@@ -70,7 +70,7 @@ def config_from(data: Mapping[str, Any], *, needs_kafka: bool = True) -> Config:
 
 def section_from(model: type[M], data: Mapping[str, Any], *, needs_kafka: bool = True) -> M:
     if violations := _violations(model, dict(data), needs_kafka):
-        raise _input_error([f"{'.'.join(map(str, f.location))}: {f.message}" for f in violations])
+        raise _input_error([f"{'.'.join(map(str, v.location))}: {v.message}" for v in violations])
     return model.model_validate(dict(data))
 
 
@@ -130,7 +130,7 @@ class _Reader:
             if at[2:3] == ("thresholds",) and (pair := document.decimal_comma(node.value)):
                 one, two = pair.replace(",", "."), pair.replace(",", ", ")
                 message = f"{pair} is ambiguous; write {one} for one threshold, or {two} for two"
-                self.violations.append(Violation(at, message, about_value=False))
+                self.violations.append(says(*at, that=message))
                 return BROKEN
             return [self._read(child, (*at, i)) for i, child in enumerate(node.value)]
         if "${" not in node.value:
@@ -138,7 +138,7 @@ class _Reader:
         try:
             return substitute(node.value, self._folder)
         except ValueError as error:
-            self.violations.append(Violation(at, str(error), about_value=False))
+            self.violations.append(says(*at, that=str(error)))
             return BROKEN
 
     def _note_repeats(self, node: Node, at: Location) -> None:

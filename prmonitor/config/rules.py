@@ -4,12 +4,11 @@ import re
 from collections.abc import Iterator
 
 from prmonitor.config.document import Location
-from prmonitor.config.draft import Rule, Violation, either, keys_of, unless_broken
+from prmonitor.config.draft import Rule, Violation, either, keys_of, says, unless_broken
 from prmonitor.config.kafka_options import KafkaOptions
 from prmonitor.config.monitor import (
     METRICS,
     Bound,
-    FScoreLimit,
     LabelSource,
     Limit,
     MonitorConfig,
@@ -23,13 +22,9 @@ from prmonitor.model.text import closest
 Violations = Iterator[Violation]
 
 
-def says(*location: str | int, that: str) -> Violation:
-    """A fault that its value would not help to explain."""
-    return Violation(location, that, about_value=False)
-
-
-def is_set(model: Model, key: str) -> bool:
-    return keys_of(type(model))[key] in model.model_fields_set
+def is_set(model: Model, *keys: str) -> bool:
+    """Is any of them written?"""
+    return any(keys_of(type(model))[key] in model.model_fields_set for key in keys)
 
 
 def exclusive(first: str, second: str) -> Rule:
@@ -68,7 +63,7 @@ def _limit_can_be_met(limit: Limit) -> Violations:
 
 
 def _bounds_something(bound: Bound) -> Violations:
-    if not any(is_set(bound, key) for key in (*METRICS, "f1")):
+    if not is_set(bound, *METRICS, "f1"):
         yield says(that=f"expected a limit on {either(METRICS)}, such as recall: {{min: 0.8}}")
 
 
@@ -86,9 +81,7 @@ def _baseline_is_used(bound: Bound) -> Violations:
 
 
 def _estimate_is_used(bound: Bound) -> Violations:
-    if bound.estimated and not any(
-        is_set(bound, k) for k in ("precision", "recall", "f_score", "f1")
-    ):
+    if bound.estimated and not is_set(bound, "precision", "recall", "f_score", "f1"):
         yield says("estimated", that="applies only to a limit on precision, recall or f_score")
 
 
@@ -199,7 +192,7 @@ def _bound_names_differ(monitor: MonitorConfig) -> Violations:
     names = set()
     for i, bound in enumerate(monitor.bounds):
         with unless_broken:
-            if not bound.name and not any(is_set(bound, key) for key in (*METRICS, "f1")):
+            if not bound.name and not is_set(bound, *METRICS, "f1"):
                 continue
             name = bound.name or monitor.filled(bound).name
             if name in names and bound.name:
@@ -207,40 +200,6 @@ def _bound_names_differ(monitor: MonitorConfig) -> Violations:
             elif name in names:
                 yield says("bounds", i, that=f"needs a name: an earlier bound is also {name}")
             names.add(name)
-
-
-_STREAM = [exclusive("time_unit", "time_format")]
-_LIMIT: list[Rule] = [_limit_is_set, _limit_can_be_met]
-MONITOR_RULES: dict[type[Model], list[Rule]] = {
-    PredictionsConfig: [*_STREAM, exclusive("score", "decision")],
-    LabelSource: [
-        *_STREAM,
-        exclusive("label", "value"),
-        needs("positive", "negative", "; negative: other takes every other value"),
-        needs("negative", "positive"),
-        _meanings_differ,
-    ],
-    Limit: _LIMIT,
-    FScoreLimit: _LIMIT,
-    Bound: [
-        _bounds_something,
-        exclusive("f_score", "f1"),
-        _keys_fit_rule,
-        _baseline_is_used,
-        _estimate_is_used,
-    ],
-    MonitorConfig: [
-        _has_thresholds,
-        _decision_thresholds,
-        _estimates_have_scores,
-        _classes_differ,
-        _thresholds_fit_classes,
-        _scores_fit_classes,
-        _labels_fit_classes,
-        _bounds_fit_monitor,
-        _bound_names_differ,
-    ],
-}
 
 
 def _protocol_fits_options(options: KafkaOptions) -> Violations:
@@ -304,8 +263,35 @@ def _streams_can_be_read(config: Config) -> Violations:
                 yield says(*at, "format", that=f"{stream.format} needs kafka.schema_registry")
 
 
-def all_rules(needs_kafka: bool) -> dict[type[Model], list[Rule]]:
-    return MONITOR_RULES | {
+def all_rules(needs_kafka: bool) -> dict[type, list[Rule]]:
+    return {
+        StreamConfig: [exclusive("time_unit", "time_format")],
+        PredictionsConfig: [exclusive("score", "decision")],
+        LabelSource: [
+            exclusive("label", "value"),
+            needs("positive", "negative", "; negative: other takes every other value"),
+            needs("negative", "positive"),
+            _meanings_differ,
+        ],
+        Limit: [_limit_is_set, _limit_can_be_met],
+        Bound: [
+            _bounds_something,
+            exclusive("f_score", "f1"),
+            _keys_fit_rule,
+            _baseline_is_used,
+            _estimate_is_used,
+        ],
+        MonitorConfig: [
+            _has_thresholds,
+            _decision_thresholds,
+            _estimates_have_scores,
+            _classes_differ,
+            _thresholds_fit_classes,
+            _scores_fit_classes,
+            _labels_fit_classes,
+            _bounds_fit_monitor,
+            _bound_names_differ,
+        ],
         KafkaOptions: [
             _protocol_fits_options,
             _has_credentials,

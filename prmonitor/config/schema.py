@@ -10,16 +10,11 @@ from pydantic_core import core_schema
 
 from prmonitor.config.kafka_options import Options
 from prmonitor.config.monitor import (
-    METRICS,
     Bound,
-    FScoreLimit,
-    LabelsConfig,
     LabelSource,
-    Limit,
     Metric,
     MonitorConfig,
     PredictionsConfig,
-    Reference,
     StreamConfig,
 )
 from prmonitor.config.settings import (
@@ -29,8 +24,6 @@ from prmonitor.config.settings import (
     Listen,
     Model,
     Name,
-    Scalar,
-    Scalars,
     Secret,
     Size,
     Text,
@@ -44,12 +37,7 @@ from prmonitor.config.settings import (
     whole,
 )
 
-__all__ = [
-    "METRICS", "BasicAuth", "Bound", "ClusterConfig", "Config", "Endpoint", "FScoreLimit",
-    "KafkaConfig", "LabelSource", "LabelsConfig", "Limit", "Metric", "MonitorConfig", "OAuth",
-    "PredictionsConfig", "Reference", "Scalar", "Scalars", "StateConfig", "StreamConfig", "Tls",
-    "WebConfig",
-]  # fmt: skip
+__all__ = ["Bound", "LabelSource", "Metric", "MonitorConfig", "PredictionsConfig", "StreamConfig"]
 
 
 class BasicAuth(Model):

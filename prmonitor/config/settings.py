@@ -25,7 +25,6 @@ from pydantic import (
 
 from prmonitor.config.values import Duration, Field, Path, as_text
 
-MIN_MEMORY = "1MB"
 NAME_PATTERN = r"[^\x00-\x1f]{1,128}"
 
 _TEXT = {"type": ["string", "number", "boolean"]}
@@ -217,15 +216,13 @@ def _zone(value: object) -> str:
 
 
 def _size(value: object) -> ByteSize:
-    sizes = TypeAdapter(ByteSize)
     # Kubernetes writes 2Gi and the JVM 2g.
     found = re.sub(r"(?i)(?<=[kmgt])(i?)$", r"\1B", as_text(value) or "")
     with contextlib.suppress(ValueError, OverflowError):
         if re.fullmatch(r"[0-9.]+ ?[A-Za-z]*", found):
-            size = sizes.validate_python(found)
-            if size >= sizes.validate_python(MIN_MEMORY):
-                return size
-    raise ValueError(f"expected a size of {MIN_MEMORY} or more, such as 500MB or 2GiB")
+            sizes = TypeAdapter[ByteSize](Annotated[ByteSize, pydantic.Field(ge=10**6)])
+            return sizes.validate_python(found)
+    raise ValueError("expected a size of 1MB or more, such as 500MB or 2GiB")
 
 
 def split_address(address: str) -> tuple[str, int] | None:

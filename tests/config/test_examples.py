@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 import yaml
 
-from prmonitor.config import schema
+from prmonitor.config import monitor, schema
 from prmonitor.config.draft import keys_of
 from prmonitor.config.kafka_options import KafkaOptions, UnusedOptions
 from prmonitor.config.schema import json_schema
@@ -24,14 +24,14 @@ for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
 
 SECTIONS = {
     "Top level": [schema.Config],
-    "Monitor": [schema.MonitorConfig],
-    "Events": [schema.StreamConfig],
-    "Predictions": [schema.PredictionsConfig],
-    "Labels": [schema.LabelsConfig],
-    "Label source": [schema.LabelSource],
-    "Bound": [schema.Bound],
-    "Limit": [schema.Limit, schema.FScoreLimit],
-    "Reference": [schema.Reference],
+    "Monitor": [monitor.MonitorConfig],
+    "Events": [monitor.StreamConfig],
+    "Predictions": [monitor.PredictionsConfig],
+    "Labels": [monitor.LabelsConfig],
+    "Label source": [monitor.LabelSource],
+    "Bound": [monitor.Bound],
+    "Limit": [monitor.Limit, monitor.FScoreLimit],
+    "Reference": [monitor.Reference],
     "Kafka": [schema.KafkaConfig],
     "Kafka options": [KafkaOptions, UnusedOptions],
     "OAuth": [schema.OAuth],
@@ -89,6 +89,6 @@ def test_the_reference_lists_every_key_and_no_other():
     for title, listed in SECTIONS.items():
         cells = re.findall(r"(?m)^\| (`.*?) \|", pages[title])
         keys = {key for model in listed for key in keys_of(model)}
-        if listed[0].__base__ is schema.StreamConfig:
-            keys -= set(keys_of(schema.StreamConfig))
+        if listed[0].__base__ is monitor.StreamConfig:
+            keys -= set(keys_of(monitor.StreamConfig))
         assert set(re.findall(r"`(\w+)`", " ".join(cells))) == keys, title

@@ -90,6 +90,11 @@ monitors:
     assert config.monitors["b"].labels.wait.text == "1m"
 
 
+def test_an_anchor_may_be_defined_again(read):
+    text = config_text(thresholds="[&t 0.1, *t, &t 0.2]", bound="threshold: *t, recall: {min: 0.8}")
+    assert read(text).config.monitors["m"].bounds[0].threshold == 0.2
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -107,13 +112,27 @@ monitors:
             f"a: &a {'x' * 500_000}\nb: [{'*a,' * 1000}]",
             "2: more than 4 MiB of text, counting what aliases repeat",
         ),
+        (
+            "a0: &a0 {k: 1, k: 2}\n"
+            + "".join(f"a{i + 1}: &a{i + 1} {{<<: [{f'*a{i},' * 9}]}}\n" for i in range(7)),
+            "7: more than 100,000 values, counting what aliases repeat",
+        ),
         ("a: &a [*a]", "1: no such anchor above; quote a value that begins with *"),
         (
             "",
             "1: monitors: required. One entry for each model to watch, under a name of your choice",
         ),
     ],
-    ids=["size", "depth", "alias depth", "alias count", "alias text", "cycle", "empty"],
+    ids=[
+        "size",
+        "depth",
+        "alias depth",
+        "alias count",
+        "alias text",
+        "merged repeats",
+        "cycle",
+        "empty",
+    ],
 )
 def test_limits(errors, text, message):
     assert errors(text) == [f"c.yaml:{message}"]

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from prmonitor.config.schema import PredictionsConfig, Scalar, StreamConfig
+from prmonitor.config.monitor import PredictionsConfig, StreamConfig
+from prmonitor.config.settings import Scalar
 from prmonitor.config.values import Field, Path, spelling
 from prmonitor.ingest.decode.column import (
     ABSENT,

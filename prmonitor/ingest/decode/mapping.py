@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prmonitor.config.schema import LabelSource, MonitorConfig, Scalar, StreamConfig
+from prmonitor.config.monitor import LabelSource, MonitorConfig, StreamConfig
+from prmonitor.config.settings import Scalar
 from prmonitor.config.values import DEFAULT_NEGATIVE, DEFAULT_POSITIVE, Field, spelling
 from prmonitor.ingest.decode import fields
 from prmonitor.ingest.decode.column import ABSENT, TOMBSTONE, Mask
