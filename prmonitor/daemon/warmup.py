@@ -7,6 +7,7 @@ from kafka.record.default_records import DefaultRecordBatchBuilder
 
 from prmonitor.alerting.evaluator import Evaluator
 from prmonitor.alerting.plan import monitor_spec
+from prmonitor.clock import Clock
 from prmonitor.config.schema import MonitorConfig
 from prmonitor.ingest.decode.decoder import Decoder
 from prmonitor.ingest.kafka.batches import Fetched, Splitter
@@ -44,7 +45,7 @@ def warm_up() -> None:
     """Take a few events through everything that a daemon does."""
     config = MonitorConfig.model_validate(_MONITOR)
     monitor = Monitor(monitor_spec(config), JoinState(_NOW_MS))
-    monitor.apply(Decoder({"": config}, None).decode(_messages(), _NOW_MS)[""])
+    monitor.apply(Decoder({"": config}, None, Clock()).decode(_messages(), _NOW_MS)[""])
     CheckpointedState.restore(
         sorted(
             (key, bytes(value or b""))

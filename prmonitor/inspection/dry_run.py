@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from prmonitor.clock import Clock
 from prmonitor.config.document import Location
 from prmonitor.config.schema import Endpoint, MonitorConfig, StreamConfig
 from prmonitor.ingest.decode.decoder import Decoder
@@ -84,7 +85,7 @@ class DryRun:
 def dry_run(
     monitor: MonitorConfig, samples: Mapping[str, Sample], registry: Endpoint | None, now_ms: int
 ) -> DryRun:
-    decoder = Decoder({"": monitor}, registry)
+    decoder = Decoder({"": monitor}, registry, Clock())
     roles = map(Role, (None, *range(len(monitor.labels.sources))))
     streams = [_decoded(decoder, mapping_for(monitor, role), samples, now_ms) for role in roles]
     no_predictions, no_labels = bare_events(np.empty(0, np.uint64))

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from prmonitor.alerting.wording import duration
+from prmonitor.clock import wall_ms
 from prmonitor.config.schema import MonitorConfig
 from prmonitor.errors import InputError
 from prmonitor.ingest.files.reading import Input, InputReader, Progress, read_ahead
@@ -100,7 +101,7 @@ def read_files(
     history.is_dated, history.notes = reading.is_dated, reading.notes
     history.labels_are_dated = reading.is_dated and reading.labels_are_dated
     undated = History.empty(cleanup).ordering
-    for batch in read_ahead(reading.batches(progress)):
+    for batch in read_ahead(reading.batches(progress, wall_ms())):
         for part in list(batch.labels) if reading.is_dated else ():
             if int(part.source[0]) in reading.undated_sources:
                 undated.add(part)

@@ -6,6 +6,7 @@ import weakref
 
 import pytest
 
+from prmonitor.clock import Clock
 from prmonitor.ingest.decode.column import MAX_SEGMENT_BYTES
 from prmonitor.ingest.decode.decoder import Decoder
 from prmonitor.ingest.decode.json import scanner
@@ -27,13 +28,13 @@ def test_a_key_is_text_or_json():
     assert decoded.id == hashed("p1", "p1", "007", "1e5", "42")
     keys = [{"id": 7}, {"schema": {}, "payload": {"id": 8}}, "plain"]
     decoded = predictions([SCORED] * 3, keys, id="$key.id")
-    assert (decoded.id, decoded.refused) == (hashed("7", "8"), {"missing_id": 1})
+    assert (decoded.id, decoded.dropped) == (hashed("7", "8"), {"missing_id": 1})
 
 
 def test_the_last_header_of_a_name_stands():
     headers = [[("i", "a"), ("long", "x" * 200), ("ii", "b"), ("i", "c")], {"i": None}, {}]
     decoded = predictions([SCORED] * 3, headers=headers, id="$header.i")
-    assert (decoded.id, decoded.refused) == (hashed("c"), {"missing_id": 2})
+    assert (decoded.id, decoded.dropped) == (hashed("c"), {"missing_id": 2})
 
 
 def test_fields_may_be_called_key_and_value():
@@ -47,19 +48,19 @@ def test_first_of_takes_the_first_that_is_not_null():
     score = {"first_of": ["$header.p", "a", "b"]}
     decoded = predictions(values, ["k"] * 5, headers, id="$key", score=score)
     assert decoded.scores == [0, 2, 3]
-    assert decoded.refused == {"missing_score": 1, "malformed": 1}
+    assert decoded.dropped == {"missing_score": 1, "malformed": 1}
 
 
 def test_where_needs_every_path_to_have_one_of_its_values():
     pairs = [("a", 2), (" B ", "2"), ("a", 2.0), ("c", 2), ("a", 3), ("a", None), (["a"], 2)]
     values = [SCORED | {"model": model, "v": v} for model, v in pairs]
     decoded = predictions(values, where={"model": ["a", "b"], "v": 2})
-    assert (len(decoded.id), decoded.refused) == (3, {"filtered": 4})
+    assert (len(decoded.id), decoded.dropped) == (3, {"filtered": 4})
 
 
 def test_null_in_where_matches_a_missing_field():
     values = [SCORED, SCORED | {"shadow": None}, SCORED | {"shadow": True}, SCORED | {"shadow": []}]
-    assert predictions(values, where={"shadow": [None]}).refused == {"filtered": 2}
+    assert predictions(values, where={"shadow": [None]}).dropped == {"filtered": 2}
 
 
 def test_a_filtered_event_is_never_rejected():
@@ -68,7 +69,7 @@ def test_a_filtered_event_is_never_rejected():
         {"type": type} for type in ("request", "request", "response", "response", "response")
     ]
     decoded = predictions(values, None, headers, where={"kind": "mine", "$header.type": "response"})
-    assert (len(decoded.id), decoded.refused) == (1, {"filtered": 3, "malformed": 1})
+    assert (len(decoded.id), decoded.dropped) == (1, {"filtered": 3, "malformed": 1})
 
 
 def test_each_looks_in_the_item_and_then_in_the_message():
@@ -79,21 +80,21 @@ def test_each_looks_in_the_item_and_then_in_the_message():
     assert decoded.id == hashed("a", "b", "c")
     assert decoded.segment() == ["DE", "FR", MISSING_SEGMENT]
     assert decoded.time == [RECORD_TIME] * 3
-    assert decoded.refused == {"missing_score": 1, "bad_each": 2, "malformed": 1}
+    assert decoded.dropped == {"missing_score": 1, "bad_each": 2, "malformed": 1}
 
 
 def test_a_long_field_is_not_copied_for_every_item():
     value = {"c": "é" * 500_000, "rows": [{"id": i, "score": 1} for i in range(50_000)]}
     value["rows"][0]["c"] = "DE"
     decoded = decode(monitor({"each": "rows"}, segments=["c"]), "p", [value])
-    assert (decoded.segment(), decoded.refused) == (["DE"], {"bad_segment": 49_999})
+    assert (decoded.segment(), decoded.dropped) == (["DE"], {"bad_segment": 49_999})
 
 
 def test_items_that_would_share_the_messages_id_are_rejected():
     rows = [{"score": 0.1, "model": "a"}, {"score": 0.2, "model": "b"}]
     values = [{"id": 1, "rows": rows}, {"id": 2, "rows": rows[:1]}]
     decoded = predictions(values, each="rows")
-    assert (decoded.id, decoded.refused) == (hashed("2"), {"several_rows": 2})
+    assert (decoded.id, decoded.dropped) == (hashed("2"), {"several_rows": 2})
     assert predictions(values, each="rows", where={"model": "b"}).scores == [0.2]
 
 
@@ -109,7 +110,7 @@ def test_items_that_would_share_the_messages_id_are_rejected():
 )
 def test_several_rows_under_one_id_are_never_read_as_the_first(path, one, several):
     decoded = predictions([one | {"id": 1}, several | {"id": 2}], score=path)
-    assert (decoded.scores, decoded.refused) == ([0.9], {"several_rows": 1})
+    assert (decoded.scores, decoded.dropped) == ([0.9], {"several_rows": 1})
 
 
 def test_an_index_into_class_scores_or_outputs_is_ordinary():
@@ -129,7 +130,7 @@ def test_a_label_in_neither_set_is_rejected_and_named():
         [" Fraud ", "ok", "maybe", 1, None, "wait"], positive="fraud", negative="ok", ignore="wait"
     )
     assert decoded.value == [1, 0]
-    assert decoded.refused == {"bad_label": 2, "missing_label": 1, "filtered": 1}
+    assert decoded.dropped == {"bad_label": 2, "missing_label": 1, "filtered": 1}
     assert '`label` is "maybe", neither positive (fraud) nor negative (ok)' in decoded.details
 
 
@@ -137,7 +138,7 @@ def test_negative_other_does_not_take_the_lack_of_a_value():
     values = ["fraud", "refund", 7, None, "", " ", math.nan, ["fraud"]]
     decoded = labelled(values, positive="fraud", negative="other")
     assert decoded.value == [1, 0, 0]
-    assert sum(decoded.refused.values()) == 5
+    assert sum(decoded.dropped.values()) == 5
 
 
 def test_a_fixed_value_needs_no_label_field():
@@ -162,18 +163,18 @@ def test_a_retraction_needs_only_its_id():
     assert decoded.id == hashed("a", "a", "b")
     assert decoded.value == [1, RETRACTED, RETRACTED]
     assert decoded.time == [NOW, RECORD_TIME, RECORD_TIME]
-    assert decoded.refused == {"filtered": 1, "malformed": 1}
+    assert decoded.dropped == {"filtered": 1, "malformed": 1}
 
 
 def test_a_tombstone_retracts_nothing_unless_asked():
-    assert labels([None], ["a"], id="$key").refused == {"empty": 1}
-    assert labels([None], ["a"], id="$key", value=1).refused == {"empty": 1}
+    assert labels([None], ["a"], id="$key").dropped == {"empty": 1}
+    assert labels([None], ["a"], id="$key", value=1).dropped == {"empty": 1}
 
 
 def test_a_decision_is_a_score_of_one_or_zero():
     values = [{"id": 1, "flag": flag} for flag in (True, "no", "perhaps")]
     decoded = predictions(values, decision="flag")
-    assert (decoded.scores, decoded.refused) == ([1, 0], {"bad_decision": 1})
+    assert (decoded.scores, decoded.dropped) == ([1, 0], {"bad_decision": 1})
     config = monitor({"decision": "flag"}, classes=CLASSES)
     assert decode(config, "p", [{"id": 1, "flag": "dog"}]).score == [[0, 1, 0]]
 
@@ -181,7 +182,7 @@ def test_a_decision_is_a_score_of_one_or_zero():
 def test_weights():
     values = [SCORED | {"w": weight} for weight in (2.5, "3", 0, -1, None, math.inf)]
     decoded = predictions(values, weight="w")
-    assert (decoded.weight, decoded.refused) == (
+    assert (decoded.weight, decoded.dropped) == (
         [2.5, 3, 0],
         {"bad_weight": 2, "missing_weight": 1},
     )
@@ -192,7 +193,7 @@ def test_class_scores_as_a_list_or_a_map():
     scores = [[0.1, 0.2, 0.7], {"fox": 0.7, "cat": 0.1, "dog": 0.2}, [0.5, 0.5], [0.25] * 4, 0.5]
     decoded = decode(monitor(classes=CLASSES), "p", [{"id": 1, "score": s} for s in scores])
     assert decoded.score == [[0.1, 0.2, 0.7]] * 2
-    assert decoded.refused == {"missing_score": 2, "bad_score": 1}
+    assert decoded.dropped == {"missing_score": 2, "bad_score": 1}
 
 
 @pytest.mark.parametrize("score", [["c", "d", "f"], {"fox": "f", "cat": "c", "dog": "d"}])
@@ -204,7 +205,7 @@ def test_class_scores_in_a_field_each(score):
 def test_a_class_label_is_a_class_name():
     values = [{"id": 1, "label": label} for label in ("fox", " CAT", 1, "owl")]
     decoded = decode(monitor(classes=CLASSES), "l", values)
-    assert (decoded.value, decoded.refused) == ([2, 0], {"bad_label": 2})
+    assert (decoded.value, decoded.dropped) == ([2, 0], {"bad_label": 2})
 
 
 def test_segment_values():
@@ -212,7 +213,7 @@ def test_segment_values():
     values = [SCORED | {"c": text} for text in texts] + [SCORED]
     decoded = decode(monitor(segments=["c"]), "p", values)
     assert decoded.segment() == ["DE", "DE", "de", "7", "7", "7", "true", *[MISSING_SEGMENT] * 3]
-    assert decoded.refused == {"bad_segment": 2}
+    assert decoded.dropped == {"bad_segment": 2}
     names = decoded.events.segments[0].values
     assert len(set(names)) == len(names)
 
@@ -230,7 +231,7 @@ def test_segments_with_many_values():
 
 def test_a_few_examples_say_where_to_look():
     decoded = predictions([SCORED, *[{"id": 1, "score": "\x1b[2J" * 50}] * 100])
-    assert decoded.refused == {"bad_score": 100}
+    assert decoded.dropped == {"bad_score": 100}
     assert [e.where for e in decoded.batch.rejections] == [
         f"p partition 0 offset {i}" for i in (1, 2, 3)
     ]
@@ -238,7 +239,7 @@ def test_a_few_examples_say_where_to_look():
 
 
 def test_a_batch_is_freed_without_the_garbage_collector():
-    decoder = Decoder({"m": monitor({"each": "rows"})}, None)
+    decoder = Decoder({"m": monitor({"each": "rows"})}, None, Clock())
     messages = make_messages("p", [{"rows": [SCORED]}, "{"])
     decoder.decode(messages, NOW)  # Compiling keeps frames alive.
     batch = weakref.ref(messages := messages[:])
@@ -258,7 +259,7 @@ def test_no_messages():
 
 def test_monitors_on_one_topic_share_one_parse(monkeypatch):
     monitors = {str(i): monitor({"score": f"p{i}"}, {"topic": "p"}) for i in range(20)}
-    decoder = Decoder(monitors, None)
+    decoder = Decoder(monitors, None, Clock())
     messages = make_messages("p", [{"id": 1, "label": 1} | {f"p{i}": i for i in range(20)}])
     decoder.decode(messages, NOW)
     passes, members = [], scanner.members

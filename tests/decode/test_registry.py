@@ -11,6 +11,7 @@ from uuid import UUID
 import pytest
 from confluent_kafka.schema_registry import Schema, SchemaReference
 
+from prmonitor.clock import Clock
 from prmonitor.config.schema import Endpoint
 from prmonitor.errors import InputError
 from prmonitor.ingest.decode.column import MAX_MESSAGE_BYTES
@@ -86,8 +87,8 @@ def test_each_format_with_the_id_in_either_place(registry, proto, format, in_hea
     values, headers = serialized(registry, proto, format, events, in_header)
     decoded = read(registry, format, [*values, None], [*headers, []])
     assert (decoded.id, decoded.scores) == (hashed("é\n", "b"), [0.7, 0.0])
-    assert decoded.refused == {"empty": 1}
-    keeping_all = transcoder.Transcoder(Endpoint(url=registry.url), None)
+    assert decoded.dropped == {"empty": 1}
+    keeping_all = transcoder.Transcoder(Endpoint(url=registry.url), None, Clock())
     records = TopicRecords(make_messages("t", values, None, headers), PathCache(), keeping_all)
     assert records.formats()[0] == format
     assert events[0].items() <= json.loads(records.texts("value").raw(0)).items()
@@ -105,8 +106,8 @@ def test_damaged_messages_leave_their_neighbours_alone(registry, proto, format):
     assert [id for id, s in zip(decoded.id, decoded.scores, strict=True) if s == 2] == hashed(
         *(f"g{i}" for i in range(600))
     )
-    assert decoded.refused["malformed"] > 200
-    assert len(decoded.id) + sum(decoded.refused.values()) == len(values)
+    assert decoded.dropped["malformed"] > 200
+    assert len(decoded.id) + sum(decoded.dropped.values()) == len(values)
 
 
 @pytest.mark.parametrize("format", ["avro", "protobuf"])
@@ -114,7 +115,7 @@ def test_long_and_short_messages_in_one_batch(registry, proto, format):
     events = [{"id": "x" * length, "score": 1} for length in (1, 200, 20_000, MAX_MESSAGE_BYTES, 2)]
     decoded = read(registry, format, serialized(registry, proto, format, events)[0])
     assert decoded.id == hashed("x", "x" * 200, "xx")
-    assert decoded.refused == {"bad_id": 1, "too_large": 1}
+    assert decoded.dropped == {"bad_id": 1, "too_large": 1}
 
 
 def test_schemas_evolve_within_a_batch_and_are_fetched_once(registry):
@@ -122,7 +123,7 @@ def test_schemas_evolve_within_a_batch_and_are_fetched_once(registry):
     later = record(note=["null", "string"], p=["null", "double"], id="long")
     [new], _ = registry.serialize("avro", later, [{"note": None, "p": 0.2, "id": 2**62 + 1}])
     config = monitor({"format": "avro", "score": {"first_of": ["score", "p"]}})
-    decoder = Decoder({"m": config}, Endpoint(url=registry.url))
+    decoder = Decoder({"m": config}, Endpoint(url=registry.url), Clock())
     registry.requests.clear()
     for _ in range(2):
         [events] = decoder.decode(make_messages("p", [old, new, old]), NOW)["m"].predictions
@@ -184,7 +185,7 @@ def test_protobuf_imports_nesting_and_presence(registry, proto):
     assert (decoded.id, decoded.scores) == (hashed(str(2**64 - 1)), [0.7])
     assert (decoded.time, decoded.segment()) == ([NOW - 1], ["PAID"])
     for path, score in {"maybe": 0, "wrapped": 0.4, "extra.p": 0.6}.items():
-        assert (found(score=path).scores, found(score=path).refused) == (
+        assert (found(score=path).scores, found(score=path).dropped) == (
             [score],
             {"missing_score": 1},
         )
@@ -198,14 +199,14 @@ def test_two_protobuf_messages_of_one_schema_and_one_that_is_not_in_it(registry,
     [second], _ = registry.serialize("protobuf", rich, [rich(id=2, maybe=0.2)])
     values = [second, first, first[:5] + b"\2\x7e" + first[6:], first[:5] + b"\1"]
     decoded = read(registry, "protobuf", values, score={"first_of": ["score", "maybe"]})
-    assert (decoded.scores, decoded.refused) == ([0.2, 0.1], {"malformed": 2})
+    assert (decoded.scores, decoded.dropped) == ([0.2, 0.1], {"malformed": 2})
 
 
 def test_an_unknown_or_unusable_schema_rejects_only_its_messages(registry):
     values, _ = registry.serialize("avro", AVRO, [{"id": "a", "score": 1}])
     registry.client.register_schema("broken", Schema('{"type": "nonsense"}', "AVRO"))
     decoded = read(registry, "avro", [b"\0\0\0\0\x63", *values, b"\0\0\0\0\2"])
-    assert (decoded.id, decoded.refused) == (hashed("a"), {"unknown_schema": 2})
+    assert (decoded.id, decoded.dropped) == (hashed("a"), {"unknown_schema": 2})
     assert decoded.details[0] == "the registry has no schema 99"
 
 
@@ -213,8 +214,9 @@ def test_an_unknown_or_unusable_schema_rejects_only_its_messages(registry):
 def attempt(registry):
     values, _ = registry.serialize("avro", AVRO, [{"id": "a", "score": 1}])
 
-    def prepare(url=registry.url, **endpoint):
-        decoder = Decoder({"m": monitor({"format": "avro"})}, Endpoint(url=url, **endpoint))
+    def prepare(url=registry.url, clock=None, **endpoint):
+        monitors = {"m": monitor({"format": "avro"})}
+        decoder = Decoder(monitors, Endpoint(url=url, **endpoint), clock or Clock())
         return lambda: decoder.decode(make_messages("p", values), NOW)["m"].predictions
 
     return prepare
@@ -238,13 +240,40 @@ def test_an_outage_rejects_nothing_and_passes(registry, attempt, status):
     assert decode()
 
 
-def test_a_silent_registry_is_waited_for_once(registry, attempt, monkeypatch):
-    monkeypatch.setattr(transcoder, "RETRY_DEADLINE_S", 0.01)
+class SteppedClock(Clock):
+    """Its timer moves only when told to, and a wait of any length takes `real_wait_s`."""
+
+    now_s, real_wait_s = 1.0, 10.0
+
+    def timer_s(self):
+        return self.now_s
+
+    def real_s(self, duration_s):
+        return self.real_wait_s
+
+
+def test_an_unknown_schema_is_asked_for_again_after_a_minute(registry):
+    config, clock = monitor({"format": "json_schema"}), SteppedClock()
+    decoder = Decoder({"m": config}, Endpoint(url=registry.url), clock)
+    messages = make_messages("p", [b'\0\0\0\0\1{"id": 1, "score": 1}'])
+
+    def is_read_within_two_tries():
+        return any(decoder.decode(messages, NOW)["m"].predictions for _ in range(2))
+
+    assert not is_read_within_two_tries()
+    registry.client.register_schema("late", Schema('{"type": "object"}', "JSON"))
+    assert not is_read_within_two_tries()
+    clock.now_s += 61
+    assert is_read_within_two_tries()
+
+
+def test_a_silent_registry_is_waited_for_once(registry, attempt):
     registry.answering.clear()
-    decode = attempt()
+    decode = attempt(clock=(clock := SteppedClock()))
+    clock.real_wait_s = 0.01
     with pytest.raises(RegistryUnavailable, match="has not answered"):
         decode()
-    monkeypatch.setattr(transcoder, "RETRY_DEADLINE_S", 600)
+    clock.real_wait_s = 600
     assert not succeeds(decode)
     registry.answering.set()
     assert eventually(lambda: succeeds(decode))

@@ -64,17 +64,17 @@ def damaged(rng, text):
     return bytes(text)
 
 
-def tree_of(texts, outline=None):
-    return JsonTree(documents(Column.of_bytes(texts)), outline or PathCache())
+def tree_of(texts, path_cache=None):
+    return JsonTree(documents(Column.of_bytes(texts)), path_cache or PathCache())
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_every_path_finds_what_json_finds(seed):
-    rng, outline = random.Random(seed), PathCache()
+    rng, path_cache = random.Random(seed), PathCache()
     paths = [rng.choices([*NAMES, "a", "b", 0, 1, 2], k=rng.randint(1, 3)) for _ in range(60)]
     for _ in range(2):  # The second batch takes all names in one pass.
         values = [any_map(rng, 3) if rng.random() < 0.9 else any_value(rng, 2) for _ in range(300)]
-        tree = tree_of([written(rng, value) for value in values], outline)
+        tree = tree_of([written(rng, value) for value in values], path_cache)
         for steps in paths:
             column = tree.at(steps).column
             found = [as_python(column, row) for row in range(len(values))]
@@ -133,7 +133,7 @@ def test_fuzzed_events_are_accounted_for_and_leave_their_neighbours_alone(settin
     assert len(alone.id) == 6000 and set(alone.id) <= set(decoded.id)
     assert all(map(math.isfinite, decoded.scores))
     if "each" not in settings:
-        assert len(decoded.id) + sum(decoded.refused.values()) == len(values)
+        assert len(decoded.id) + sum(decoded.dropped.values()) == len(values)
     assert all(detail.isprintable() and len(detail) < 600 for detail in decoded.details)
 
 
@@ -158,7 +158,7 @@ def test_unreadable_messages_are_rejected_alone():
     values = [b"", b" \n", None, "{", "{}{}", "hello", large, nested(MAX_DEPTH + 1)]
     decoded = predictions([*values, nested(MAX_DEPTH)])
     assert decoded.id == hashed("deep")
-    assert decoded.refused == {"empty": 3, "malformed": 3, "too_large": 1, "too_deep": 1}
+    assert decoded.dropped == {"empty": 3, "malformed": 3, "too_large": 1, "too_deep": 1}
 
 
 def test_a_registry_message_read_as_json_says_so():

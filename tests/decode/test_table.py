@@ -43,13 +43,13 @@ def test_ids_of_any_type_join_on_their_text(column, texts):
 @pytest.mark.parametrize("dtype", [pl.Float32, pl.Float64, pl.String, pl.Decimal(5, 2)])
 def test_scores_keep_their_decimal(dtype):
     decoded = read({"score": pl.Series(["0.7", "0.29", None]).cast(dtype)})
-    assert (decoded.scores, decoded.refused) == ([0.7, 0.29], {"missing_score": 1})
+    assert (decoded.scores, decoded.dropped) == ([0.7, 0.29], {"missing_score": 1})
 
 
 @pytest.mark.parametrize("values", [[1, 0], [1.0, -1.0], [True, False], ["Yes", "0.0"]])
 def test_labels_of_any_type(values):
     decoded = read({"label": [*values, None]}, source=0)
-    assert (decoded.value, decoded.refused) == ([1, 0], {"missing_label": 1})
+    assert (decoded.value, decoded.dropped) == ([1, 0], {"missing_label": 1})
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_labels_of_any_type(values):
 def test_times_of_any_type(value, after_noon):
     decoded = read({"timestamp": [value, None]}, monitor({"time_zone": "Europe/Berlin"}))
     assert decoded.time == decoded.arrival == [NOON_MS + after_noon]
-    assert decoded.refused == {"missing_time": 1}
+    assert decoded.dropped == {"missing_time": 1}
 
 
 @pytest.mark.parametrize(
@@ -103,7 +103,7 @@ def test_fallbacks_conditions_and_segments_over_typed_columns():
     columns = {"a": [0.1, None, 0.3], "b": [None, "0.2", None], "v": [2.0, 2.0, 3.0]}
     columns |= {"tier": [7, None, 9], "day": [date(2026, 3, 1)] * 3}
     decoded = read(columns, monitor(settings, segments=["tier", "day"]))
-    assert (decoded.scores, decoded.refused) == ([0.1, 0.2], {"filtered": 1})
+    assert (decoded.scores, decoded.dropped) == ([0.1, 0.2], {"filtered": 1})
     assert decoded.segment() == ["7", MISSING_SEGMENT]
     assert decoded.segment(1) == ["2026-03-01"] * 2
 
@@ -122,12 +122,12 @@ def test_rows_without_id_or_time_join_only_with_themselves():
     first, second = decoder.decode(frame, str), decoder.decode(frame, str)
     assert len({*first.predictions[0].id, *second.predictions[0].id}) == 6
     assert second.labels[0].id.tolist() == second.predictions[0].id[::2].tolist()
-    assert not second.refused and not second.labels[0].time.any()
+    assert not second.dropped and not second.labels[0].time.any()
 
 
 def test_json_lines():
     lines = '\ufeff{"id": 1, "m": {"p": 0.1}}\r\n\r\n{"id": 2\n{"id": 3, "m.p": 0.3}'.encode()
     decoder = TableDecoder(monitor({"score": "m.p"}), NOW, [Role(None, has_time=False)])
     decoded = Decoded(decoder.decode(lines, lambda line: f"line {line + 1}"))
-    assert (decoded.scores, decoded.refused) == ([0.1, 0.3], {"malformed": 1})
+    assert (decoded.scores, decoded.dropped) == ([0.1, 0.3], {"malformed": 1})
     assert decoded.batch.rejections[0].where == "line 3"

@@ -51,7 +51,7 @@ def test_unusable_scores_are_rejected_by_reason():
     scores = ["null", "NaN", "Infinity", '"high"', "true", "[0.1, 0.9]", '"0.29"', "-3.5"]
     decoded = predictions([f'{{"id": 1, "score": {score}}}' for score in scores])
     assert decoded.scores == [0.29, -3.5]
-    assert decoded.refused == {"missing_score": 1, "bad_score": 5}
+    assert decoded.dropped == {"missing_score": 1, "bad_score": 5}
     assert '`score` is "high", not a finite number' in decoded.details
 
 
@@ -83,7 +83,7 @@ def test_unusable_ids_are_rejected():
     ids = [None, "", math.nan, [1], {"a": 1}, "x" * (MAX_ID_BYTES + 1), "x" * MAX_ID_BYTES]
     decoded = predictions([{"id": id, "score": 1} for id in ids])
     assert decoded.id == hashed(ids[-1])
-    assert decoded.refused == {"missing_id": 1, "bad_id": 5}
+    assert decoded.dropped == {"missing_id": 1, "bad_id": 5}
 
 
 def test_composite_ids_join_across_types_and_are_never_confused():
@@ -106,7 +106,7 @@ def test_the_unit_follows_from_the_magnitude():
 
 def test_a_declared_unit_stands():
     assert times([5000], time_unit="ms").time == [5000]
-    assert times([NOON], time_unit="s").refused == {"future_time": 1}
+    assert times([NOON], time_unit="s").dropped == {"future_time": 1}
 
 
 def test_iso_times_match_datetime():
@@ -144,7 +144,7 @@ def test_what_is_not_a_time_is_rejected():
     values += ["2026-03-01 12:00 CET", "2026-03-01 01:00 PM", "2026-03-01T", "2026-03-01 12:00+"]
     values += ["2026-03-01T12:00[Europe/Paris]", "1969-12-31", -1, True, [], 1e300, math.nan]
     decoded = times(values)
-    assert decoded.refused == {"bad_time": len(values)}
+    assert decoded.dropped == {"bad_time": len(values)}
     assert '"03/04/2026"' in decoded.details[0] and "`time_format`" in decoded.details[0]
 
 
@@ -152,7 +152,7 @@ def test_a_declared_zone_applies_only_where_none_is_written():
     values = ["2026-03-01 13:00", "2026-03-01T12:00Z", NOON, "2026-03-29 02:30"]
     decoded = times(values, time_zone="Europe/Berlin")
     assert decoded.time == [NOON] * 3
-    assert decoded.refused == {"bad_time": 1}  # The clocks went forward over it.
+    assert decoded.dropped == {"bad_time": 1}  # The clocks went forward over it.
 
 
 @pytest.mark.parametrize(
@@ -170,7 +170,7 @@ def test_a_declared_zone_applies_only_where_none_is_written():
 )
 def test_a_declared_format(layout, value, time):
     decoded = times([value, "soon"], time_format=layout, time_zone="Europe/Berlin")
-    assert (decoded.time, decoded.refused) == ([time], {"bad_time": 1})
+    assert (decoded.time, decoded.dropped) == ([time], {"bad_time": 1})
 
 
 def test_the_record_time_stands_in_only_when_time_is_not_set():
@@ -178,13 +178,13 @@ def test_the_record_time_stands_in_only_when_time_is_not_set():
         {"id": 1, "score": 1} | time for time in ({}, {"timestamp": None}, {"timestamp": NOON})
     ]
     assert predictions(values).time == [RECORD_TIME, RECORD_TIME, NOON]
-    assert predictions(values, time="timestamp").refused == {"missing_time": 2}
+    assert predictions(values, time="timestamp").dropped == {"missing_time": 2}
 
 
 def test_one_event_dated_tomorrow_is_rejected_alone():
     decoded = times([NOW + 86_400_000, NOW + MAX_AHEAD_MS + 1, NOW + MAX_AHEAD_MS, NOON])
     assert decoded.time == [NOW + MAX_AHEAD_MS, NOON]
-    assert decoded.refused == {"future_time": 2}
+    assert decoded.dropped == {"future_time": 2}
     assert "1440 minutes ahead" in decoded.details[0]
 
 
@@ -193,7 +193,7 @@ def test_arrival_is_never_in_the_future_or_unknown():
     values, stamps = [dated, dated, undated, undated], [NOW * 2, -1, NOW * 2, -1]
     decoded = decode(monitor(), "p", values, timestamps=stamps)
     assert decoded.arrival == [NOW, NOON]
-    assert decoded.refused == {"future_time": 1, "missing_time": 1}
+    assert decoded.dropped == {"future_time": 1, "missing_time": 1}
 
 
 def test_a_nul_or_a_bad_byte_stays_in_its_own_text():

@@ -36,7 +36,7 @@ def init(tmp_path):
 def counted(config, topics):
     monitor = Monitor(monitor_spec(config), JoinState(NOW - 3_000_000))
     for batch in topics.values():
-        batch = Decoder({"m": config}, None).decode(batch, NOW)["m"]
+        batch = Decoder({"m": config}, None, Clock()).decode(batch, NOW)["m"]
         assert not batch.rejections
         for events in batch.predictions:
             monitor.apply(Batch([events]))

@@ -1,5 +1,6 @@
 """Decode a few events under settings given as keywords."""
 
+from prmonitor.clock import Clock
 from prmonitor.config.schema import MonitorConfig
 from prmonitor.ingest.decode.decoder import Decoder
 from prmonitor.ingest.decode.values.ids import hash_ids
@@ -48,7 +49,7 @@ class Decoded:
 
 def decode(config, topic, values, registry=None, timestamps=RECORD_TIME, **record):
     messages = make_messages(topic, values, timestamps=timestamps, **record)
-    return Decoded(Decoder({"m": config}, registry).decode(messages, NOW)["m"])
+    return Decoded(Decoder({"m": config}, registry, Clock()).decode(messages, NOW)["m"])
 
 
 def predictions(values, keys=None, headers=None, **settings):

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from pydantic import BaseModel
 
+from prmonitor.clock import Clock
 from prmonitor.config.schema import Endpoint, MonitorConfig
 from prmonitor.config.values import Field, Path
 from prmonitor.ingest.decode.json.tree import PathCache
@@ -24,7 +25,9 @@ _IMPLIED_NAMES = ("timestamp", "shape")
 class Decoder:
     """Batches may share arrays with each other and with the messages: do not write to them."""
 
-    def __init__(self, monitors: Mapping[str, MonitorConfig], registry: Endpoint | None) -> None:
+    def __init__(
+        self, monitors: Mapping[str, MonitorConfig], registry: Endpoint | None, clock: Clock
+    ) -> None:
         self._readers: defaultdict[str | None, list[tuple[str, StreamMapping]]] = defaultdict(list)
         for name, monitor in monitors.items():
             for source in (None, *range(len(monitor.labels.sources))):
@@ -35,7 +38,7 @@ class Decoder:
         if registry and any(m.needs_registry for on in self._readers.values() for _, m in on):
             require_extra()
             self._transcoder = Transcoder(
-                registry, {*_names(list(monitors.values())), *_IMPLIED_NAMES}
+                registry, {*_names(list(monitors.values())), *_IMPLIED_NAMES}, clock
             )
 
     def decode(

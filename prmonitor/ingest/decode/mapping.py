@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from prmonitor.config.monitor import LabelSource, MonitorConfig, StreamConfig
 from prmonitor.config.settings import Scalar
-from prmonitor.config.values import DEFAULT_NEGATIVE, DEFAULT_POSITIVE, Field, spelling
+from prmonitor.config.values import DEFAULT_NEGATIVE, DEFAULT_POSITIVE, Field, as_text, spelling
 from prmonitor.ingest.decode import fields
 from prmonitor.ingest.decode.column import ABSENT, TOMBSTONE, Mask
 from prmonitor.ingest.decode.fields import ScoreReader, reject_several_rows
@@ -71,7 +71,7 @@ class Vocabulary:
 
 
 def _listed(values: Sequence[Scalar]) -> str:
-    shown = [str(v).lower() if isinstance(v, bool) else str(v) for v in values[:_LISTED_VALUES]]
+    shown = [as_text(value) or str(value) for value in values[:_LISTED_VALUES]]
     return ", ".join(shown) + (", ..." if len(values) > _LISTED_VALUES else "")
 
 

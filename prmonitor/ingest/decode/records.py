@@ -14,24 +14,25 @@ from prmonitor.ingest.decode.json.tree import JsonTree, PathCache, Step
 from prmonitor.model.events import Ints
 
 Result = TypeVar("Result")
+Place = Callable[[int], str]
+"""Where the user can find the event in a row."""
 
 
 class Records(ABC):
     """Whatever is worked out from a batch is kept, because monitors share topics and fields."""
 
-    def __init__(self, count: int, arrival: Ints | None, path_cache: PathCache) -> None:
+    def __init__(
+        self, count: int, arrival: Ints | None, path_cache: PathCache, place: Place
+    ) -> None:
         self.count = count
         self.arrival = arrival
         """None in files."""
         self.path_cache = path_cache
+        self.place = place
         self._known: dict[Hashable, Any] = {}
 
     @abstractmethod
     def find(self, path: Path) -> Column: ...
-
-    @abstractmethod
-    def place(self, row: int) -> str:
-        """Where the user can find this event."""
 
     def container(self, path: Path) -> Column:
         """Like `at`, for a field that is meant to hold a list or a map."""
@@ -75,9 +76,10 @@ class Items(Records):
         # They keep these items, and a cycle would hold the batch until the next collection.
         self.messages: Records = weakref.proxy(messages)
         counts, self.items = scanner.items(messages.container(path))
-        self.owner = np.repeat(np.arange(messages.count), counts)
-        arrival = None if messages.arrival is None else messages.arrival[self.owner]
-        super().__init__(len(self.owner), arrival, messages.path_cache.below[f"$each.{path.text}"])
+        self.owner = owner = np.repeat(np.arange(messages.count), counts)
+        arrival = None if messages.arrival is None else messages.arrival[owner]
+        path_cache, place = messages.path_cache.below[f"$each.{path.text}"], messages.place
+        super().__init__(len(owner), arrival, path_cache, lambda row: place(int(owner[row])))
         self._tree = JsonTree(self.items, self.path_cache)
 
     def find(self, path: Path) -> Column:
@@ -95,9 +97,6 @@ class Items(Records):
             column.end, column.start + MAX_ID_BYTES + 1, out=column.end, where=column.kind < INTEGER
         )
         return column
-
-    def place(self, row: int) -> str:
-        return self.messages.place(int(self.owner[row]))
 
     def has_own(self, path: Path) -> Mask:
         """Where the item itself has this field."""

@@ -1,6 +1,6 @@
 """The field mapping over the rows of a file or a data frame."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
@@ -23,7 +23,7 @@ from prmonitor.ingest.decode.column import (
 from prmonitor.ingest.decode.json import scanner
 from prmonitor.ingest.decode.json.tree import JsonTree, PathCache, Step
 from prmonitor.ingest.decode.mapping import Role, mapping_for
-from prmonitor.ingest.decode.records import Records, in_document
+from prmonitor.ingest.decode.records import Place, Records, in_document
 from prmonitor.ingest.decode.values.numbers import shortest_decimals
 from prmonitor.kernels.intrinsics import buffer
 from prmonitor.model.batch import Batch
@@ -39,11 +39,11 @@ class TableDecoder:
         self._now_ms = now_ms
         self._path_cache = PathCache()
 
-    def decode(self, rows: pl.DataFrame | bytes, place: Callable[[int], str]) -> Batch:
+    def decode(self, rows: pl.DataFrame | bytes, place: Place) -> Batch:
         """Bytes are whole lines of JSON Lines. `place` names the row or line with this index."""
         records: Records
         if isinstance(rows, pl.DataFrame):
-            records = FrameRecords(rows, self._path_cache, place)
+            records = _Rows(rows, self._path_cache, place)
         else:
             records = _Lines(rows, self._path_cache, place)
         batch = Batch()
@@ -53,12 +53,11 @@ class TableDecoder:
 
 
 class _Lines(Records):
-    def __init__(self, lines: bytes, path_cache: PathCache, place: Callable[[int], str]) -> None:
+    def __init__(self, lines: bytes, path_cache: PathCache, place: Place) -> None:
         column = scanner.documents(scanner.lines(lines))
-        self._lines = np.flatnonzero(column.kind != EMPTY)
-        super().__init__(len(self._lines), None, path_cache)
-        self._tree = JsonTree(column[self._lines], path_cache)
-        self._place = place
+        filled = np.flatnonzero(column.kind != EMPTY)
+        super().__init__(len(filled), None, path_cache, lambda row: place(int(filled[row])))
+        self._tree = JsonTree(column[filled], path_cache)
 
     def find(self, path: Path) -> Column:
         """As in a table, a member may be named by the whole path."""
@@ -69,19 +68,11 @@ class _Lines(Records):
             return column.replaced(rows, self._tree.at([path.text]).column[rows])
         return column
 
-    def place(self, row: int) -> str:
-        return self._place(int(self._lines[row]))
 
-
-class FrameRecords(Records):
-    def __init__(
-        self, frame: pl.DataFrame, path_cache: PathCache, place: Callable[[int], str]
-    ) -> None:
-        super().__init__(frame.height, None, path_cache)
-        self._frame, self._place, self._names = frame, place, set(frame.columns)
-
-    def place(self, row: int) -> str:
-        return self._place(row)
+class _Rows(Records):
+    def __init__(self, frame: pl.DataFrame, path_cache: PathCache, place: Place) -> None:
+        super().__init__(frame.height, None, path_cache, place)
+        self._frame, self._names = frame, set(frame.columns)
 
     def find(self, path: Path) -> Column:
         series, steps = self._locate(path)
@@ -98,11 +89,8 @@ class FrameRecords(Records):
     def _locate(self, path: Path) -> tuple[pl.Series | None, tuple[Step, ...]]:
         """The column named by the longest beginning of the path, and the steps that remain."""
         for taken in range(len(path.steps), -1 if path.root == "key" else 0, -1):
-            text = (
-                path.text
-                if taken == len(path.steps)
-                else Path.of(path.root, path.steps[:taken]).text
-            )
+            is_whole = taken == len(path.steps)
+            text = path.text if is_whole else Path.of(path.root, path.steps[:taken]).text
             texts = [text, *path.steps[:1]] if taken == 1 and path.root == "value" else [text]
             for name in texts:
                 if isinstance(name, str) and name in self._names:
@@ -135,8 +123,7 @@ def _column(series: pl.Series) -> Column:
     if dtype == pl.Float32:
         series = shortest_decimals(series)
     if dtype.is_float():
-        series = series.cast(pl.Float64).fill_nan(None)
-        return _values(series, FLOAT)
+        return _values(series.cast(pl.Float64).fill_nan(None), FLOAT)
     if dtype in (pl.UInt64, pl.Int128, pl.UInt128) or dtype.is_decimal():
         return Column.of_strings(series.cast(pl.String), NUMBER)
     if dtype.is_integer():

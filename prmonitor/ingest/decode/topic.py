@@ -1,6 +1,7 @@
 """Kafka messages as records: paths lead into the value, the key or a header."""
 
-from functools import cached_property
+from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -24,39 +25,34 @@ class TopicRecords(Records):
     def __init__(
         self, messages: Messages, path_cache: PathCache, transcoder: Transcoder | None
     ) -> None:
-        super().__init__(len(messages), messages.timestamp, path_cache)
+        super().__init__(len(messages), messages.timestamp, path_cache, partial(_place, messages))
         self.messages = messages
         self.data = buffer(messages.data)
         self._transcoder = transcoder
 
     def find(self, path: Path) -> Column:
         if path.root == "value":
-            return in_document(self._values, path.steps)
+            return in_document(self._tree("value"), path.steps)
         if path.root == "header":
             return self._header(str(path.steps[0]))
         if path.steps:
-            return _absent_if_faulty(in_document(self._keys, path.steps))
+            # A key that is not JSON is ordinary, and just has no fields.
+            column = in_document(self._tree("key"), path.steps)
+            return replace(column, kind=np.maximum(column.kind, ABSENT))
         # A JSON serializer puts quotes around a key; a string serializer does not.
-        is_quoted = self._keys.column.kind == TEXT
-        return self.texts("key").replaced(is_quoted, self._keys.column[is_quoted])
-
-    def place(self, row: int) -> str:
-        messages = self.messages
-        return f"{messages.topic} partition {messages.partition[row]} offset {messages.offset[row]}"
+        keys = self._tree("key").column
+        return self.texts("key").replaced(keys.kind == TEXT, keys[keys.kind == TEXT])
 
     def texts(self, part: Part) -> Column:
-        return self.once((Column, part), lambda: self._texts(part))
+        if not (transcoder := self._transcoder):
+            return self._raw(part)
+        return self.once((Column, part), lambda: transcoder.to_json(*self._framed(part)))
 
     def formats(self) -> list[str]:
         """Of each value, as the `format` setting spells it."""
         if self._transcoder:
             return self._transcoder.formats(*self._framed("value"))
         return ["json"] * self.count
-
-    def _texts(self, part: Part) -> Column:
-        return (
-            self._transcoder.to_json(*self._framed(part)) if self._transcoder else self._raw(part)
-        )
 
     def _framed(self, part: Part) -> tuple[Column, Column]:
         return self._raw(part), self._header(f"__{part}_schema_id")
@@ -75,28 +71,21 @@ class TopicRecords(Records):
         return Column(self.data, kind, np.ascontiguousarray(start), start + length)
 
     def _header(self, name: str) -> Column:
-        return _header_column(self.data, self.messages.headers_start, name)
+        """The last header of this name in each record, read from its encoding on the wire."""
+        column, wanted = Column.filled(self.count, ABSENT, self.data), name.encode()
+        starts, out = self.messages.headers_start, (column.kind, column.start, column.end)
+        _find_header(self.data, np.ascontiguousarray(starts), buffer(wanted), len(wanted), out)
+        return column
 
-    @cached_property
-    def _values(self) -> JsonTree:
-        return JsonTree(scanner.documents(self.texts("value")), self.path_cache.below["value"])
+    def _tree(self, part: Part) -> JsonTree:
+        def parse() -> JsonTree:
+            return JsonTree(scanner.documents(self.texts(part)), self.path_cache.below[part])
 
-    @cached_property
-    def _keys(self) -> JsonTree:
-        return JsonTree(scanner.documents(self.texts("key")), self.path_cache.below["key"])
-
-
-def _absent_if_faulty(column: Column) -> Column:
-    """A key that is not JSON is ordinary, and just has no fields."""
-    return Column(column.data, np.maximum(column.kind, ABSENT), column.start, column.end)
+        return self.once((JsonTree, part), parse)
 
 
-def _header_column(data: Bytes, headers_start: Ints, name: str) -> Column:
-    """The last header of this name in each record, read from its encoding on the wire."""
-    column, wanted = Column.filled(len(headers_start), ABSENT, data), name.encode()
-    out = column.kind, column.start, column.end
-    _find_header(data, np.ascontiguousarray(headers_start), buffer(wanted), len(wanted), out)
-    return column
+def _place(messages: Messages, row: int) -> str:
+    return f"{messages.topic} partition {messages.partition[row]} offset {messages.offset[row]}"
 
 
 def all_headers(data: Bytes, at: int) -> dict[str, str | None]:
@@ -104,9 +93,7 @@ def all_headers(data: Bytes, at: int) -> dict[str, str | None]:
     texts: list[str | None] = []
     for _ in range(2 * count):
         length, at = read_varint(data, at)
-        texts.append(
-            data[at : at + length].tobytes().decode(errors="replace") if length >= 0 else None
-        )
+        texts.append(str(data.data[at : at + length], "utf-8", "replace") if length >= 0 else None)
         at += max(length, 0)
     return {name or "": value for name, value in zip(texts[::2], texts[1::2], strict=True)}
 

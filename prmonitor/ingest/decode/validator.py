@@ -95,6 +95,4 @@ def _fault(column: Column, row: int) -> str:
     if kind == UNKNOWN_SCHEMA:
         return column.text(row)
     hint = _REGISTRY_HINT if kind == MALFORMED and column.raw(row).startswith(b"\0") else ""
-    return (
-        _FAULTS[kind][1].format(column[row : row + 1].shown(0) if kind == MALFORMED else "") + hint
-    )
+    return _FAULTS[kind][1].format(column.shown(row)) + hint

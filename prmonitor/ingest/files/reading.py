@@ -1,23 +1,34 @@
 """Read one monitor's predictions and labels from files or data frames."""
 
+import csv
+import re
+import shutil
+import string
+import tempfile
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 import polars as pl
 
-from prmonitor.clock import wall_ms
 from prmonitor.config.schema import MonitorConfig
 from prmonitor.errors import InputError
 from prmonitor.ingest.decode.table import TableDecoder
-from prmonitor.ingest.files.columns import AvailableColumns, projection_of
-from prmonitor.ingest.files.formats.detect import explained, open_table, rereadable
+from prmonitor.ingest.files.formats.delimited import DelimitedTable
 from prmonitor.ingest.files.formats.frames import FrameTable
-from prmonitor.ingest.files.layout import FileLayout, layout_of, settings_of
-from prmonitor.ingest.files.table import Chunk, InputTable
+from prmonitor.ingest.files.formats.jsonfile import JsonTable
+from prmonitor.ingest.files.layout import (
+    AvailableColumns,
+    FileLayout,
+    layout_of,
+    projection_of,
+    settings_of,
+)
+from prmonitor.ingest.files.table import ENCODING, SAVE_AS, Chunk, InputTable, Projection, opened
 from prmonitor.model.batch import Batch, Rejection
 from prmonitor.model.events import Stream
 
@@ -25,6 +36,7 @@ Progress = Callable[[str, float], None]
 """Told what is being done, and what share of it is."""
 
 Item = TypeVar("Item")
+_HEAD_BYTES = 1 << 16
 
 
 def silent(task: str, done: float) -> None:
@@ -38,7 +50,14 @@ class Input:
 
     @staticmethod
     def of(path: Path, cleanup: ExitStack) -> "Input":
-        return Input(str(path), rereadable(path, cleanup))
+        """A pipe is copied, because its start is read more than once."""
+        if path.is_file() or path.is_dir():
+            return Input(str(path), path)
+        with _explained(str(path)), path.open("rb") as pipe:
+            copy = cleanup.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
+            shutil.copyfileobj(pipe, copy)
+            copy.flush()
+        return Input(str(path), Path(copy.name))
 
 
 class InputReader:
@@ -63,12 +82,11 @@ class InputReader:
         """Their times are their own, and so say when they came."""
         self.notes = [n for each in (layouts if self.is_dated else layouts[:1]) for n in each.notes]
 
-    def batches(self, progress: Progress) -> Iterator[Batch]:
-        now_ms = wall_ms()
+    def batches(self, progress: Progress, now_ms: int) -> Iterator[Batch]:
         for table, layout in self._files:
             decoder = TableDecoder(layout.config, now_ms, layout.roles)
             stream: Stream = "predictions" if layout.roles[0].source is None else "labels"
-            with explained(table.title):
+            with _explained(table.title):
                 for chunk in read_ahead(table.chunks()):
                     yield _decode(table, chunk, decoder, stream)
                     progress(f"Reading {table.title}", chunk.done)
@@ -78,13 +96,54 @@ def _open(
     config: MonitorConfig, given: Input, sources: Sequence[int | None]
 ) -> tuple[InputTable, FileLayout]:
     projection = projection_of(config, settings_of(config, sources))
-    with explained(given.title):
-        if isinstance(given.content, Path):
-            table = open_table(given.title, given.content, projection)
-        else:
-            table = FrameTable(given.title, given.content, projection)
+    with _explained(given.title):
+        table = _table(given.title, given.content, projection)
         columns = AvailableColumns(given.title, table.names(), projection)
     return table, layout_of(config, columns, sources)
+
+
+def _table(title: str, path: Path | pl.LazyFrame, projection: Projection) -> InputTable:
+    """The kind of a file is told from its content, whatever it is called."""
+    if isinstance(path, pl.LazyFrame):
+        return FrameTable(title, path, projection)
+    if path.is_dir():
+        parts = sorted(path.rglob("*.parquet"))
+        if not parts:
+            raise InputError(f"Cannot read {title}: it is a folder with no Parquet files in it.")
+        frame = pl.scan_parquet(parts, glob=False, hive_partitioning=True)
+        return FrameTable(title, frame, projection)
+    with opened(path) as (content, file):
+        head = content.read(_HEAD_BYTES)
+        if head.startswith(b"PAR1"):
+            source = path if content is file else head + content.read()
+            return FrameTable(title, pl.scan_parquet(source, glob=False), projection)
+    # The head may end within a character. Bad bytes are for the format's own reader to judge.
+    text = head.decode(ENCODING, "replace").lstrip(string.whitespace)
+    if not text:
+        raise InputError(f"Cannot read {title}: it is empty.")
+    if re.match(r"\[\s*[{\]]|\{\s*\n", text):
+        return JsonTable(title, path, projection, in_lines=False)
+    # The first line may be cut short, as `tail -c` leaves it.
+    if re.match(r'([^\n]*\n\s*)?\{\s*"', text):
+        return JsonTable(title, path, projection, in_lines=True)
+    if b"\0" in head[:16]:
+        raise InputError(
+            f"Cannot read {title}: it is not UTF-8 text, so not CSV, TSV, JSON Lines or JSON, "
+            f"and it is not Parquet. {SAVE_AS}."
+        )
+    return DelimitedTable(title, path, projection)
+
+
+@contextmanager
+def _explained(title: str) -> Iterator[None]:
+    """Name the file in whatever goes wrong while it is read."""
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        raise InputError(f"Cannot read {title}: it is not UTF-8 text. {SAVE_AS}.") from error
+    except (OSError, EOFError, zlib.error, csv.Error, pl.exceptions.PolarsError) as error:
+        why = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+        raise InputError(f"Cannot read {title}: {why}.") from error
 
 
 def _decode(table: InputTable, chunk: Chunk, decoder: TableDecoder, stream: Stream) -> Batch:

@@ -17,6 +17,7 @@ Name = tuple[str, ...]
 """The keys that lead to a field. List indexes are left out."""
 
 ENCODING = "utf-8-sig"
+SAVE_AS = "Save it as UTF-8 (in Excel: CSV UTF-8)"
 BLOCK_BYTES = 4 << 20
 MAX_LINE_BYTES = 32 << 20
 
@@ -94,10 +95,10 @@ def match_columns(title: str, header: Sequence[str], projection: Projection) -> 
     found = {}
     for column in sorted(projection.columns()):
         alike = [i for i, spelling in enumerate(spellings) if spelling == folded(column)]
-        places = [i for i in alike if header[i] == column] or alike
-        if len(places) > 1:
-            listed = " and ".join(f"{i + 1} ({header[i]!r})" for i in places)
+        positions = [i for i in alike if header[i] == column] or alike
+        if len(positions) > 1:
+            listed = " and ".join(f"{i + 1} ({header[i]!r})" for i in positions)
             raise InputError(f"{title}: {column!r} could be columns {listed}. Rename one of them.")
-        if places:
-            found[column] = places[0]
+        if positions:
+            found[column] = positions[0]
     return found

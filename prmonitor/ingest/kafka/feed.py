@@ -34,7 +34,7 @@ class Feed:
         self._monitors = monitors
         self._clock = reader.clock
         configs = {name: config.monitors[name] for name in monitors}
-        self._decoder = Decoder(configs, config.kafka.schema_registry)
+        self._decoder = Decoder(configs, config.kafka.schema_registry, self._clock)
         self._registry_retry_at = 0.0
         self._registry_problems: dict[tuple[str, str], Problem] = {}
         """By monitor and topic, until its messages have been decoded."""

@@ -56,7 +56,8 @@ def _read(topic: str, sample: Sample, registry: Endpoint | None) -> EventSet:
     if not (messages := sample.messages):
         raise Failure(sample.problem or f"topic {topic} has no messages to learn from yet")
     messages = messages[messages.timestamp.argsort(kind="stable")]
-    records = TopicRecords(messages, PathCache(), Transcoder(registry, None) if registry else None)
+    transcoder = Transcoder(registry, None, Clock()) if registry else None
+    records = TopicRecords(messages, PathCache(), transcoder)
     values = records.texts("value")
     is_framed = (values.end > values.start) & (values.data.take(values.start, mode="clip") == 0)
     if (values.is_present & is_framed).mean() > 0.5:

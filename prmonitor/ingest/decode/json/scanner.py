@@ -73,7 +73,7 @@ def members(maps: Column, names: MemberNames) -> list[Column]:
     shape = len(names.tags), len(maps)
     kind = np.full(shape, ABSENT, np.uint8)
     start, end = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
-    scratch = np.empty(names.longest * _LONGEST_ESCAPE, np.uint8)
+    scratch = np.empty(max(names.longest * _LONGEST_ESCAPE, BLOCK), np.uint8)
     wanted = names.column.data, names.column.start, names.column.end, names.tags, scratch
     _members(
         maps.data, maps.kind, maps.start, maps.end, wanted, _NO_PREFIXES.copy(), (kind, start, end)
@@ -163,20 +163,6 @@ def _index_of(data: Bytes, at: int, end: int, wanted: Any) -> int:
 
 
 @kernel
-def _index_of_escaped(data: Bytes, at: int, end: int, wanted: Any) -> int:
-    names, name_start, name_end, tags, scratch = wanted
-    length = unescape(data, at, end, scratch, at - at) if end - at <= len(scratch) else -1
-    for i in range(len(tags)):
-        if name_end[i] - name_start[i] == length:
-            same = 0
-            while same < length and scratch[same] == byte(names, name_start[i] + same):
-                same += 1
-            if same == length:
-                return i
-    return -1
-
-
-@kernel
 def _read_prefix(data: Bytes, at: int, end: int, wanted: Any) -> tuple[int, int]:
     """Read from a `{` or `,` past a name and its colon. Give the name's index and the end, or 0."""
     at = skip_space(data, at + 1, end)
@@ -184,9 +170,13 @@ def _read_prefix(data: Bytes, at: int, end: int, wanted: Any) -> tuple[int, int]
     colon = skip_space(data, after, end)
     if kind < ABSENT or peek(data, at, end) != QUOTE or peek(data, colon, end) != COLON:
         return -1, 0
-    if kind == ESCAPED:
-        return _index_of_escaped(data, at + 1, after - 1, wanted), colon + 1
-    return _index_of(data, at + 1, after - 1, wanted), colon + 1
+    start, stop, scratch = at + 1, after - 1, wanted[4]
+    if kind != ESCAPED:
+        return _index_of(data, start, stop, wanted), colon + 1
+    if stop - start > len(scratch):
+        return -1, colon + 1
+    zero = at - at  # Not a literal, for which numba would compile the kernels again.
+    return _index_of(scratch, zero, unescape(data, start, stop, scratch, zero), wanted), colon + 1
 
 
 @inlined

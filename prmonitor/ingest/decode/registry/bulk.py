@@ -8,7 +8,6 @@ import numpy as np
 
 from prmonitor.ingest.decode.column import MALFORMED, Column, copy_spans
 from prmonitor.ingest.decode.json import scanner
-from prmonitor.kernels.jit import kernel
 from prmonitor.model.events import Ints
 
 _ENCODER = msgspec.json.Encoder(decimal_format="number")
@@ -20,7 +19,9 @@ def delimited(payloads: Column, head: int, lengths: Ints, gap: int = 0) -> tuple
     width = int(lengths.max(initial=0)).bit_length() // 7 + 1
     edges = np.append(0, np.cumsum(payloads.end - payloads.start + 1 + width + gap))
     out = np.zeros(edges[-1], np.uint8)
-    _write_heads(head, lengths, width, out, edges)
+    out[edges[:-1]] = head
+    for i in range(width):
+        out[edges[:-1] + 1 + i] = lengths >> 7 * i & 0x7F | (i < width - 1) << 7
     copy_spans(payloads.data, payloads.start, payloads.end, out, edges + 1 + width)
     return out.tobytes(), edges.tolist()
 
@@ -34,11 +35,3 @@ def as_json(values: Iterable[Any], payloads: Column, failed: Sequence[int]) -> C
     broken = payloads[rows]
     broken.kind[:] = MALFORMED
     return texts.replaced(rows, broken)
-
-
-@kernel
-def _write_heads(head: int, lengths: Ints, width: int, out: Any, edges: Ints) -> None:
-    for row in range(len(lengths)):
-        out[edges[row]] = head
-        for i in range(width):
-            out[edges[row] + 1 + i] = lengths[row] >> 7 * i & 0x7F | (i < width - 1) << 7

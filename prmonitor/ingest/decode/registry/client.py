@@ -1,9 +1,7 @@
 """Fetching schemas, without letting a registry that is down stall the other topics."""
 
 import threading
-import time
 import uuid
-from collections.abc import Callable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from typing import Any
@@ -14,9 +12,6 @@ import httpx
 from prmonitor.config.http import http_client
 from prmonitor.config.schema import Endpoint
 from prmonitor.errors import Failure
-
-RETRY_DEADLINE_S = 2.0
-"""The longest that one batch waits for its schemas, and only while the registry seems well."""
 
 _SCHEMA_NOT_FOUND = 40403
 
@@ -47,12 +42,15 @@ class Registry:
         self._pending: dict[bytes, Future[Schema | None]] = {}
         self._trouble: str | None = None
 
-    def schema(self, schema_id: bytes, deadline: float) -> Schema | None:
+    def schema(self, schema_id: bytes, wait_s: float) -> Schema | None:
         """By four-byte id or 16-byte GUID. None if the registry says it has no such schema."""
         if schema_id not in self._pending:
-            self._pending[schema_id] = _in_background(lambda: self._fetch(schema_id))
-        patience = 0 if self._trouble else max(deadline - time.monotonic(), 0)
-        if not wait([self._pending[schema_id]], patience).done:
+            self._pending[schema_id] = future = Future()
+            # Unlike an executor's thread, this one does not delay the exit.
+            threading.Thread(
+                target=self._resolve, args=(schema_id, future), name="schema-registry", daemon=True
+            ).start()
+        if not wait([self._pending[schema_id]], 0 if self._trouble else wait_s).done:
             self._trouble = self._trouble or "has not answered yet"
         else:
             try:
@@ -65,6 +63,12 @@ class Registry:
         address = httpx.URL(self._endpoint.url).copy_with(userinfo=b"")
         raise RegistryUnavailable(f"the Schema Registry at {address} {self._trouble}")
 
+    def _resolve(self, schema_id: bytes, future: Future[Schema | None]) -> None:
+        try:
+            future.set_result(self._fetch(schema_id))
+        except Exception as error:
+            future.set_exception(error)
+
     def _fetch(self, schema_id: bytes) -> Schema | None:
         path = f"schemas/{'ids' if len(schema_id) == 4 else 'guids'}/{shown(schema_id)}"
         with http_client(self._endpoint) as client:
@@ -74,9 +78,8 @@ class Registry:
                 return None
             kind = response.raise_for_status().json().get("schemaType", "AVRO")
             query = {"format": "serialized"} if kind == "PROTOBUF" else {}
-            found = (
-                (client.get(path, params=query) if query else response).raise_for_status().json()
-            )
+            response = client.get(path, params=query) if query else response
+            found = response.raise_for_status().json()
             references: dict[str, str] = {}
             if kind != "JSON":
                 _follow(client, found, query, references, set())
@@ -113,17 +116,3 @@ def _explained(error: Exception) -> str:
     if isinstance(error, httpx.NetworkError | httpx.TimeoutException | OSError):
         return f"cannot be reached: {error}"
     return f"gave an answer that is not a schema ({type(error).__name__})"
-
-
-def _in_background(work: Callable[[], Schema | None]) -> Future[Schema | None]:
-    """Unlike an executor's thread, this one does not delay the exit."""
-    future: Future[Schema | None] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="schema-registry", daemon=True).start()
-    return future

@@ -1,12 +1,12 @@
 """From Confluent's framing to JSON text, so that every format shares the field mapping."""
 
 import importlib.util
-import time
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
 
+from prmonitor.clock import Clock
 from prmonitor.config.schema import Endpoint
 from prmonitor.errors import InputError
 from prmonitor.ingest.decode.column import (
@@ -19,13 +19,7 @@ from prmonitor.ingest.decode.column import (
     UNKNOWN_SCHEMA,
     Column,
 )
-from prmonitor.ingest.decode.registry.client import (
-    RETRY_DEADLINE_S,
-    Registry,
-    Schema,
-    Unreadable,
-    shown,
-)
+from prmonitor.ingest.decode.registry.client import Registry, Schema, Unreadable, shown
 from prmonitor.ingest.decode.values.categories import grouped
 from prmonitor.kernels.intrinsics import Bytes, buffer
 from prmonitor.kernels.jit import kernel
@@ -36,6 +30,8 @@ Reader = Callable[[Column, tuple[int, ...]], Column]
 """From payloads, and their Protobuf message indexes, to JSON text."""
 
 _FORMATS = {"AVRO": "avro", "PROTOBUF": "protobuf", "JSON": "json_schema"}
+_SCHEMA_WAIT_S = 2.0
+"""The longest that one batch waits for its schemas, and only while the registry seems well."""
 _FORGET_UNKNOWN_S = 60
 """A registry replica may lag, so an id that it does not know is asked for again."""
 
@@ -49,10 +45,11 @@ def require_extra() -> None:
 
 
 class Transcoder:
-    def __init__(self, endpoint: Endpoint, names: Collection[str] | None) -> None:
+    def __init__(self, endpoint: Endpoint, names: Collection[str] | None, clock: Clock) -> None:
         """Fields with other names than these may be left out. With None, all are kept."""
         self._registry = Registry(endpoint)
         self._names = names
+        self._clock = clock
         self._readers: dict[bytes, tuple[str, Reader]] = {}
         self._unusable: dict[bytes, str] = {}
         self._forget_at = 0.0
@@ -107,15 +104,17 @@ class Transcoder:
         self._learn(groups)
         for schema_id, group in groups.items():
             yield schema_id, rows[group], rest[rows[group]]
-        if time.monotonic() > self._forget_at:
-            self._unusable, self._forget_at = {}, time.monotonic() + _FORGET_UNKNOWN_S
+        # Only after a whole batch, or one with many unknown ids might never get through.
+        if (now_s := self._clock.timer_s()) > self._forget_at:
+            self._unusable, self._forget_at = {}, now_s + _FORGET_UNKNOWN_S
 
     def _learn(self, schema_ids: Collection[bytes]) -> None:
-        deadline = time.monotonic() + RETRY_DEADLINE_S
+        deadline = self._clock.timer_s() + _SCHEMA_WAIT_S
         for schema_id in schema_ids:
             if schema_id in self._readers or schema_id in self._unusable:
                 continue
-            schema, name = self._registry.schema(schema_id, deadline), shown(schema_id)
+            wait_s = self._clock.real_s(deadline - self._clock.timer_s())
+            schema, name = self._registry.schema(schema_id, wait_s), shown(schema_id)
             if schema is None:
                 self._unusable[schema_id] = f"the registry has no schema {name}"
                 continue
@@ -146,13 +145,10 @@ def _groups(column: Column) -> dict[bytes, Ints]:
 
 def _message_indexes(frames: Column, is_protobuf: bool) -> Column:
     """After the schema id, Protobuf has a count and that many indexes. The others have none."""
-    indexes = Column(
-        frames.data, np.full(len(frames), BARE, np.uint8), frames.start, frames.end.copy()
-    )
+    end = (frames.end if is_protobuf else frames.start).copy()
+    indexes = Column(frames.data, np.full(len(frames), BARE, np.uint8), frames.start, end)
     if is_protobuf:
         _end_indexes(indexes.data, indexes.kind, indexes.start, indexes.end)
-    else:
-        indexes.end[:] = indexes.start
     return indexes
 
 

@@ -128,7 +128,7 @@ def _date(data: Bytes, at: int, end: int) -> tuple[int, int]:
 
 
 @kernel
-def _clock(data: Bytes, at: int, end: int) -> tuple[int, int]:
+def _time_of_day(data: Bytes, at: int, end: int) -> tuple[int, int]:
     """HH[:MM[:SS[.fff]]], colons optional, in milliseconds or as NO_TIME, and where it ends."""
     hour = _pair(data, at, end)
     if hour > 23:
@@ -152,23 +152,23 @@ def _iso(data: Bytes, at: int, end: int) -> tuple[int, bool]:
     """The time, and whether it lacks a zone."""
     at, end = trim(data, at, end)
     days, at = _date(data, at, end)
-    clock = offset = 0
+    time = offset = 0
     if peek(data, at, end) | LOWER_CASE in (_T, _SPACE) and at < end:
-        clock, at = _clock(data, at + 1, end)
+        time, at = _time_of_day(data, at + 1, end)
     is_local = at == end
     at += peek(data, at, end) == _SPACE
     mark = peek(data, at, end)
     if mark in (PLUS, MINUS):
-        offset, at = _clock(data, at + 1, end)
+        offset, at = _time_of_day(data, at + 1, end)
     elif mark | LOWER_CASE == _Z:
         at += 1
     elif mark | LOWER_CASE == _U and peek(data, at + 1, end) | LOWER_CASE == _T:
         at += 3 * (peek(data, at + 2, end) | LOWER_CASE == _C)
     # Java adds the name of the zone after the offset: +01:00[Europe/Paris].
     is_whole = at == end or (mark != _BRACKET and peek(data, at, end) == _BRACKET)
-    if not is_whole or min(days, clock, offset) == NO_TIME:
+    if not is_whole or min(days, time, offset) == NO_TIME:
         return NO_TIME, False
-    return days * 86_400_000 + clock + (offset if mark == MINUS else -offset), is_local
+    return days * 86_400_000 + time + (offset if mark == MINUS else -offset), is_local
 
 
 @kernel

@@ -1,1 +1,1 @@
-"""An `InputTable` for each kind of file, and how the kind is told."""
+"""An `InputTable` for each kind of file."""

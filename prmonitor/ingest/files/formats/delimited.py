@@ -112,18 +112,18 @@ class DelimitedTable:
         self, rows: pl.DataFrame, block: str, places: Sequence[int], numbers: NumberNormaliser
     ) -> Chunk:
         """Keep the wanted columns, without padding, and the rows that have something in them."""
-        kept = rows.select(pl.nth(place).alias(name) for name, place in self._columns.items())
+        wanted = rows.select(pl.nth(place).alias(name) for name, place in self._columns.items())
         cells = pl.col(pl.String)
         if " " in block or not block.isascii():
-            kept = kept.with_columns(cells.str.strip_chars())
-        if any((column == "").any() for column in kept.select(cells)):
-            kept = kept.with_columns(pl.when(cells != "").then(cells))
-        if all(column.has_nulls() for column in kept):
+            wanted = wanted.with_columns(cells.str.strip_chars())
+        if any((column == "").any() for column in wanted.select(cells)):
+            wanted = wanted.with_columns(pl.when(cells != "").then(cells))
+        if all(column.has_nulls() for column in wanted):
             filled = rows.select(
                 pl.any_horizontal(pl.all().cast(pl.String).str.strip_chars() != "")
             ).to_series()
-            kept, places = kept.filter(filled), pl.Series(places).filter(filled).to_list()
-        return Chunk(numbers.rewrite(kept, places), places)
+            wanted, places = wanted.filter(filled), pl.Series(places).filter(filled).to_list()
+        return Chunk(numbers.rewrite(wanted, places), places)
 
 
 class _RowParser:
