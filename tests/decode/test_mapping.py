@@ -1,6 +1,7 @@
 """Paths, conditions, label values, classes and segments."""
 
 import gc
+import json
 import math
 import weakref
 
@@ -221,6 +222,44 @@ def test_segment_values():
 def test_segment_values_that_look_alike_are_one():
     values = [SCORED | {"c": text} for text in ("Re\u0301union", "R\u00e9union\u00a0")]
     assert decode(monitor(segments=["c"]), "p", values).segment() == ["Réunion"] * 2
+
+
+def in_cp1252(*events):
+    return [json.dumps(event, ensure_ascii=False).encode("cp1252") for event in events]
+
+
+@pytest.mark.parametrize(
+    ("settings", "segments"),
+    [
+        ({}, ["c"]),
+        ({}, [{"first_of": ["c", "id"]}]),
+        ({}, ["$key.c"]),
+        ({"each": "rows"}, ["c"]),
+        ({"id": ["id", "c"]}, []),
+        ({"where": {"c": ["Zürich", "Bern"]}}, []),
+    ],
+)
+def test_text_that_is_read_must_be_utf8(settings, segments):
+    cities = ["Zürich", "Bern", "ü", "x" * 70 + "ÿ"]
+    events = [SCORED | {"c": city, "unread": "ü", "rows": [SCORED]} for city in cities]
+    values = [json.dumps(events[0], ensure_ascii=False), *in_cp1252(*events)]
+    decoded = decode(monitor(settings, segments=segments), "p", values, keys=values)
+    assert (len(decoded.id), decoded.dropped) == (2, {"malformed": 3})
+    assert [e.where[-1] for e in decoded.batch.rejections] == ["1", "3", "4"]
+    assert decoded.details[0] == "a value is not UTF-8 text: Z\\ufffdrich"
+
+
+def test_a_label_that_is_not_utf8_is_not_taken_for_any_other():
+    decoded = labels(in_cp1252({"id": 1, "label": "böse"}), positive="böse", negative="other")
+    assert (decoded.value, decoded.dropped) == ([], {"malformed": 1})
+
+
+def test_keys_and_headers_may_hold_any_bytes():
+    keys = [b"\xfc", b"\xe4", b'"\xe9"']
+    config = monitor({"id": "$key"}, segments=["$header.c"])
+    decoded = decode(config, "p", [SCORED] * 3, keys=keys, headers=[{"c": key} for key in keys])
+    assert len(set(decoded.id)) == 3
+    assert decoded.segment() == ["\\xfc", "\\xe4", '"\\xe9"']
 
 
 def test_segments_with_many_values():

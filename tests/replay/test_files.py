@@ -75,6 +75,9 @@ FORMS = {
     "a bad byte in a JSON array": json.dumps(objects())
     .replace("}", ', "ü": 1}', 1)
     .encode("cp1252"),
+    "a bad byte in every JSON line": "\n".join(map(json.dumps, objects()))
+    .replace("}", ', "note": "ü"}')
+    .encode("cp1252"),
     "pretty JSON objects": "\n".join(json.dumps(row, indent=2) for row in objects()),
     "gzipped JSON array": gzip.compress(json.dumps(objects()).encode()),
 }
@@ -136,6 +139,16 @@ def test_bad_json_is_rejected_alone_with_its_line(saved, any_blocks):
     assert [rejection["where"] for rejection in array["rejections"]] == [f"{path}, line 8"]
 
 
+@pytest.mark.parametrize(("form", "lines"), [("JSON Lines", (1, 2)), ("pretty JSON array", (2, 8))])
+def test_json_text_that_is_not_utf8_is_rejected_alone(saved, any_blocks, form, lines):
+    text = FORMS[form].replace("DE", "Zürich", 1).replace("DE", "Zärich")
+    result = replayed(path := saved(text.encode("cp1252")), segments=["country"])
+    assert list(result["segments"]["country"]) == ["FR"]
+    assert result["events"]["predictions"] == {"accepted": 3, "rejected": 2}
+    assert [e["where"] for e in result["rejections"]] == [f"{path}, line {n}" for n in lines]
+    assert all("not UTF-8" in e["detail"] for e in result["rejections"])
+
+
 def test_labels_may_first_appear_late_in_a_json_file(saved, any_blocks):
     events = [{"kind": "p", "id": i, "score": 0.9, "timestamp": 1000} for i in range(50)]
     events += [{"kind": "l", "id": i, "truth": 1, "at": 1000 + 700 * (i % 2)} for i in range(50)]
@@ -194,6 +207,14 @@ def test_the_other_numbers_say_what_a_separator_means(saved, any_blocks, text, t
         (CLEAN.encode("utf-16-le"), {}, "not UTF-8"),
         (FORMS["JSON Lines"].encode("utf-16"), {}, "not UTF-8"),
         (CLEAN.replace("DE", "Zürich").encode("cp1252"), {}, "not UTF-8"),
+        ((CLEAN * 999 + "ü").encode("cp1252"), {}, "not UTF-8 text, at line 5995"),
+        (gzip.compress(CLEAN.replace("FR", "ü").encode("cp1252")), {}, "UTF-8 text, at line 4"),
+        ('{"score": 1, "label": "ü"}'.encode("cp1252"), {}, "line 1: a value is not UTF-8"),
+        (
+            '{"score": 1, "label": 1, "größe": 1}'.encode("cp1252"),
+            {"segments": ["größe"]},
+            "(?s)no column 'größe'.*names are not UTF-8",
+        ),
         (b"PK\3\4\x14\0\6\0", {}, "not CSV, TSV"),
         (gzip.compress(CLEAN.encode())[:-12], {}, "ended before"),
         (b"PAR1 and no more", {}, "Cannot read"),

@@ -2,28 +2,28 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from prmonitor.kernels.intrinsics import Bytes, buffer, byte
+from prmonitor.kernels.intrinsics import BLOCK, Bytes, between, buffer, byte
 from prmonitor.kernels.jit import inlined, kernel
 from prmonitor.model.events import Ints, Rows
 
 Mask = NDArray[np.bool_]
 
 # Kinds of cell, in an order that comparisons rely on.
-# Faults: the message could not be read as far as this field.
-MALFORMED, TOO_LARGE, TOO_DEEP, UNKNOWN_SCHEMA, EMPTY, TOMBSTONE = range(6)
-ABSENT, NULL = 6, 7
+# Faults: the message could not be read as far as this field, or the field's text cannot be.
+MALFORMED, TOO_LARGE, TOO_DEEP, UNKNOWN_SCHEMA, EMPTY, TOMBSTONE, NOT_UTF8 = range(7)
+ABSENT, NULL = 7, 8
 # Spans of `data`. BARE is text from where nothing has a type: a CSV file, a header or a key.
 # ESCAPED is a JSON string before its escapes are decoded, which only the scanner sees.
-BOOLEAN, NUMBER, TEXT, BARE, ESCAPED, LIST, MAP = range(8, 15)
+BOOLEAN, NUMBER, TEXT, BARE, ESCAPED, LIST, MAP = range(9, 16)
 # Values held in `start`: a float as its bits, a time in milliseconds, with or without a zone.
-INTEGER, FLOAT, INSTANT, LOCAL_TIME = range(15, 19)
+INTEGER, FLOAT, INSTANT, LOCAL_TIME = range(16, 20)
 
 _NO_DATA = buffer(b"")
 _SHOWN_CHARACTERS = 60
@@ -136,6 +136,20 @@ class Column:
             column = column.replaced(rows, texts)
         return column
 
+    def utf8_checked(self) -> "Column":
+        """With NOT_UTF8 for each TEXT that is not, since nobody can say what it equals."""
+        if not self.has(TEXT):
+            return self
+        rows = np.empty(len(self), np.int64)
+        if not (count := _non_ascii(self.data, self.kind, self.start, self.end, rows)):
+            return self
+        texts, kind = self[rows[:count]].packed(gap=1), self.kind.copy()
+        # Each bad byte comes back as one question mark.
+        mended = str(texts.data.data, "utf-8", "surrogateescape").encode(errors="replace")
+        bad = np.flatnonzero(texts.data != np.frombuffer(mended, np.uint8))
+        kind[rows[np.searchsorted(texts.end, bad)]] = NOT_UTF8
+        return replace(self, kind=kind)
+
     def strings(self) -> pl.Series:
         """The text of each span. A NUL, like a byte that is not UTF-8, becomes U+FFFD."""
         packed = self.packed(gap=1).data
@@ -165,6 +179,19 @@ def copy_spans(data: Bytes, start: Ints, end: Ints, out: Any, out_start: Ints) -
         at, to = start[row], np.uint64(out_start[row])  # Unsigned, so that the loop is vectorised.
         for i in range(end[row] - at):
             out[to + np.uint64(i)] = byte(data, at + i)
+
+
+@kernel
+def _non_ascii(data: Bytes, kind: Any, start: Ints, end: Ints, rows: Ints) -> int:
+    """Note the rows of such TEXT, and return how many there are."""
+    count = 0
+    for row in range(len(kind)):
+        high = 0
+        for at in range(start[row], end[row] if kind[row] == TEXT else 0, BLOCK):
+            high |= between(data, at, 0x80, 0xFF) & (1 << min(end[row] - at, BLOCK)) - 1
+        rows[count] = row
+        count += high != 0
+    return count
 
 
 @inlined

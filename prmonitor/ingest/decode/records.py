@@ -8,7 +8,15 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from prmonitor.config.values import Field, Path
-from prmonitor.ingest.decode.column import ABSENT, INTEGER, MAP, MAX_ID_BYTES, Column, Mask
+from prmonitor.ingest.decode.column import (
+    ABSENT,
+    INTEGER,
+    MAP,
+    MAX_ID_BYTES,
+    NOT_UTF8,
+    Column,
+    Mask,
+)
 from prmonitor.ingest.decode.json import scanner
 from prmonitor.ingest.decode.json.tree import JsonTree, PathCache, Step
 from prmonitor.model.events import Ints
@@ -61,7 +69,7 @@ class Records(ABC):
     def _first_of(self, paths: tuple[Path, ...]) -> Column:
         column = self.at(paths[0])
         for path in paths[1:]:
-            if (is_open := ~column.is_present).any():
+            if (is_open := ~column.is_present & (column.kind != NOT_UTF8)).any():
                 others = self.at(path)
                 # With no value anywhere, a fault is the better explanation.
                 rows = is_open & (others.is_present | (others.kind < column.kind))
@@ -85,7 +93,7 @@ class Items(Records):
     def find(self, path: Path) -> Column:
         if path.root != "value":
             return self._inherited(path, self.owner)
-        column = self._tree.at(path.steps).column
+        column = self._tree.values(path.steps)
         if not (rows := column.kind == ABSENT).any():
             return column
         return column.replaced(rows, self._inherited(path, self.owner[rows]))
@@ -107,8 +115,8 @@ class Items(Records):
 
 def in_document(tree: JsonTree, steps: tuple[Step, ...]) -> Column:
     """Follow a path, looking inside Kafka Connect's `{"schema": ..., "payload": ...}` as well."""
-    column = tree.at(steps).column
+    column = tree.values(steps)
     if not column.has(ABSENT) or not (payload := tree.at(["payload"])).column.has(MAP):
         return column
     rows = (column.kind == ABSENT) & (tree.at(["schema"]).column.kind != ABSENT)
-    return column.replaced(rows, payload.at(steps).column[rows])
+    return column.replaced(rows, payload.values(steps)[rows])

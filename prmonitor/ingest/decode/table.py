@@ -62,10 +62,10 @@ class _Lines(Records):
     def find(self, path: Path) -> Column:
         """As in a table, a member may be named by the whole path."""
         if path.root != "value":
-            return self._tree.at([path.text]).column
+            return self._tree.values([path.text])
         column = in_document(self._tree, path.steps)
         if len(path.steps) > 1 and (rows := column.kind == ABSENT).any():
-            return column.replaced(rows, self._tree.at([path.text]).column[rows])
+            return column.replaced(rows, self._tree.values([path.text])[rows])
         return column
 
 
@@ -79,7 +79,7 @@ class _Rows(Records):
         if series is None:
             return Column.filled(self.count, ABSENT)
         if steps or series.dtype.is_nested():
-            return self._tree(series, path.steps[: len(path.steps) - len(steps)]).at(steps).column
+            return self._tree(series, path.steps[: len(path.steps) - len(steps)]).values(steps)
         return _column(series)
 
     def container(self, path: Path) -> Column:

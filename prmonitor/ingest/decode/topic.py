@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from prmonitor.config.values import Path
-from prmonitor.ingest.decode.column import ABSENT, BARE, NULL, TEXT, TOMBSTONE, Column
+from prmonitor.ingest.decode.column import ABSENT, BARE, NOT_UTF8, NULL, TEXT, TOMBSTONE, Column
 from prmonitor.ingest.decode.json import scanner
 from prmonitor.ingest.decode.json.tree import JsonTree, PathCache
 from prmonitor.ingest.decode.records import Records, in_document
@@ -38,7 +38,7 @@ class TopicRecords(Records):
         if path.steps:
             # A key that is not JSON is ordinary, and just has no fields.
             column = in_document(self._tree("key"), path.steps)
-            return replace(column, kind=np.maximum(column.kind, ABSENT))
+            return replace(column, kind=np.where(column.kind < NOT_UTF8, ABSENT, column.kind))
         # A JSON serializer puts quotes around a key; a string serializer does not.
         keys = self._tree("key").column
         return self.texts("key").replaced(keys.kind == TEXT, keys[keys.kind == TEXT])

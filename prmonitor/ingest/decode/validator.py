@@ -11,6 +11,7 @@ from prmonitor.ingest.decode.column import (
     MALFORMED,
     MAX_DEPTH,
     MAX_MESSAGE_BYTES,
+    NOT_UTF8,
     NULL,
     TOMBSTONE,
     TOO_DEEP,
@@ -32,6 +33,7 @@ _FAULTS = {
     UNKNOWN_SCHEMA: ("unknown_schema", "{}"),
     EMPTY: ("empty", "the message is empty"),
     TOMBSTONE: ("empty", "the message has a null value (a tombstone)"),
+    NOT_UTF8: ("malformed", "a value is not UTF-8 text: {}"),
 }
 _REGISTRY_HINT = "; it begins like a Schema Registry message, so check `format`"
 

@@ -137,6 +137,8 @@ class AvailableColumns:
             columns = [repr(".".join(name)[:60]) for name in self.names]
             more = ", ..." * (len(columns) > _LISTED_COLUMNS)
             listed = ", ".join(columns[:_LISTED_COLUMNS]) or "no columns"
+            if any("\N{REPLACEMENT CHARACTER}" in column for column in columns):
+                lines.append("Some of its names are not UTF-8 text. Save it as UTF-8.")
             raise InputError("\n".join([*dict.fromkeys(lines), f"It has {listed}{more}."]))
 
 

@@ -139,8 +139,6 @@ def _explained(title: str) -> Iterator[None]:
     """Name the file in whatever goes wrong while it is read."""
     try:
         yield
-    except UnicodeDecodeError as error:
-        raise InputError(f"Cannot read {title}: it is not UTF-8 text. {SAVE_AS}.") from error
     except (OSError, EOFError, zlib.error, csv.Error, pl.exceptions.PolarsError) as error:
         why = getattr(error, "strerror", None) or str(error).partition("\n")[0]
         raise InputError(f"Cannot read {title}: {why}.") from error

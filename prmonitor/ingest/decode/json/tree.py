@@ -40,6 +40,10 @@ class JsonTree:
             tree = tree._children[step]
         return tree
 
+    def values(self, steps: Iterable[Step]) -> Column:
+        """Text is checked here, so that a bad byte in a field that nobody reads does no harm."""
+        return self.at(steps).column.utf8_checked()
+
     def _open(self, step: Step) -> None:
         path_cache = self._path_cache
         if isinstance(step, int):

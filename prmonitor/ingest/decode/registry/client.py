@@ -45,7 +45,7 @@ class Registry:
     def schema(self, schema_id: bytes, wait_s: float) -> Schema | None:
         """By four-byte id or 16-byte GUID. None if the registry says it has no such schema."""
         if schema_id not in self._pending:
-            self._pending[schema_id] = future = Future()
+            future = self._pending.setdefault(schema_id, Future())
             # Unlike an executor's thread, this one does not delay the exit.
             threading.Thread(
                 target=self._resolve, args=(schema_id, future), name="schema-registry", daemon=True

@@ -47,7 +47,8 @@ def categories(column: Column) -> Categories:
 def _text(kind: int, raw: memoryview) -> str | None:
     if kind <= NULL or kind in (LIST, MAP):
         return None
-    text = str(raw, "utf-8", "replace")
+    # A key or a header may hold any bytes, and different ones must stay different.
+    text = str(raw, "utf-8", "backslashreplace")
     if kind == NUMBER and not text.isdigit():
         return plain_number(text) or None
     return text

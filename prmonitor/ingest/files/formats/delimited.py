@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -10,11 +11,13 @@ from typing import IO
 
 import polars as pl
 
+from prmonitor.errors import InputError
 from prmonitor.ingest.files.formats.numbers import NumberNormaliser
 from prmonitor.ingest.files.table import (
     BLOCK_BYTES,
     ENCODING,
     MAX_LINE_BYTES,
+    SAVE_AS,
     Chunk,
     Name,
     Projection,
@@ -85,7 +88,16 @@ class DelimitedTable:
     @contextmanager
     def _text(self) -> Iterator[tuple[IO[str], IO[bytes]]]:
         with opened(self._path) as (content, file):
-            yield io.TextIOWrapper(content, encoding=ENCODING), file
+            text = io.TextIOWrapper(content, encoding=ENCODING)
+            try:
+                yield text, file
+            except UnicodeDecodeError:
+                # The error counts bytes from the start of some buffer, so look for the line.
+                text.seek(0)
+                text.reconfigure(errors="surrogateescape")
+                line = next(n for n, row in enumerate(text, 1) if re.search("[\udc80-\udcff]", row))
+                why = f"it is not UTF-8 text, at line {line}"
+                raise InputError(f"Cannot read {self.title}: {why}. {SAVE_AS}.") from None
 
     def _read_regular(self, data: bytes, lines: int, typed: bool) -> pl.DataFrame | None:
         """The fast way, for a block in which each line is one well-formed row."""

@@ -146,6 +146,6 @@ def _names_in(line: bytes) -> list[Name]:
                 yield from walk(name, item)
 
     try:
-        return list(walk((), json.loads(line)))
+        return list(walk((), json.loads(line.decode(ENCODING, "replace"), strict=False)))
     except (ValueError, RecursionError):
         return []
