@@ -141,7 +141,7 @@ class Column:
         if not self.has(TEXT):
             return self
         rows = np.empty(len(self), np.int64)
-        if not (count := _non_ascii(self.data, self.kind, self.start, self.end, rows)):
+        if not (count := _unusual(self.data, self.kind, self.start, self.end, rows)):
             return self
         texts, kind = self[rows[:count]].packed(gap=1), self.kind.copy()
         # Each bad byte comes back as one question mark.
@@ -182,15 +182,25 @@ def copy_spans(data: Bytes, start: Ints, end: Ints, out: Any, out_start: Ints) -
 
 
 @kernel
-def _non_ascii(data: Bytes, kind: Any, start: Ints, end: Ints, rows: Ints) -> int:
-    """Note the rows of such TEXT, and return how many there are."""
+def _unusual(data: Bytes, kind: Any, start: Ints, end: Ints, rows: Ints) -> int:
+    """Note and count the rows of TEXT with more than ASCII and plainly valid pairs and triples.
+
+    Asking Python about every accent would slow decoding by a quarter.
+    """
     count = 0
     for row in range(len(kind)):
-        high = 0
-        for at in range(start[row], end[row] if kind[row] == TEXT else 0, BLOCK):
-            high |= between(data, at, 0x80, 0xFF) & (1 << min(end[row] - at, BLOCK)) - 1
-        rows[count] = row
-        count += high != 0
+        odd, at, stop = 0, start[row], end[row] if kind[row] == TEXT else 0
+        while at < stop:
+            inside = (1 << min(stop - at, BLOCK)) - 1
+            high = between(data, at, 0x80, 0xFF) & inside
+            if high:
+                triples = between(data, at, 0xE1, 0xEC) & inside
+                leads = between(data, at, 0xC2, 0xDF) & inside | triples
+                tails = between(data, at, 0x80, 0xBF) & inside
+                odd |= high ^ (leads | tails) | tails ^ (leads << 1 | triples << 2)
+            at += BLOCK
+        if odd:
+            rows[count], count = row, count + 1
     return count
 
 
