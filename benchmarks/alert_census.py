@@ -40,7 +40,7 @@ def events(config, rows, first, arrival=None):
 def episodes(rows):
     limits = {"precision": {"min": 0.7}, "recall": {"min": 0.75}}
     config = make_config(limits, segments=["age_band"])
-    monitor, judge, firing = (
+    monitor, evaluator, firing = (
         Monitor(monitor_spec(config), JoinState(START)),
         Evaluator(config, evaluation_ms=60_000),
         {},
@@ -50,7 +50,7 @@ def episodes(rows):
         monitor.apply(Batch([predictions]))
         monitor.apply(Batch(labels=[labels]))
         monitor.apply(Batch(watermark_ms=START + 1000 * min(first + 60, len(rows)) - 1))
-        verdict = judge.evaluate(
+        verdict = evaluator.evaluate(
             monitor.counts, monitor.counters(), now_ms=monitor.counts.watermark_ms, advise=False
         )
         for alert in verdict.alerts:
@@ -69,13 +69,13 @@ def estimation_error(past, rows, segments, recalibrate):
     reference.apply(Batch(labels=[labels]))
     reference.finish()
     monitor, errors = Monitor(monitor_spec(config), JoinState(START)), []
-    judge = Evaluator(config, evaluation_ms=1000, reference=reference.counts)
+    evaluator = Evaluator(config, evaluation_ms=1000, reference=reference.counts)
     for first in range(0, len(rows), CHUNK):
         chunk, end_ms = rows[first : first + CHUNK], START + 1000 * (first + CHUNK)
         predictions, labels = events(config, chunk, first, end_ms)
         monitor.apply(Batch([predictions]))
         monitor.apply(Batch(watermark_ms=end_ms))
-        verdict = judge.evaluate(monitor.counts, monitor.counters(), now_ms=end_ms)
+        verdict = evaluator.evaluate(monitor.counts, monitor.counters(), now_ms=end_ms)
         estimated = {estimate.metric: estimate.value for estimate in verdict.estimates}
         flagged, truth = predictions.score[:, 0] >= 0.5, labels.value == 1
         actual = {"precision": truth[flagged].mean(), "recall": flagged[truth].mean()}

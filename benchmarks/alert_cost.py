@@ -7,27 +7,27 @@ import time
 
 from tests.support.scenes import MINUTE, Scene, make_config
 
-BOX = {"precision": {"min": 0.7}, "recall": {"min": 0.8}}
-PER = BOX | {"per": "country"}
+LIMITS = {"precision": {"min": 0.7}, "recall": {"min": 0.8}}
+PER = LIMITS | {"per": "country"}
 CASES = {
     "no bounds": make_config(),
-    "precision and recall": make_config(BOX),
-    "clicks, 15h wait": make_config(BOX, wait="15h", missing="negative"),
-    "clicks, 60d wait": make_config(BOX, wait="60d", missing="negative"),
-    "weights": make_config(BOX, predictions={"weight": "w"}),
+    "precision and recall": make_config(LIMITS),
+    "clicks, 15h wait": make_config(LIMITS, wait="15h", missing="negative"),
+    "clicks, 60d wait": make_config(LIMITS, wait="60d", missing="negative"),
+    "weights": make_config(LIMITS, predictions={"weight": "w"}),
     "per, 50 values": make_config(PER),
     "per, clicks, 15h wait": make_config(PER, wait="15h", missing="negative"),
     "max_drop": make_config({"recall": {"max_drop": 0.05}}),
     "max_drop per": make_config({"recall": {"max_drop": 0.05}, "per": "country", "baseline": "3h"}),
-    "plain": make_config(BOX | {"rule": "plain"}),
+    "plain": make_config(LIMITS | {"rule": "plain"}),
     "average precision": make_config({"average_precision": {"min": 0.8}}),
     "estimates": make_config(estimate=True, segments=["country"]),
-    "estimated bound": make_config(BOX | {"estimated": True}),
+    "estimated bound": make_config(LIMITS | {"estimated": True}),
 }
 
 
 def microseconds(scene, minutes, **options):
-    spent, evaluate = [], scene.judge.evaluate
+    spent, evaluate = [], scene.evaluator.evaluate
 
     def timed(*arguments, **keywords):
         start = time.thread_time()
@@ -35,9 +35,9 @@ def microseconds(scene, minutes, **options):
         spent.append(time.thread_time() - start)
         return verdict
 
-    scene.judge.evaluate = timed
+    scene.evaluator.evaluate = timed
     scene.run(minutes, **options)
-    scene.judge.evaluate = evaluate
+    scene.evaluator.evaluate = evaluate
     return round(1e6 * sum(spent) / len(spent))
 
 

@@ -1,4 +1,4 @@
-"""False alerts and delays of the evidence rule, on simulated counts through the real judge.
+"""False alerts and delays of the evidence rule, on simulated counts through the real evaluator.
 
 python -m benchmarks.alert_rates [table] [extensions] [seconds]
 """
@@ -49,7 +49,7 @@ def extensions():
 
 
 def seconds():
-    """Judged once a second, as the daemon does: 400 models for a day, once every span is full."""
+    """Evaluated once a second, as the daemon does: 400 models for a day, with every span full."""
     trials = Trials(400, RECALL, 200, looks=60)
     trials.looks = 1
     known = trials.run(960, 0.8).alerts

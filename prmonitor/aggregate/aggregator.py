@@ -1,19 +1,108 @@
-"""Counting the changes of a join into histograms."""
+"""Counting the changes of a join: each row gets a score bin and a state, and enters histograms."""
+
+from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from prmonitor.aggregate.bins import shared_bins
 from prmonitor.aggregate.carry_over import rewound
+from prmonitor.aggregate.cells import Columns
 from prmonitor.aggregate.confusion import BASE, CASES, MOMENTS, SQUARE, WEIGHT
 from prmonitor.aggregate.counts import Counts
+from prmonitor.aggregate.curve import fine_grid
 from prmonitor.aggregate.histogram import Histogram
 from prmonitor.join.join import Changes
-from prmonitor.join.rows import RowLayout
-from prmonitor.model.events import PENDING, Ints
+from prmonitor.join.rows import (
+    LABEL,
+    REMOVED,
+    TIME,
+    TIME_SHIFT,
+    VALUE_MASK,
+    VALUE_OFFSET,
+    RowLayout,
+)
+from prmonitor.kernels.intrinsics import unsigned
+from prmonitor.kernels.jit import inlined, kernel
+from prmonitor.model.events import NEGATIVE, PENDING, POSITIVE, Floats, Ints
 from prmonitor.model.spec import BUCKETS_PER_WINDOW, VIEWS, View
 
+# Scores that share sign, exponent and this many more bits share a row of the guide.
+_GUIDE_SHIFT = 52 - 7
+_GUIDE_MASK = (1 << 64 - _GUIDE_SHIFT) - 1
+_STATES = np.array([PENDING, NEGATIVE, POSITIVE], np.int8)
 _FLAGS = np.array([0, 1], np.int32)
+_MARGIN = 32
+"""The fine grid is kept in runs of this many bins, so that histograms are seldom widened."""
+
+
+@inlined
+def _bin_index(edges: Floats, guide: NDArray[np.uint16], score: float, bits: int) -> int:
+    """How many edges are at or below the score. The guide only narrows the search."""
+    key = bits >> _GUIDE_SHIFT & _GUIDE_MASK
+    low, high = int(np.int64(guide[key, 0])), int(np.int64(guide[key, 1]))
+    while high - low > 1:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if edges[middle] <= score else (low, middle)
+    return low + int((low < high) & (edges[unsigned(low)] <= score))
+
+
+@kernel
+def _classify(
+    rows: Ints, floats: Floats, word: int, positive: int, edges: Floats,
+    guide: NDArray[np.uint16], fine: NDArray[np.int32], ranges: Floats, times: Ints, out: Columns,
+) -> tuple[int, int]:  # fmt: skip
+    """Fill in times and entries, widen the score ranges, and return the span of fine bins met."""
+    (bin_indexes, states, amounts), first, last = out, len(ranges), 0
+    for i in range(len(rows)):
+        score, value = floats[i, word], rows[i, LABEL] & VALUE_MASK
+        bin_index = bin_indexes[i] = _bin_index(edges, guide, score, rows[i, word])
+        times[i] = rows[i, TIME] >> TIME_SHIFT
+        # Labels and removals come in no order that a branch predictor could learn.
+        states[i] = _STATES[int(value != 0) + int(value == positive)]
+        amounts[i, 0] = 1 - 2 * int(rows[i, TIME] & REMOVED != 0)
+        cell = fine[unsigned(bin_index)]
+        lowest, highest = ranges[unsigned(cell), 0], ranges[unsigned(cell), 1]
+        if (score < lowest) | (score > highest):
+            ranges[cell, 0], ranges[cell, 1] = min(lowest, score), max(highest, score)
+        first, last = min(first, cell), max(last, cell)
+    return first, last
+
+
+class ScoreBins:
+    """Edges at the fine grid and at every threshold, so one search serves all histograms."""
+
+    def __init__(self, thresholds: frozenset[float]) -> None:
+        self._edges = np.append(np.union1d(fine_grid(), list(thresholds)), np.inf)
+        starts = np.arange(_GUIDE_MASK + 1, dtype=np.uint64) << np.uint64(_GUIDE_SHIFT)
+        ends = starts + np.uint64((1 << _GUIDE_SHIFT) - 1)
+        limits = np.stack([starts, ends], axis=1).view(np.float64)
+        bin_indexes = np.searchsorted(self._edges[:-1], limits, side="right")
+        self._guide = np.sort(bin_indexes, axis=1).astype(np.uint16)
+        self._fine = self.bin_of(None)
+
+    def bin_of(self, thresholds: Iterable[float] | None) -> NDArray[np.int32]:
+        """For each of our bins, the bin among these thresholds, or in the fine grid."""
+        lower_edges = np.append(-np.inf, self._edges[:-1])
+        coarse = fine_grid() if thresholds is None else list(thresholds)
+        return np.searchsorted(coarse, lower_edges, side="right").astype(np.int32)
+
+    def classify(
+        self, rows: Ints, word: int, positive: int, moments: int, ranges: Floats
+    ) -> tuple[Ints, Columns, range]:
+        """Times, entries with only CASES filled in, and fine bins, for the score in this word."""
+        n = len(rows)
+        times = np.empty(n, np.int64)
+        out = np.empty(n, np.int32), np.empty(n, np.int8), np.empty((n, moments))
+        first, last = _classify(
+            rows, rows.view(np.float64), word, positive + VALUE_OFFSET, self._edges, self._guide,
+            self._fine, ranges, times, out,
+        )  # fmt: skip
+        stop = min((last // _MARGIN + 1) * _MARGIN, len(ranges))
+        return times, out, range(first // _MARGIN * _MARGIN, stop)
+
+
+shared_bins = lru_cache(maxsize=32)(ScoreBins)
 
 
 class Aggregator:
@@ -50,26 +139,20 @@ class Aggregator:
         buckets: dict[int, Ints] = {}
         for target, histograms in by_target.items():
             positive = target if spec.classes else 1
-            entries, fine = self._bins.classify(
+            times, (bin_indexes, states, amount), fine = self._bins.classify(
                 rows, layout.first_score + target, positive, moments, self.counts.ranges[target]
             )
             if changes.fates is not None:
-                np.copyto(entries.state, changes.fates, where=entries.state == PENDING)
+                np.copyto(states, changes.fates, where=states == PENDING)
             if weights is not None:
-                amount = entries.amount
                 amount[:, BASE] = amount[:, CASES] * weights[0]
                 amount[:, WEIGHT] = amount[:, CASES] * weights[1]
                 amount[:, SQUARE] = amount[:, WEIGHT] * weights[1]
             for histogram, bin_of in histograms:
-                if (window_ms := histogram.spec.window_ms) not in buckets:
-                    buckets[window_ms] = entries.time * BUCKETS_PER_WINDOW // window_ms
-                field = histogram.spec.segment
-                groups = 1 if field is None else len(self.counts.dictionaries[field].names)
-                histogram.fit(
-                    groups, fine if histogram.spec.thresholds is None else range(0), moments
-                )
-                place = np.asarray(top == target, np.int32) if histogram.spec.top else entries.place
-                own = None if field is None else codes[field]
-                histogram.add(
-                    (place, entries.state, entries.amount), buckets[window_ms], own, bin_of
-                )
+                own, field = histogram.spec, histogram.spec.segment or ""
+                if (window_ms := own.window_ms) not in buckets:
+                    buckets[window_ms] = times * BUCKETS_PER_WINDOW // window_ms
+                groups = len(self.counts.dictionaries[field].names) if field else 1
+                histogram.fit(groups, fine if own.thresholds is None else range(0), moments)
+                bins = np.asarray(top == target, np.int32) if own.top else bin_indexes
+                histogram.add((bins, states, amount), buckets[window_ms], codes.get(field), bin_of)

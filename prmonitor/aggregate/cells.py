@@ -14,7 +14,7 @@ Shape = tuple[int, int, int, int, int]
 """Buckets, segment values, score bins, states and moments. A cell's key is its flat index in
 the first four."""
 Columns = tuple[NDArray[np.int32], NDArray[np.int8], Floats]
-"""Each entry's place, state and amounts."""
+"""Each entry's bin among all edges, its state, and its amounts, negative for a removal."""
 
 _EMPTY = -1
 _SMALL = 1 << 14
@@ -63,12 +63,12 @@ def _add(
 ) -> tuple[int, int]:  # fmt: skip
     """Add entries until the free slots run out. Return how many, and the slots still free."""
     (_, values, bins, _, moments), (first, start, lowest_bin) = shape, corner
-    places, states, amounts = columns
+    bin_indexes, states, amounts = columns
     cells = cells if keys is not None else cells[start * values * bins * STATES * moments :]
     for i in range(len(buckets)):
         bucket, group = buckets[i] - first, 0 if groups is None else groups[i]
         if unsigned(bucket) < unsigned(len(stamps)) and (groups is None or group < values):
-            score_bin = bin_of[unsigned(places[i])] - lowest_bin
+            score_bin = bin_of[unsigned(bin_indexes[i])] - lowest_bin
             cell = ((bucket * values + group) * bins + score_bin) * STATES + states[i]
             if keys is not None:
                 if not free:

@@ -1,5 +1,6 @@
 """Confusion counts and the ratios that follow from them, for any number of tables at once."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +25,13 @@ def ratio(part: Floats, whole: Floats) -> Floats:
     return result
 
 
+def sum_states(cells: Floats, states: tuple[int, ...], moment: int) -> Floats:
+    """Of cells of shape (..., state, moment). Without weights, one moment stands for all."""
+    cells = cells[..., min(moment, cells.shape[-1] - 1)]
+    total: Floats = (cells[..., list(states)] if states else cells).sum(axis=-1)
+    return total
+
+
 @dataclass(frozen=True)
 class Confusion:
     """Cells of shape (..., BELOW or FLAGGED, state, moment). Results have the leading shape.
@@ -40,6 +48,16 @@ class Confusion:
         flagged = np.cumsum(bins[..., :0:-1, :, :], axis=-3)[..., ::-1, :, :]
         return Confusion(np.stack([below, flagged], axis=-3))
 
+    @staticmethod
+    def from_counts(tp: float, fp: float, fn: float, tn: float) -> "Confusion":
+        cells = np.zeros((2, STATES, 1))
+        cells[:, POSITIVE, 0], cells[:, NEGATIVE, 0] = (fn, tp), (tn, fp)
+        return Confusion(cells)
+
+    @staticmethod
+    def stack(tables: Iterable["Confusion"]) -> "Confusion":
+        return Confusion(np.array([table.cells for table in tables]))
+
     def __getitem__(self, index: Any) -> "Confusion":
         return Confusion(self.cells[index])
 
@@ -49,12 +67,15 @@ class Confusion:
 
     def of(self, side: int, *states: int, moment: int = WEIGHT) -> Floats:
         """The sum over some states, or over all if none is named."""
-        cells = self.cells[..., side, :, min(moment, self.cells.shape[-1] - 1)]
-        total: Floats = (cells[..., list(states)] if states else cells).sum(axis=-1)
-        return total
+        return sum_states(self.cells[..., side, :, :], states, moment)
 
     def both(self, *states: int, moment: int = WEIGHT) -> Floats:
         return self.of(BELOW, *states, moment=moment) + self.of(FLAGGED, *states, moment=moment)
+
+    def weigh(self, factors: Floats, *moments: int) -> list[Floats]:
+        """For each moment, n weighted sums of the cells. `factors` has shape (n, side, state)."""
+        sums = np.einsum("gsk,...skm->mg...", factors, self.cells)
+        return [sums[min(moment, len(sums) - 1)] for moment in moments]
 
     @property
     def tp(self) -> Floats:

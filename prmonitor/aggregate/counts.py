@@ -1,19 +1,25 @@
 """All the histograms of a monitor, and reading them. Counts add, across time and across shards."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from itertools import chain
 
 import numpy as np
 
-from prmonitor.aggregate.bins import empty_ranges
-from prmonitor.aggregate.confusion import CASES, Confusion
+from prmonitor.aggregate.confusion import Confusion
 from prmonitor.aggregate.curve import Curve, fine_grid
 from prmonitor.aggregate.histogram import Histogram
+from prmonitor.aggregate.query import CountRange
 from prmonitor.join.dictionary import Dictionary
 from prmonitor.model.counters import Counters
-from prmonitor.model.events import Floats
-from prmonitor.model.spec import VIEWS, HistogramSpec, MonitorSpec, View, start_of
+from prmonitor.model.spec import (
+    VIEWS,
+    HistogramSpec,
+    MonitorSpec,
+    View,
+    bucket_at,
+    bucket_from,
+    start_of,
+)
 
 
 @dataclass(frozen=True)
@@ -69,13 +75,11 @@ class Counts:
         """The dictionaries are those of the join whose changes are counted."""
         self.spec = spec
         self.watermark_ms = watermark_ms
-        self.histograms = {
-            histogram: self.new_histogram(histogram) for histogram in spec.histograms()
-        }
+        self.histograms = {own: self.new_histogram(own) for own in spec.histograms()}
         self.inherited: dict[HistogramSpec, list[Histogram]] = {}
         """Settled counts from before a histogram gained a threshold, for the thresholds it had."""
         self.dictionaries = dictionaries or {name: Dictionary() for name in spec.segments}
-        self.ranges = np.stack([empty_ranges() for _ in spec.thresholds])
+        self.ranges = np.tile([np.inf, -np.inf], (len(spec.thresholds), len(fine_grid()) + 1, 1))
         """By class and fine bin, the lowest and highest score seen."""
 
     def end_ms(self, view: View) -> int:
@@ -104,84 +108,41 @@ class Counts:
 
     @property
     def nbytes(self) -> int:
-        return sum(
-            histogram.nbytes
-            for histogram in chain(self.histograms.values(), *self.inherited.values())
-        )
+        return sum(own.nbytes for spec in self.histograms for own in self.family(spec))
 
     @property
     def weights_bytes(self) -> int:
         """About what the histograms would grow by, if they had to count weights."""
         return sum(histogram.weights_bytes for histogram in self.histograms.values())
 
-    def histogram(self, spec: HistogramSpec) -> Histogram:
-        """For reading: with room for every segment value that has a place."""
-        return self._widened(self.histograms[spec])
+    def select(self, spec: HistogramSpec, period: tuple[int, int] | None = None) -> CountRange:
+        """The kept buckets, up to the one in progress, that overlap [start_ms, end_ms)."""
+        family, values = self.family(spec), self.values(spec)
+        for histogram in family if spec.segment else ():
+            histogram.fit(len(values), range(0), 1)  # A value may have a code, but no count yet.
+        buckets = range(family[0].first, family[0].first + spec.buckets)
+        found = CountRange(spec, buckets, values, family, self.ranges)
+        if period:
+            found.buckets = buckets[found.indexes(*period)]
+        return found
 
-    def _widened(self, histogram: Histogram) -> Histogram:
-        if histogram.spec.segment is not None:
-            histogram.fit(len(self.dictionaries[histogram.spec.segment].names), range(0), 1)
-        return histogram
-
-    def bins(self, spec: HistogramSpec, value: int) -> tuple[int, Floats]:
-        """The first bucket's number, and one value's cells up to the bucket in progress."""
-        histogram = self.histogram(spec)
-        return histogram.first, histogram.block(slice(spec.buckets), value)
-
-    def cases(self, spec: HistogramSpec) -> Floats:
-        """Shape (buckets, values, state), up to the bucket in progress."""
-        return self.histogram(spec).cases()[: spec.buckets]
-
-    def _confusion(self, spec: HistogramSpec, bins_of: Callable[[Histogram], Floats]) -> Confusion:
-        def read(histogram: Histogram) -> Floats:
-            return Confusion.from_bins(bins_of(self._widened(histogram))).cells
-
-        own, *older = self.family(spec)
-        cells = read(own)
-        for histogram in older:
-            part = read(histogram)
-            cells = cells + np.zeros(part.shape[-1])
-            places = np.searchsorted(spec.thresholds or (), histogram.spec.thresholds or ())
-            cells[..., places, :, :, :] += part
-        return Confusion(cells)
-
-    def _between(self, spec: HistogramSpec, start_ms: int | None, end_ms: int | None) -> slice:
-        histogram = self.histograms[spec]
-        stop = (
-            spec.buckets if end_ms is None else histogram.bucket(end_ms - 1) + 1 - histogram.first
-        )
-        start = 0 if start_ms is None else histogram.bucket(start_ms) - histogram.first
-        return slice(max(start, 0), min(max(stop, 0), spec.buckets))
+    def within(
+        self, choices: Iterable[HistogramSpec], start_ms: int, end_ms: int
+    ) -> CountRange | None:
+        """Whole buckets inside that time, of the histogram in which they cover most of it."""
+        best, covered_ms = None, 0
+        for spec in choices:
+            first, now_ms = self.histograms[spec].first, self.end_ms(spec.view)
+            start = max(bucket_from(start_ms, spec.window_ms), first)
+            stop = first + spec.buckets if end_ms >= now_ms else bucket_at(end_ms, spec.window_ms)
+            period = start_of(start, spec.window_ms), start_of(stop, spec.window_ms)
+            if (length_ms := min(period[1], now_ms + 1) - period[0]) > covered_ms:
+                best, covered_ms = (spec, period), length_ms
+        return self.select(*best) if best else None
 
     def timeline(self, spec: HistogramSpec) -> Timeline:
-        counts = self._confusion(spec, lambda histogram: histogram.block(slice(spec.buckets)))
-        return Timeline(spec, self.histograms[spec].first, self.values(spec), counts)
-
-    def total(
-        self, spec: HistogramSpec, start_ms: int | None = None, end_ms: int | None = None
-    ) -> tuple[tuple[str, ...], Confusion]:
-        """Shape (values, thresholds), over the buckets that overlap [start_ms, end_ms)."""
-        buckets = self._between(spec, start_ms, end_ms)
-        return self.values(spec), self._confusion(spec, lambda histogram: histogram.sum(buckets))
-
-    def curve(
-        self, spec: HistogramSpec, start_ms: int | None = None, end_ms: int | None = None
-    ) -> Curve:
-        """From a histogram on the fine grid, over all segment values."""
-        buckets = self._between(spec, start_ms, end_ms)
-        return self._curve(spec, self.histograms[spec].sum(buckets).sum(axis=0))
-
-    def curves(self, spec: HistogramSpec, weights: Floats | None = None) -> list[Curve]:
-        """One for each segment value. `weights` has the shape (buckets, values)."""
-        by_value = self.histogram(spec).sum(slice(spec.buckets), weights)
-        return [self._curve(spec, bins) for bins in by_value]
-
-    def _curve(self, spec: HistogramSpec, bins: Floats) -> Curve:
-        occupied = np.flatnonzero(bins[..., CASES].any(axis=-1))
-        places = occupied + self.histograms[spec].lowest_bin
-        lowest, highest = self.ranges[spec.target, places].T
-        edges = np.where(places > 0, fine_grid()[places - 1], lowest)
-        return Curve(edges, bins[occupied], lowest, highest)
+        found = self.select(spec)
+        return Timeline(spec, found.buckets.start, found.values, found.by_bucket())
 
     def window_specs(self) -> list[tuple[str, HistogramSpec]]:
         """Each window's name with its unsplit histogram, for every view and class."""
@@ -199,7 +160,8 @@ class Counts:
     def _table(self, window: str, spec: HistogramSpec) -> WindowCounts:
         segments = {}
         for field in self.spec.segments:
-            values, counts = self.total(replace(spec, segment=field))
+            found = self.select(replace(spec, segment=field))
+            values, counts = found.values, found.total()
             # The overflow value is shown only while it holds something.
             shown = [i for i, value in enumerate(values) if value and (i or counts.cells[i].any())]
             shown.sort(key=values.__getitem__)
@@ -210,8 +172,8 @@ class Counts:
             view=spec.view,
             target=self.spec.classes[spec.target] if self.spec.classes else "",
             thresholds=self.spec.thresholds[spec.target],
-            total=self.total(spec)[1][0],
+            total=self.select(spec).total()[0],
             segments=segments,
-            curve=self.curve(replace(spec, thresholds=None)),
-            top=self.total(top)[1][0, 0] if self.spec.classes else None,
+            curve=self.select(replace(spec, thresholds=None)).curves()[0],
+            top=self.select(top).total()[0, 0] if self.spec.classes else None,
         )

@@ -47,6 +47,11 @@ class Curve:
         nothing_below = np.zeros((1, *self.bins.shape[1:]))
         return Confusion.from_bins(np.concatenate([nothing_below, self.bins]))
 
+    def at(self, threshold: float) -> Confusion:
+        """Shape (). A bin is flagged if its lower edge is."""
+        split = np.searchsorted(self.thresholds, threshold)
+        return Confusion(np.array([self.bins[:split].sum(axis=0), self.bins[split:].sum(axis=0)]))
+
     @property
     def average_precision(self) -> float:
         """As scikit-learn defines it, taking different scores in one bin to be in random order."""
@@ -60,7 +65,7 @@ class Curve:
         tp, flagged, gain, size, cases, tied = (
             x[useful] for x in (tp, flagged, gain, size, cases, self.lowest == self.highest)
         )
-        # A positive at place k of a bin counts itself and a share of the k - 1 cases before it.
+        # A positive at rank k of a bin counts itself and a share of the k - 1 cases before it.
         # Precision is then share + excess / (flagged so far), whose mean over k is a log.
         size, cases = np.maximum(size, gain), np.maximum(cases, 1)  # Against rounding.
         unit = size / cases

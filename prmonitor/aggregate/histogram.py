@@ -1,4 +1,4 @@
-"""One table of counts that slides with the clock."""
+"""One table of counts that slides with the watermark."""
 
 from collections.abc import Iterator, Sequence
 from math import prod
@@ -11,17 +11,6 @@ from prmonitor.aggregate.cells import CellTable, Columns, Shape
 from prmonitor.aggregate.confusion import CASES, STATES
 from prmonitor.model.events import Floats, Ints
 from prmonitor.model.spec import HistogramSpec, bucket_at
-
-
-class Entries(NamedTuple):
-    """Changes to the counts of one class."""
-
-    time: Ints
-    place: NDArray[np.int32]
-    """The bin among every edge that any histogram has."""
-    state: NDArray[np.int8]
-    amount: Floats
-    """Shape (entries, moments); negative for a removal."""
 
 
 class Page(NamedTuple):
@@ -41,7 +30,7 @@ class Page(NamedTuple):
         return Page(first, lowest_bin, cells.shape, keys, amounts[keys])
 
     def recoded(self, codes: Ints, values: int) -> "Page":
-        """With `codes[v]` in the place of each segment value v, among this many."""
+        """With `codes[v]` instead of each segment value v, among this many."""
         bucket, value, *rest = np.unravel_index(self.keys, self.shape[:4])
         shape = (self.shape[0], values, *self.shape[2:])
         keys = np.ravel_multi_index((bucket, codes[value], *rest), shape[:4])
@@ -59,7 +48,7 @@ class Histogram:
         self.spec = spec
         self.first = self.bucket(end_ms) - spec.buckets + 1
         self.lowest_bin = 0
-        """Of the fine grid, only the stretch that scores have reached is kept."""
+        """Of the fine grid, only the part that scores have reached is kept."""
         self.version = 0
         ahead = self.bucket(ahead_ms) + 1 if spec.view == "live" else 0
         self._length = spec.buckets + ahead
@@ -86,11 +75,6 @@ class Histogram:
         return self._table.weights_bytes
 
     @property
-    def cells(self) -> Floats:
-        """From bucket `first` on, with those ahead of the clock. It may be far above `nbytes`."""
-        return self.block(slice(None))
-
-    @property
     def stamps(self) -> Ints:
         """The version at which each bucket last changed."""
         return self._stamps[self._start : self._start + self._length]
@@ -104,7 +88,7 @@ class Histogram:
         return self._table.sum(self._rows(buckets), weights)
 
     def cases(self) -> Floats:
-        """Shape (buckets, values, state), with the buckets ahead of the clock."""
+        """Shape (buckets, values, state), with the buckets ahead of the watermark."""
         return self._table.cases(self._rows(slice(None)))
 
     def slide(self, end_ms: int) -> None:
@@ -153,10 +137,6 @@ class Histogram:
         """Add the counts of a page. Those of other buckets are passed over."""
         bins = page.lowest_bin + np.arange(page.shape[2])
         self._merge(page, page.first + np.arange(page.shape[0]), bins)
-
-    def absorb(self, first: int, lowest_bin: int, cells: Floats) -> None:
-        """Add a block of cells that begins at this bucket and bin."""
-        self.merge(Page.of(first, lowest_bin, cells))
 
     def inherit(self, other: "Histogram", before_ms: int | None = None) -> None:
         """Add the counts of a histogram whose buckets and bins each lie within one of ours."""
@@ -212,3 +192,22 @@ class Histogram:
         amounts[:] = page.amounts
         columns = score_bin.astype(np.int32), state.astype(np.int8), amounts
         self.add(columns, buckets[bucket], value.astype(np.uint16), bins.astype(np.int32))
+
+
+class ChangeTracker:
+    """Tells one reader what has changed in a histogram since it last asked."""
+
+    def __init__(self) -> None:
+        self._seen: Histogram | None = None
+        self._version = self._first = 0
+
+    def changed(self, histogram: Histogram) -> Ints:
+        """Indexes of the buckets that changed, and of those that time has completed or begun."""
+        rows = histogram.spec.buckets
+        changed = histogram.stamps[:rows] > self._version
+        if histogram is not self._seen:
+            changed[:] = True
+        elif histogram.first != self._first:
+            changed[max(self._first + rows - 1 - histogram.first, 0) :] = True
+        self._seen, self._version, self._first = histogram, histogram.version, histogram.first
+        return changed.nonzero()[0]

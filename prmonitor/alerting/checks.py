@@ -1,7 +1,7 @@
 """The limits of the config, one by one, each as a rate of good outcomes among all."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -18,6 +18,8 @@ from prmonitor.aggregate.confusion import (
     Confusion,
     ratio,
 )
+from prmonitor.aggregate.query import CountRange
+from prmonitor.aggregate.withheld import withheld
 from prmonitor.config.schema import Bound, Metric, MonitorConfig
 from prmonitor.model.events import ASSUMED, NEGATIVE, PENDING, POSITIVE, UNLABELLED, Floats
 from prmonitor.model.spec import View
@@ -35,7 +37,6 @@ class Outcomes:
     total: Floats
     unit: Floats
     """The weight of one independent outcome."""
-    cases: Floats
 
     @property
     def rate(self) -> Floats:
@@ -48,7 +49,7 @@ class Outcomes:
 
 
 @dataclass(frozen=True, eq=False)
-class Check:
+class BoundCheck:
     """One limit on one metric of one class."""
 
     monitor: MonitorConfig
@@ -67,10 +68,6 @@ class Check:
     @property
     def class_name(self) -> str:
         return self.monitor.classes[self.target] if self.monitor.classes else ""
-
-    @property
-    def side(self) -> str:
-        return "upper" if self.kind == "max" else "lower"
 
     @property
     def beta(self) -> float:
@@ -98,10 +95,6 @@ class Check:
             return "settled" if self.needs_labels else "live"
         awaits_negatives = self.missing_is_negative and self.metric != "recall"
         return "settled" if self.needs_labels and awaits_negatives else "live"
-
-    @property
-    def classes_sharing_budget(self) -> int:
-        return len(targets_of(self.monitor, self.bound))
 
     def orient(self, rate: float) -> float:
         """Turn a ratio into one where lower is worse, or back."""
@@ -144,26 +137,67 @@ class Check:
 
     def outcomes(self, table: Confusion) -> Outcomes:
         """From the labels that have come. Not oriented."""
-        sums = np.einsum("gsk,...skm->mg...", self.seen, table.cells)
-        summed, squares, weights = (sums[min(m, len(sums) - 1)] for m in self.moments)
+        summed, squares, weights = table.weigh(self.seen, *self.moments)
         unit = np.fmax(ratio(squares[0], weights[0]), ratio(squares[1], weights[1]))
-        cases = np.einsum("sk,...sk->...", self.seen.any(axis=0), table.cells[..., CASES])
-        return Outcomes(summed[0], summed[0] + summed[1], unit * self.seen.max(), cases)
+        return Outcomes(summed[0], summed[0] + summed[1], unit * self.seen.max())
+
+    def read(self, counts: CountRange, weights: Floats | None = None) -> "RatioReading":
+        if self.metric != "average_precision":
+            table = counts.at(self.bound.threshold, weights)
+            return RatioReading(self, counts.spec.view, self.outcomes(table), table)
+        # It is a mean over the positives, and varies like a rate among them.
+        curves = counts.curves(weights)
+        table = Confusion.stack(curve.at(self.bound.threshold) for curve in curves)
+        positives = table.both(POSITIVE)
+        rate = np.nan_to_num([curve.average_precision for curve in curves])
+        unit = ratio(table.both(POSITIVE, moment=SQUARE), positives)
+        outcomes = Outcomes(rate * positives, positives, unit)
+        return RatioReading(self, counts.spec.view, outcomes, table)
 
 
-def targets_of(config: MonitorConfig, bound: Bound) -> list[int]:
-    if bound.target is not None:
+@dataclass(frozen=True)
+class RatioReading:
+    """A check's ratio for each segment value."""
+
+    check: BoundCheck
+    view: View
+    outcomes: Outcomes
+    table: Confusion
+    """At the bound's threshold."""
+    error: float = 0.0
+    """Of an estimate."""
+
+    def trusted(self) -> Outcomes:
+        """With no outcomes where the exported ratio would be withheld."""
+        if not self.check.needs_labels:
+            return self.outcomes
+        reasons = withheld(self.table, self.view, self.check.missing_is_negative)
+        shown = reasons.get(self.check.metric, reasons["f1"]) == ""
+        return replace(self.outcomes, total=self.outcomes.total * shown)
+
+    @cached_property
+    def cases(self) -> Floats:
+        """How many the ratio rests on."""
+        if self.check.metric == "average_precision":
+            return self.table.both(POSITIVE, moment=CASES)
+        return np.asarray(self.table.weigh(np.sign(self.check.seen), CASES)[0].sum(axis=0))
+
+
+def targets_of(config: MonitorConfig, bound: Bound | None = None) -> list[int]:
+    if bound and bound.target is not None:
         return [config.classes.index(bound.target)]
     return list(range(len(config.classes) or 1))
 
 
-def checks_of(config: MonitorConfig) -> Iterator[Check]:
+def checks_of(config: MonitorConfig) -> Iterator[BoundCheck]:
     for bound in config.bounds:
         for target in targets_of(config, bound):
             for metric, limit in bound.limits.items():
                 for kind in KINDS:
                     if (setting := getattr(limit, kind)) is None:
                         continue
-                    yield Check(config, bound, metric, kind, setting, target)
+                    yield BoundCheck(config, bound, metric, kind, setting, target)
                     if bound.estimated and metric in ESTIMATED_METRICS:
-                        yield Check(config, bound, metric, kind, setting, target, estimated=True)
+                        yield BoundCheck(
+                            config, bound, metric, kind, setting, target, estimated=True
+                        )

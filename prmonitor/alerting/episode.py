@@ -9,7 +9,7 @@ Cause = Literal["threshold", "base_rate", "model", "unclear"]
 
 
 @dataclass(frozen=True)
-class Cells:
+class ConfusionCounts:
     """The confusion counts of one span."""
 
     tp: float
@@ -22,7 +22,7 @@ class Cells:
 
 
 @dataclass(frozen=True)
-class Limit:
+class EffectiveLimit:
     value: float
     drift: float = 0.0
     """The variance of an estimated baseline, relative to that of one outcome at the limit."""
@@ -38,15 +38,15 @@ class Breach:
     value: float
     """The ratio, with open labels counted in the model's favour."""
     total: float
-    limit: Limit
+    limit: EffectiveLimit
 
 
 @dataclass(frozen=True)
 class Diagnosis:
     cause: Cause
-    fired_on: Cells | None
-    healthy: Cells | None
-    """The last healthy stretch before the onset."""
+    fired_on: ConfusionCounts | None
+    healthy: ConfusionCounts | None
+    """The last healthy period before the onset."""
     value: float | None = None
     """The ratio over the data that was diagnosed."""
     feasible: tuple[float, float] | None = None

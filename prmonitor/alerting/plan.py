@@ -1,12 +1,29 @@
-"""From a monitor's config to what the core must count for it."""
+"""From a monitor's config to the histograms that its rules, diagnosis and estimates read."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from prmonitor.alerting import histograms
-from prmonitor.alerting.checks import checks_of
+import numpy as np
+
+from prmonitor.aggregate.curve import fine_grid
+from prmonitor.alerting.checks import BoundCheck, checks_of, targets_of
 from prmonitor.config.schema import MonitorConfig
-from prmonitor.model.spec import FOREVER_MS, HistogramSpec, MonitorSpec
+from prmonitor.config.values import Duration
+from prmonitor.model.spec import (
+    BUCKETS_PER_WINDOW,
+    FOREVER_MS,
+    VIEWS,
+    HistogramSpec,
+    MonitorSpec,
+    View,
+)
+
+LONGEST_SPAN = 16 * BUCKETS_PER_WINDOW
+CATCH_UP_BUCKETS = 120
+"""The watermark may jump this far, and the longest spans that ended meanwhile are still whole."""
+CALIBRATION_WINDOWS = 16
+_LADDER_STEPS = (1, 2, 4, 6, 8, 12, 16, 24, 32, 44, 56, 72, 90, 128, 192, 320)
 
 
 def monitor_spec(config: MonitorConfig) -> MonitorSpec:
@@ -14,7 +31,7 @@ def monitor_spec(config: MonitorConfig) -> MonitorSpec:
     spec = MonitorSpec(
         wait_ms=config.labels.wait.ms,
         missing_is_negative=config.labels.missing == "negative",
-        thresholds=tuple(map(config.thresholds_of, _targets(config))),
+        thresholds=tuple(map(config.thresholds_of, targets_of(config))),
         windows=tuple((window.text, window.ms) for window in config.windows),
         classes=config.classes,
         segments=tuple(field.text for field in config.segments),
@@ -22,44 +39,142 @@ def monitor_spec(config: MonitorConfig) -> MonitorSpec:
         prediction_weights=config.predictions.weight is not None,
         label_weights=any(source.weight for source in config.labels.sources),
     )
-    return _with(spec, [*_for_bounds(config), *_for_estimates(config)])
+    return _with(spec, _histograms_read(config))
 
 
 def reference_spec(config: MonitorConfig) -> MonitorSpec:
     """For reading the reference files: one window that holds everything."""
     spec = replace(monitor_spec(config), windows=(("all", FOREVER_MS),), extra=())
     wanted = [
-        histograms.baseline_histogram(check)
+        baseline_histogram(check)
         for check in checks_of(config)
         if check.kind == "max_drop" and check.bound.baseline == "reference"
     ]
-    if histograms.estimated_windows(config):
-        for target in _targets(config):
-            wanted += histograms.score_histograms(config, "settled", FOREVER_MS, target)
+    if estimated_windows(config):
+        for target in targets_of(config):
+            wanted += score_histograms(config, "settled", FOREVER_MS, target)
     return _with(spec, wanted)
 
 
-def _targets(config: MonitorConfig) -> range:
-    return range(len(config.classes) or 1)
-
-
-def _with(spec: MonitorSpec, wanted: list[HistogramSpec]) -> MonitorSpec:
+def _with(spec: MonitorSpec, wanted: Iterable[HistogramSpec]) -> MonitorSpec:
     own = set(spec.histograms())
     return replace(spec, extra=tuple(t for t in dict.fromkeys(wanted) if t not in own))
 
 
-def _for_bounds(config: MonitorConfig) -> Iterator[HistogramSpec]:
+def _histograms_read(config: MonitorConfig) -> Iterator[HistogramSpec]:
     for check in checks_of(config):
         if check.kind == "max_drop" and check.bound.baseline != "reference":
-            yield histograms.baseline_histogram(check)
+            yield baseline_histogram(check)
         if check.metric == "average_precision":
-            yield histograms.curve_histogram(check, check.view)
-        yield from histograms.axis(check)
-        yield from histograms.diagnosis_histograms(check)
+            yield gauge_histogram(check)
+        yield from scanned_histograms(check)
+        yield from diagnosis_histograms(check)
+    for window in estimated_windows(config):
+        for target in targets_of(config):
+            yield from score_histograms(config, "live", window.ms, target)
+            yield from calibration_histograms(config, window.ms, target)
 
 
-def _for_estimates(config: MonitorConfig) -> Iterator[HistogramSpec]:
-    for window in histograms.estimated_windows(config):
-        for target in _targets(config):
-            yield from histograms.score_histograms(config, "live", window.ms, target)
-            yield from histograms.calibration_histograms(config, window.ms, target)
+def ladder(threshold: float) -> tuple[float, ...]:
+    """A few thresholds, dense around this one. The fine grid is too large to keep by segment."""
+    grid = fine_grid()
+    steps = np.array(_LADDER_STEPS)
+    indexes = np.searchsorted(grid, threshold) + np.concatenate([-steps, steps])
+    return tuple(sorted({threshold, *grid.take(indexes, mode="clip").tolist()}))
+
+
+def _wait_buckets(check: BoundCheck) -> int:
+    return math.ceil(check.monitor.labels.wait.ms * BUCKETS_PER_WINDOW / check.bound.window.ms)
+
+
+def _at_threshold(check: BoundCheck, view: View, window_ms: int, buckets: int) -> HistogramSpec:
+    thresholds, per = (check.bound.threshold,), check.bound.per
+    return HistogramSpec(view, window_ms, thresholds, buckets, check.target, segment=per)
+
+
+def scanned_histograms(check: BoundCheck) -> list[HistogramSpec]:
+    """What the evidence rule scans, finest and newest first."""
+    window_ms, wait = check.bound.window.ms, _wait_buckets(check)
+    reach = LONGEST_SPAN + CATCH_UP_BUCKETS
+    if wait <= LONGEST_SPAN:
+        return [_at_threshold(check, "live", window_ms, reach + wait + 1)]
+    ends = [_at_threshold(check, view, window_ms, reach + 1) for view in VIEWS]
+    if not check.needs_labels:
+        return ends[:1]
+    width = math.ceil(wait / LONGEST_SPAN)
+    buckets = math.ceil((wait + reach) / width) + 1
+    return [*ends, _at_threshold(check, "live", window_ms * width, buckets)]
+
+
+def window_histogram(check: BoundCheck, view: View, segment: str | None) -> HistogramSpec:
+    """One of the monitor's own, at all of its thresholds."""
+    window_ms, thresholds = check.bound.window.ms, check.monitor.thresholds_of(check.target)
+    return HistogramSpec(view, window_ms, thresholds, target=check.target, segment=segment)
+
+
+def diagnosis_histograms(check: BoundCheck) -> list[HistogramSpec]:
+    """Counts at other thresholds: fine in time for a window, coarse for an episode."""
+    bound, wait = check.bound, _wait_buckets(check)
+    thresholds = ladder(bound.threshold) if bound.per else None
+    live = replace(window_histogram(check, "live", bound.per), thresholds=thresholds)
+    half = BUCKETS_PER_WINDOW // 2
+    width = max(half, math.ceil(wait / 32))
+    history = math.ceil((wait + LONGEST_SPAN) / width) + 1
+    found = [live, replace(live, window_ms=live.window_ms * width, buckets=history)]
+    if wait > half or not bound.per:
+        found.append(replace(live, view="settled"))
+    if width > BUCKETS_PER_WINDOW:
+        found.append(replace(live, view="settled", window_ms=live.window_ms * half, buckets=33))
+    return found
+
+
+def gauge_histogram(check: BoundCheck) -> HistogramSpec:
+    """One whole window. A curve by segment value moves in quarter windows, to save memory."""
+    whole = window_histogram(check, check.view, check.bound.per)
+    if check.metric != "average_precision":
+        return whole
+    if not check.bound.per:
+        return replace(whole, thresholds=None)
+    return replace(whole, thresholds=None, window_ms=whole.window_ms * 15, buckets=5)
+
+
+def baseline_histogram(check: BoundCheck) -> HistogramSpec:
+    """What `max_drop` compares with: a trailing period and the window after it, or a reference."""
+    period = check.bound.baseline
+    view: View = "live" if check.metric == "flagged" else "settled"
+    histogram = _at_threshold(check, "settled", FOREVER_MS, 1)
+    if isinstance(period, Duration):
+        steps = baseline_buckets(check)
+        gap = min(math.ceil(check.bound.window.ms * steps / period.ms), 4 * steps)
+        window_ms = period.ms * BUCKETS_PER_WINDOW // steps
+        histogram = _at_threshold(check, view, window_ms, steps + gap + 1)
+    return replace(histogram, thresholds=None) if check.metric == "average_precision" else histogram
+
+
+def baseline_buckets(check: BoundCheck) -> int:
+    return 6 if check.metric == "average_precision" else BUCKETS_PER_WINDOW
+
+
+def score_histograms(
+    config: MonitorConfig, view: View, window_ms: int, target: int
+) -> list[HistogramSpec]:
+    """For estimates: the fine grid, then a ladder for each segment field."""
+    thresholds = config.thresholds_of(target)
+    edges = tuple(sorted({*thresholds, *ladder(thresholds[len(thresholds) // 2])}))
+    whole = HistogramSpec(view, window_ms, None, target=target)
+    split = [replace(whole, thresholds=edges, segment=field.text) for field in config.segments]
+    return [whole, *split]
+
+
+def calibration_histograms(
+    config: MonitorConfig, window_ms: int, target: int
+) -> list[HistogramSpec]:
+    """The same, settled, with a bucket for each of the last windows."""
+    histograms = score_histograms(config, "settled", window_ms * BUCKETS_PER_WINDOW, target)
+    return [replace(histogram, buckets=CALIBRATION_WINDOWS + 1) for histogram in histograms]
+
+
+def estimated_windows(config: MonitorConfig) -> list[Duration]:
+    if config.estimate:
+        return list(config.windows)
+    return list(dict.fromkeys(bound.window for bound in config.bounds if bound.estimated))

@@ -36,11 +36,11 @@ class Point:
 
 @dataclass(frozen=True)
 class Advice:
-    """For one entry of `bounds`, firing or not."""
+    """For one bound and class, firing or not."""
 
     bound: str
     feasible: tuple[float, float] | None = None
-    """The lowest and highest threshold that meet all of the entry's limits."""
+    """The lowest and highest threshold that meet all of the bound's limits."""
     suggestion: Point | None = None
     baseline: Point | None = None
     limits: Mapping[tuple[str, str], float] = field(default_factory=dict)

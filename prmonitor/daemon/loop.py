@@ -13,7 +13,6 @@ from typing import Any
 
 from prmonitor.aggregate.counts import Counts, Snapshot
 from prmonitor.alerting.evaluator import Evaluator
-from prmonitor.alerting.wording import duration
 from prmonitor.clock import Clock
 from prmonitor.config.schema import Config, MonitorConfig
 from prmonitor.daemon.announcer import Announcer
@@ -25,6 +24,7 @@ from prmonitor.export.alertmanager import Notifier
 from prmonitor.export.report import MonitorReport, Report
 from prmonitor.export.web.server import WebServer
 from prmonitor.model.batch import Problem, SourceStatus
+from prmonitor.model.text import duration
 
 log = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""Text for people: instants, escaping and "did you mean"."""
+"""Text for people: instants, durations, escaping and "did you mean"."""
 
 import difflib
 import re
@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
 _MAX_COMPARED = 100
 """Characters. Comparing takes quadratic time."""
 
@@ -16,6 +17,17 @@ def iso(ms: int, precision: Literal["seconds", "milliseconds"] | None = None) ->
     instant = _EPOCH + timedelta(milliseconds=ms)
     timespec = precision or ("milliseconds" if ms % 1000 else "seconds")
     return instant.isoformat(timespec=timespec).replace("+00:00", "Z")
+
+
+def duration(ms: float) -> str:
+    """In its two largest units, such as 1h30m."""
+    seconds = round(ms / 1000)
+    parts: list[str] = []
+    for unit, size in _UNITS:
+        count, seconds = divmod(seconds, size)
+        if count or parts:
+            parts.append(f"{count}{unit}" if count else "")
+    return "".join(parts[:2]) or "0s"
 
 
 def escaped(text: str) -> str:

@@ -11,8 +11,7 @@ from typing import Any
 
 from prmonitor.aggregate.counts import Counts
 from prmonitor.alerting.evaluator import Evaluator
-from prmonitor.alerting.histograms import CATCH_UP_BUCKETS
-from prmonitor.alerting.plan import monitor_spec
+from prmonitor.alerting.plan import CATCH_UP_BUCKETS, monitor_spec
 from prmonitor.alerting.verdict import Alert, Verdict
 from prmonitor.config.schema import MonitorConfig
 from prmonitor.ingest.files.reading import Progress

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from prmonitor.alerting.wording import duration
 from prmonitor.clock import wall_ms
 from prmonitor.config.schema import MonitorConfig
 from prmonitor.errors import InputError
@@ -18,6 +17,7 @@ from prmonitor.labels.settlement import Settlement
 from prmonitor.model.batch import Batch, Loss, Rejection
 from prmonitor.model.events import Events, Labels, Predictions, Stream
 from prmonitor.model.spec import MonitorSpec
+from prmonitor.model.text import duration
 from prmonitor.monitor import Monitor
 from prmonitor.replay.lookup import find, prediction_arrivals
 from prmonitor.replay.ordering import Ordering

@@ -8,13 +8,12 @@ from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
 from prmonitor.alerting.verdict import Alert
-from prmonitor.alerting.wording import duration
 from prmonitor.export import terminal
 from prmonitor.export.report import Json, MonitorReport, Ratio, RatioTable, WindowReport, alert_json
 from prmonitor.export.web.page import html_report
 from prmonitor.model.counters import Counters
 from prmonitor.model.events import STREAMS
-from prmonitor.model.text import iso
+from prmonitor.model.text import duration, iso
 
 _FATES = ("labelled", "assumed_negative", "unlabelled")
 

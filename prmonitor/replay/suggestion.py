@@ -10,10 +10,9 @@ import numpy as np
 from prmonitor.aggregate.confusion import BASE, BELOW, FLAGGED, SQUARE, Confusion, ratio
 from prmonitor.aggregate.withheld import EXPLANATIONS
 from prmonitor.alerting.plan import monitor_spec
-from prmonitor.alerting.sensitivity import HOUR_MS, smallest_fall, time_to_alert_ms
-from prmonitor.alerting.spans import SPANS
+from prmonitor.alerting.rules.evidence import HOUR_MS, smallest_fall, time_to_alert_ms
+from prmonitor.alerting.rules.prefix_sums import SPANS
 from prmonitor.alerting.verdict import Verdict
-from prmonitor.alerting.wording import duration
 from prmonitor.config.monitor import Bound, MonitorConfig
 from prmonitor.config.values import Duration
 from prmonitor.errors import Failure
@@ -21,6 +20,7 @@ from prmonitor.export.report import PAIR, MonitorReport, RatioTable, WindowRepor
 from prmonitor.ingest.files.reading import Progress
 from prmonitor.model.events import ASSUMED, NEGATIVE, POSITIVE, Floats, Predictions
 from prmonitor.model.spec import BUCKETS_PER_WINDOW
+from prmonitor.model.text import duration
 from prmonitor.replay.backtest import backtest
 from prmonitor.replay.history import History
 from prmonitor.replay.totals import settle, totals_spec

@@ -1,10 +1,10 @@
 import pytest
 
-from prmonitor.alerting.sensitivity import smallest_fall, time_to_alert_ms
+from prmonitor.alerting.rules.evidence import smallest_fall, time_to_alert_ms
 from tests.support.causes import CAUSES, trial
 from tests.support.scenes import HOUR, MINUTE, Scene, make_config
 
-BOX = {"precision": {"min": 0.75}, "recall": {"min": 0.8}}
+LIMITS = {"precision": {"min": 0.75}, "recall": {"min": 0.8}}
 
 
 @pytest.mark.parametrize(
@@ -18,7 +18,7 @@ BOX = {"precision": {"min": 0.75}, "recall": {"min": 0.8}}
 )
 @pytest.mark.parametrize("settings", [{}, {"missing": "negative"}, {"wait": "30d"}], ids=str)
 def test_the_cause_is_named_and_outlasts_the_recovery(change, name, cause, settings):
-    scene = Scene(make_config(BOX, **settings), delay_ms=MINUTE).run(30).run(40, **change)
+    scene = Scene(make_config(LIMITS, **settings), delay_ms=MINUTE).run(30).run(40, **change)
     assert scene.alert(name).firing
     assert scene.alert(name).cause == cause
     assert not scene.run(30).alert(name).firing
@@ -26,7 +26,7 @@ def test_the_cause_is_named_and_outlasts_the_recovery(change, name, cause, setti
 
 
 def test_an_alert_says_what_it_saw_and_what_to_do():
-    scene = Scene(make_config(BOX)).run(30).run(30, shift=-1)
+    scene = Scene(make_config(LIMITS)).run(30).run(30, shift=-1)
     alert = scene.alert("RecallLow")
     assert alert.summary.startswith("Recall at threshold 0.5 is 0.")
     assert {"value", "limit", "span", "counts", "suggestion"} <= alert.details.keys()
@@ -38,7 +38,7 @@ def test_an_alert_says_what_it_saw_and_what_to_do():
 
 
 def test_no_threshold_is_suggested_on_few_positives():
-    scene = Scene(make_config(BOX)).run(30).run(1, shift=-2)
+    scene = Scene(make_config(LIMITS)).run(30).run(1, shift=-2)
     assert scene.alert("RecallLow").firing
     assert scene.alert("RecallLow").suggested_threshold is None
 
@@ -49,25 +49,25 @@ def test_a_lone_recall_limit_is_not_met_by_flagging_everything():
 
 
 def test_a_long_episode_is_diagnosed_on_all_of_it():
-    scene = Scene(make_config(BOX, windows=["5m"]), per_minute=30).run(20).run(60, shift=-1.5)
+    scene = Scene(make_config(LIMITS, windows=["5m"]), per_minute=30).run(20).run(60, shift=-1.5)
     assert scene.alert("RecallLow").suggested_threshold == pytest.approx(0.18, abs=0.04)
 
 
 def test_the_worst_segment_is_named():
-    scene = Scene(make_config(BOX, segments=["country"]), only="FR").run(10).run(30, shift=-2)
+    scene = Scene(make_config(LIMITS, segments=["country"]), only="FR").run(10).run(30, shift=-2)
     assert scene.alert("RecallLow").details["worst_segments"].startswith("country=FR (0.2")
     assert "DE" not in scene.alert("RecallLow").description
 
 
-def test_a_healthy_entry_shows_its_room():
-    (advice,) = Scene(make_config(BOX), delay_ms=MINUTE).run(60).evaluate().advice
+def test_a_healthy_bound_shows_its_room():
+    (advice,) = Scene(make_config(LIMITS), delay_ms=MINUTE).run(60).evaluate().advice
     # Precision is 0.75 at a score of 0.377, and recall 0.8 at 0.589.
     assert advice.feasible == pytest.approx((0.377, 0.589), abs=0.02)
     assert advice.limits == {("precision", "lower"): 0.75, ("recall", "lower"): 0.8}
 
 
 def test_no_advice_from_biased_labels():
-    (advice,) = Scene(make_config(BOX), labelled_below=0.1).run(40).evaluate().advice
+    (advice,) = Scene(make_config(LIMITS), labelled_below=0.1).run(40).evaluate().advice
     assert (advice.feasible, advice.suggestion, advice.baseline) == (None, None, None)
 
 

@@ -34,7 +34,7 @@ def test_an_outage_of_all_traffic_resolves_nothing():
     assert model_story(scene) == ["+RecallLow DE"]
 
 
-def test_it_resolves_after_losing_its_place_to_another_value():
+def test_it_resolves_after_losing_its_code_to_another_value():
     scene = firing(max_segment_values=3).run(130, per_minute=0).run(8, values=("GB", "FR"))
     assert "DE" not in scene.monitor.counts.dictionaries["country"].names
     assert model_story(scene) == ["+RecallLow DE", "-RecallLow DE"]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.isotonic import IsotonicRegression
 
-from prmonitor.alerting.calibration import _fit_rising
+from prmonitor.alerting.estimates.calibration import _fit_rising
 from tests.support.scenes import HOUR, Scene, World, make_config, make_reference
 
 NO_LABELS = {"labelled_flagged": 0, "labelled_below": 0}

@@ -42,7 +42,7 @@ def test_one_fault_is_one_episode(limits, change, name):
 
 
 def first_breach(good, bad, limit):
-    """The rule as docs/alerts.md states it, for a 1-hour window judged once a minute."""
+    """The rule as docs/alerts.md states it, for a 1-hour window evaluated once a minute."""
     level = math.log(30 * 24 * 60)
     for end in range(1, len(good) + 1):
         for length in (1, 2, 4, 8, 16, 32, 60, 120, 240):
@@ -98,7 +98,7 @@ def test_slow_labels_for_some_cases_never_page():
 
 
 def test_labels_that_come_between_the_two_views_fire_it():
-    """The live stretch reaches back 16 minutes, the settled one starts after 90."""
+    """The live histogram reaches back 16 minutes, the settled one starts after 90."""
     scene = Scene(make_config(RECALL, wait="90m", windows=["1m"]), delay_ms=40 * MINUTE)
     scene.run(10).run(10, shift=-1).run(130)
     assert scene.story == ["+RecallLow", "-RecallLow"]
@@ -106,7 +106,7 @@ def test_labels_that_come_between_the_two_views_fire_it():
 
 
 @pytest.mark.parametrize("wait", ["5m", "30m"])
-def test_clicks_are_judged_once_they_settle(wait):
+def test_clicks_are_evaluated_once_they_settle(wait):
     config = make_config(PRECISION, wait=wait, missing="negative", windows=["1m"])
     scene = Scene(config).run(40).run(10, shift=1.2).run(70)
     assert scene.story == ["+PrecisionLow", "-PrecisionLow"]
@@ -137,7 +137,7 @@ def test_silence_neither_resolves_nor_repeats():
     assert scene.story.count("+RecallLow") == 1
 
 
-def test_a_held_clock_changes_nothing():
+def test_a_held_watermark_changes_nothing():
     scene = Scene(make_config(RECALL)).run(10)
     apply = scene.monitor.apply
     scene.monitor.apply = lambda batch: apply(replace(batch, watermark_ms=None))
@@ -177,7 +177,7 @@ def test_per_alerts_on_the_one_value():
     assert scene.alert("RecallLow", "FR").cause == "threshold"
 
 
-def test_a_value_that_takes_over_a_place_does_not_take_over_its_alert():
+def test_a_value_that_takes_over_a_code_does_not_take_over_its_alert():
     config = make_config(
         RECALL | {"per": "version"}, wait="1m", windows=["1m"], max_segment_values=1
     )

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from prmonitor.alerting.health import NAMES
+from prmonitor.alerting.health.conditions import NAMES
 from prmonitor.model.batch import Batch, Loss, Problem
 from tests.support.scenes import DAY, HOUR, MINUTE, START, Scene, make_config
 
@@ -87,7 +87,7 @@ def test_rejections_must_last():
     assert scene.run(12).story == ["+EventsRejected", "-EventsRejected"]
 
 
-def test_a_held_clock_pages_with_its_cause_but_a_blip_does_not():
+def test_a_held_watermark_pages_with_its_cause_but_a_blip_does_not():
     scene = Scene(make_config()).run(5)
     for second in range(0, 150, 10):
         scene.evaluate(1000 * second, problems=DOWN)

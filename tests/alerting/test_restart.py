@@ -43,10 +43,10 @@ def firing(*others):
     return Scene(make_config(RECALL, *others)).run(20).run(20, shift=-0.8)
 
 
-def test_a_firing_alert_is_there_even_while_the_clock_is_held():
+def test_a_firing_alert_is_there_even_while_the_watermark_is_held():
     scene = firing()
     before = scene.alert("RecallLow")
-    scene.judge = Evaluator(scene.config, evaluation_ms=MINUTE, state=scene.judge.state())
+    scene.evaluator = Evaluator(scene.config, evaluation_ms=MINUTE, state=scene.evaluator.state())
     scene.monitor._aggregator.use(
         Counts(scene.monitor.counts.spec, scene.monitor.counts.watermark_ms)
     )
@@ -86,7 +86,7 @@ def test_a_new_bound_is_silent_on_a_fault_that_is_over():
 
 def test_state_is_small():
     scene = Scene(make_config(RECALL | {"per": "country"}), values=tuple(map(str, range(50))))
-    assert len(json.dumps(scene.run(12).judge.state())) < 1000
+    assert len(json.dumps(scene.run(12).evaluator.state())) < 1000
 
 
 def test_unused_features_ask_for_no_histograms():

@@ -1,21 +1,21 @@
 import pytest
 
 from prmonitor.alerting.checks import checks_of
-from prmonitor.alerting.episode import Breach, Episode, Limit
-from prmonitor.alerting.wording import model_alert
+from prmonitor.alerting.diagnosis.wording import model_alert
+from prmonitor.alerting.episode import Breach, EffectiveLimit, Episode
 from tests.support.scenes import make_config
 
 
 @pytest.mark.parametrize(
     ("kind", "value", "limit", "ending"),
     [
-        ("min", 0.65, Limit(0.8), "is 0.650, below 0.8"),
-        ("min", 0.79996, Limit(0.8), "is 0.79996, below 0.8"),
-        ("min", 0.9981, Limit(0.9995), "is 0.9981, below 0.9995"),
-        ("min", 0.5, Limit(1.0), "is 0.500, below 1"),
-        ("min", 0.7, Limit(0.812345, baseline=0.862345), "is 0.700, below 0.812"),
-        ("max", 0.00042, Limit(0.0001), "is 0.0004, above 0.0001"),
-        ("max", 0.01, Limit(0.0), "is 0.010, above 0"),
+        ("min", 0.65, EffectiveLimit(0.8), "is 0.650, below 0.8"),
+        ("min", 0.79996, EffectiveLimit(0.8), "is 0.79996, below 0.8"),
+        ("min", 0.9981, EffectiveLimit(0.9995), "is 0.9981, below 0.9995"),
+        ("min", 0.5, EffectiveLimit(1.0), "is 0.500, below 1"),
+        ("min", 0.7, EffectiveLimit(0.812345, baseline=0.862345), "is 0.700, below 0.812"),
+        ("max", 0.00042, EffectiveLimit(0.0001), "is 0.0004, above 0.0001"),
+        ("max", 0.01, EffectiveLimit(0.0), "is 0.010, above 0"),
     ],
 )
 def test_rounding_never_hides_the_breach_or_moves_the_limit(kind, value, limit, ending):

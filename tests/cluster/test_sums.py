@@ -190,7 +190,7 @@ def test_weights_leave_nothing_behind():
     for ours, theirs in zip(paper.total.counts.tables(), paper.single.counts.tables(), strict=True):
         np.testing.assert_allclose(ours.total.cells, theirs.total.cells, rtol=1e-6)
     paper.run([], [], T0 + 8 * MINUTE, MINUTE)
-    assert not any(histogram.cells.any() for histogram in paper.total.counts.histograms.values())
+    assert not any(h.block(slice(None)).any() for h in paper.total.counts.histograms.values())
 
 
 def test_above_the_cap_a_value_is_shown_whole_or_not_at_all():

@@ -83,13 +83,13 @@ def test_a_histogram_counts_the_same_as_it_fills_widens_slides_and_empties():
         shape = (20, 2 + step // 3, 40 + step, 5, 4 if step > 8 else 1)
         block = (rng.random((*shape[:4], 1)) < share) * rng.integers(1, 4, shape).astype(float)
         first, lowest_bin = histogram.first + int(rng.integers(-5, 55)), 100 - step
-        histogram.absorb(first, lowest_bin, block)
+        histogram.merge(Page.of(first, lowest_bin, block))
         for b, v, s, state in np.argwhere(block[..., 0]).tolist():
             for moment in range(4) if first + b < histogram.first + 61 else ():
                 amount = block[b, v, s, state, min(moment, shape[4] - 1)]
                 expected[first + b, v, lowest_bin + s, state, moment] += amount
         expected = Counter({key: x for key, x in expected.items() if key[0] >= histogram.first})
-        whole = histogram.cells
+        whole = histogram.block(slice(None))
         found = np.broadcast_to(whole, (*whole.shape[:4], 4))
         places = np.argwhere(found) + np.array([histogram.first, 0, histogram.lowest_bin, 0, 0])
         assert dict(zip(map(tuple, places.tolist()), found[found != 0], strict=True)) == expected
@@ -109,9 +109,9 @@ def test_replacing_buckets_marks_only_those_that_differ(values):
     histogram = Histogram(HistogramSpec("settled", HOUR, (0.5,), segment="s"), T0, 0)
     block = np.zeros((3, values, 2, 5, 1))
     block[:, -1, 1, 2] = 2
-    histogram.absorb(histogram.first, 0, block)
+    histogram.merge(Page.of(histogram.first, 0, block))
     version, half = histogram.version, block / 2
     half[1] = 0
     histogram.replace([Page.of(histogram.first, 0, half)] * 2)
-    assert histogram.cells[:3, -1, 1, 2, 0].tolist() == [2, 0, 2]
+    assert histogram.block(slice(None))[:3, -1, 1, 2, 0].tolist() == [2, 0, 2]
     assert np.flatnonzero(histogram.stamps > version).tolist() == [1]

@@ -99,4 +99,4 @@ def test_predictions_read_ahead_of_the_clock_survive_a_change_of_the_shortest_wi
     monitor.reconfigure(after)
     feed(monitor, [], EVENTS[1], CHANGE + 6 * MINUTE, 3000)
     assert_counts(monitor, "live", pairs(monitor, "live"))
-    assert all(histogram.cells.min() >= 0 for histogram in monitor.counts.histograms.values())
+    assert all(h.block(slice(None)).min() >= 0 for h in monitor.counts.histograms.values())

@@ -8,8 +8,8 @@ import polars as pl
 from prmonitor.replay import replay
 from tests.support.scenes import START, World
 
-BOX = {"threshold": 0.5, "precision": {"min": 0.75}, "recall": {"min": 0.8}}
-MONITOR = {"labels": {"wait": "1m", "missing": "unknown"}, "thresholds": [0.5], "bounds": [BOX]}
+LIMITS = {"threshold": 0.5, "precision": {"min": 0.75}, "recall": {"min": 0.8}}
+MONITOR = {"labels": {"wait": "1m", "missing": "unknown"}, "thresholds": [0.5], "bounds": [LIMITS]}
 CAUSES = ("threshold", "base_rate", "model")
 
 

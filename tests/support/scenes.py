@@ -1,4 +1,4 @@
-"""A real monitor and judge on simulated traffic, a minute at a time."""
+"""A real monitor and evaluator on simulated traffic, a minute at a time."""
 
 import json
 from dataclasses import dataclass, replace
@@ -95,7 +95,7 @@ class Scene:
         self.config, self.reference, self.step_ms = config, reference, step_ms
         self.world, self.rng = World(**world), np.random.default_rng(seed)
         self.monitor = Monitor(monitor_spec(config), JoinState(START - 1))
-        self.judge = Evaluator(config, evaluation_ms=MINUTE, reference=reference)
+        self.evaluator = Evaluator(config, evaluation_ms=MINUTE, reference=reference)
         self.changes = []
         """Minute, alert name with any class or segment value, and whether it then fired."""
         self._firing, self._unsent = {}, []
@@ -122,7 +122,7 @@ class Scene:
     def evaluate(self, late_ms=0, **options):
         monitor = self.monitor
         now_ms = monitor.counts.watermark_ms + late_ms
-        self.verdict = self.judge.evaluate(
+        self.verdict = self.evaluator.evaluate(
             monitor.counts, monitor.counters(), now_ms=now_ms, **options
         )
         for alert in self.verdict.alerts:
@@ -133,10 +133,10 @@ class Scene:
         return self.verdict
 
     def restart(self, config=None):
-        """A new judge, from the old one's state. An edited config must need no new histogram."""
+        """A new evaluator with the old state. An edited config must need no new histogram."""
         self.config = config or self.config
-        state = json.loads(json.dumps(self.judge.state(), allow_nan=False))
-        self.judge = Evaluator(
+        state = json.loads(json.dumps(self.evaluator.state(), allow_nan=False))
+        self.evaluator = Evaluator(
             self.config, evaluation_ms=MINUTE, state=state, reference=self.reference
         )
         return self.evaluate()

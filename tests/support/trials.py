@@ -1,4 +1,4 @@
-"""Many months of counts through the real judge, without the cost of events.
+"""Many months of counts through the real evaluator, without the cost of events.
 
 Each trial is a segment value of one monitor, with a false-alert budget of its own.
 """
@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from prmonitor.aggregate.confusion import BELOW, FLAGGED, STATES
-from prmonitor.alerting import histograms
+from prmonitor.aggregate.histogram import Page
 from prmonitor.alerting.checks import checks_of
 from prmonitor.alerting.evaluator import Evaluator
-from prmonitor.alerting.plan import monitor_spec
+from prmonitor.alerting.plan import baseline_histogram, monitor_spec, scanned_histograms
 from prmonitor.join.join import JoinState
 from prmonitor.model.batch import Batch
 from prmonitor.model.events import NEGATIVE, POSITIVE
@@ -25,7 +25,7 @@ class Trials:
     def __init__(self, count, limits, per_hour, seed=0, budget=None, weights=None, looks=1):
         """`weights(rng, side, size)` draws the weights of cases; `budget` is for all trials.
 
-        `looks` is how often a minute they are judged. Lower it later to pass time quickly.
+        `looks` is how often a minute they are evaluated. Lower it later to pass time quickly.
         """
         bound = limits | {"per": "trial", "false_alerts": budget or count}
         config = make_config(bound, wait="1m", max_segment_values=count)
@@ -35,15 +35,16 @@ class Trials:
         """For each trial, the minutes at which an alert fired."""
         self.firing = [False] * count
         monitor = Monitor(monitor_spec(config), JoinState(START - 1))
-        self._counts, self._judge = monitor.counts, Evaluator(config, evaluation_ms=MINUTE // looks)
+        self._counts, self._evaluator = (
+            monitor.counts,
+            Evaluator(config, evaluation_ms=MINUTE // looks),
+        )
         self._counters, self._verdict = _healthy_counters(), None
         for trial in range(1, count):
             self._counts.dictionaries["trial"].code(str(trial), count)
-        self._place = {name: i for i, name in enumerate(self._counts.dictionaries["trial"].names)}
+        self._codes = {name: i for i, name in enumerate(self._counts.dictionaries["trial"].names)}
         (check,) = checks_of(config)
-        read = histograms.axis(check) + [histograms.baseline_histogram(check)] * (
-            check.kind == "max_drop"
-        )
+        read = scanned_histograms(check) + [baseline_histogram(check)] * (check.kind == "max_drop")
         self._histograms = [self._counts.histograms[spec] for spec in read]
 
     def run(self, minutes, recall, false_alarms=0.0):
@@ -59,12 +60,9 @@ class Trials:
             self._counts.slide(watermark_ms)
             cells = self._draw(shares)
             for histogram in self._histograms:
-                histogram.absorb(
-                    histogram.bucket(min(watermark_ms, self._counts.end_ms(histogram.spec.view))),
-                    0,
-                    cells,
-                )
-            verdict = self._judge.evaluate(
+                end_ms = min(watermark_ms, self._counts.end_ms(histogram.spec.view))
+                histogram.merge(Page.of(histogram.bucket(end_ms), 0, cells))
+            verdict = self._evaluator.evaluate(
                 self._counts,
                 replace(self._counters, watermark_ms=watermark_ms),
                 now_ms=watermark_ms,
@@ -93,7 +91,7 @@ class Trials:
         self._verdict = verdict
         for alert in verdict.alerts:
             if alert.bound:
-                trial = self._place[alert.segment_value]
+                trial = self._codes[alert.segment_value]
                 if alert.firing and not self.firing[trial]:
                     self.fired[trial].append(self.minute)
                 self.firing[trial] = alert.firing

@@ -4,17 +4,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from prmonitor.aggregate.confusion import BASE, STATES, WEIGHT, Confusion, ratio
+from prmonitor.aggregate.confusion import BASE, Confusion, ratio
 from prmonitor.aggregate.counts import Counts
 from prmonitor.aggregate.withheld import withheld
-from prmonitor.alerting import histograms
-from prmonitor.alerting.calibration import Calibration, calibrate, on_whole_grid
-from prmonitor.alerting.checks import Check
-from prmonitor.alerting.readings import Reading
+from prmonitor.alerting.checks import BoundCheck, RatioReading
+from prmonitor.alerting.estimates.calibration import Calibration, calibrate
+from prmonitor.alerting.plan import calibration_histograms, score_histograms
 from prmonitor.alerting.verdict import Estimate
 from prmonitor.config.schema import MonitorConfig
 from prmonitor.config.values import Duration
-from prmonitor.model.events import NEGATIVE, POSITIVE, Floats
+from prmonitor.model.events import Floats
 from prmonitor.model.spec import FOREVER_MS, HistogramSpec, bucket_at, start_of
 
 METRICS = ("precision", "recall")
@@ -27,7 +26,7 @@ ERRORS_KEPT = 12
 
 
 @dataclass(frozen=True)
-class Trial:
+class EstimateTrial:
     """Estimates that wait for their labels, by `_key`."""
 
     start_ms: int
@@ -36,8 +35,8 @@ class Trial:
 
 
 @dataclass
-class Record:
-    trials: list[Trial] = field(default_factory=list)
+class EstimatorState:
+    trials: list[EstimateTrial] = field(default_factory=list)
     last_trial_ms: int = 0
     errors: dict[str, list[float]] = field(default_factory=dict)
 
@@ -50,23 +49,18 @@ class Estimator:
     """For one window and class."""
 
     def __init__(
-        self,
-        config: MonitorConfig,
-        window: Duration,
-        target: int,
-        reference: Counts | None,
-        record: Record,
+        self, config: MonitorConfig, window: Duration, target: int, reference: Counts | None
     ) -> None:
-        self.record = record
+        self.state = EstimatorState()
         self._window, self._reference = window, reference
         self._class = config.classes[target] if config.classes else ""
         self._thresholds = config.thresholds_of(target)
-        self._fine, *ladders = histograms.score_histograms(config, "live", window.ms, target)
+        self._fine, *ladders = score_histograms(config, "live", window.ms, target)
         own = HistogramSpec("live", window.ms, self._thresholds, target=target)
         self._by_field = {histogram.segment: histogram for histogram in (own, *ladders)}
         self._settled = HistogramSpec("settled", window.ms, self._thresholds, target=target)
-        self._sources = histograms.calibration_histograms(config, window.ms, target)
-        self._fixed = histograms.score_histograms(config, "settled", FOREVER_MS, target)
+        self._sources = calibration_histograms(config, window.ms, target)
+        self._fixed = score_histograms(config, "settled", FOREVER_MS, target)
         self._calibration: Calibration | None = None
         self._calibrated_at: int | None = None
 
@@ -80,7 +74,7 @@ class Estimator:
             if (value := values.get(key := _key(metric, threshold))) is not None
         ]
 
-    def read(self, check: Check, counts: Counts) -> Reading | None:
+    def read(self, check: BoundCheck, counts: Counts) -> RatioReading | None:
         self._refresh(counts)
         threshold, per = check.bound.threshold, check.bound.per
         metrics = [check.metric] if check.metric in METRICS else list(METRICS)
@@ -91,10 +85,10 @@ class Estimator:
         tables = tables[:, self._thresholds.index(threshold)]
         tables = tables if per else tables.sum()[None]
         error = max(self._error(key) or 0 for key in keys)
-        return Reading(check, "live", check.outcomes(tables), tables, error)
+        return RatioReading(check, "live", check.outcomes(tables), tables, error)
 
     def _error(self, key: str) -> float | None:
-        errors = self.record.errors.get(key)
+        errors = self.state.errors.get(key)
         return sum(errors) / len(errors) if errors else None
 
     def _refresh(self, counts: Counts) -> None:
@@ -105,14 +99,10 @@ class Estimator:
             self._open_trial(counts, bucket)
             self._close_trials(counts)
 
-    def _values(
-        self, counts: Counts, start_ms: int | None = None, end_ms: int | None = None
-    ) -> dict[str, float]:
+    def _values(self, counts: Counts, period: tuple[int, int] | None = None) -> dict[str, float]:
         if (calibration := self._calibration) is None:
             return {}
-        tables, unknown = self._expected(
-            counts, calibration, calibration.best_field, start_ms, end_ms
-        )
+        tables, unknown = self._expected(counts, calibration, calibration.best_field, period)
         table = tables.sum()
         return {
             _key(metric, threshold): value
@@ -128,17 +118,14 @@ class Estimator:
         counts: Counts,
         calibration: Calibration,
         segment: str | None,
-        start_ms: int | None = None,
-        end_ms: int | None = None,
+        period: tuple[int, int] | None = None,
     ) -> tuple[Confusion, dict[str, Floats]]:
         """Expected counts of shape (values, thresholds), and the share that is guesswork."""
-        histogram = self._by_field[segment]
-        cells = _all_states(counts, histogram, start_ms, end_ms)
-        base = min(BASE, cells.shape[-1] - 1)
-        fine = _all_states(counts, self._fine, start_ms, end_ms)[0]
-        mass = on_whole_grid(counts, self._fine, fine[:, min(BASE, fine.shape[-1] - 1)])
+        found = counts.select(self._by_field[segment], period)
+        bins = found.by_score()
+        mass = counts.select(self._fine, period).by_score().of(moment=BASE)[0]
         # An edge need not be on the fine grid, but the weight below it is known exactly.
-        below = np.concatenate([[0], np.cumsum(cells[..., base].sum(axis=0))])
+        below = np.concatenate([[0], np.cumsum(bins.of(moment=BASE).sum(axis=0))])
 
         def within_bins(amounts: Floats) -> Floats:
             weights, sums = (np.concatenate([[0], np.cumsum(x)]) for x in (mass, amounts))
@@ -146,55 +133,41 @@ class Estimator:
 
         chance = np.nan_to_num(ratio(within_bins(mass * calibration.chance), np.diff(below)))
         corrections = calibration.corrections.get(segment or "", {})
-        chances = np.clip([chance + corrections.get(v, 0) for v in counts.values(histogram)], 0, 1)
-        bins = np.zeros((*cells.shape[:2], STATES, cells.shape[-1]))
-        cells[..., min(WEIGHT, cells.shape[-1] - 1)] = cells[..., base]
-        bins[:, :, POSITIVE] = cells * chances[..., None]
-        bins[:, :, NEGATIVE] = cells - bins[:, :, POSITIVE]
-        places = np.searchsorted(histogram.thresholds or (), self._thresholds)
+        chances = np.clip([chance + corrections.get(v, 0) for v in found.values], 0, 1)
+        indexes = np.searchsorted(found.spec.thresholds or (), self._thresholds)
         guessed = mass.copy()
         guessed[calibration.known] = 0
         above = np.cumsum(within_bins(guessed)[::-1])[::-1]
         unknown = {
-            "precision": ratio(above[places + 1], below[-1] - below[places + 1]),
-            "recall": ratio(above[:1], below[-1:]).repeat(len(places)),
+            "precision": ratio(above[indexes + 1], below[-1] - below[indexes + 1]),
+            "recall": ratio(above[:1], below[-1:]).repeat(len(indexes)),
         }
-        return Confusion.from_bins(bins)[:, places], unknown
+        return bins.expected(chances)[:, indexes], unknown
 
     def _open_trial(self, counts: Counts, bucket: int) -> None:
-        record, window_ms = self.record, self._window.ms
+        state, window_ms = self.state, self._window.ms
         every_ms = max(window_ms, counts.spec.wait_ms // OPEN_TRIALS)
         start_ms, end_ms = start_of(bucket - TRIAL_BUCKETS, window_ms), start_of(bucket, window_ms)
-        if end_ms // every_ms == record.last_trial_ms // every_ms:
+        if end_ms // every_ms == state.last_trial_ms // every_ms:
             return
-        if values := self._values(counts, start_ms, end_ms):
-            record.trials.append(Trial(start_ms, end_ms, values))
-            record.last_trial_ms = end_ms
+        if values := self._values(counts, (start_ms, end_ms)):
+            state.trials.append(EstimateTrial(start_ms, end_ms, values))
+            state.last_trial_ms = end_ms
 
     def _close_trials(self, counts: Counts) -> None:
-        record, kept = self.record, counts.histograms[self._settled]
+        state = self.state
         # Predictions settle by the whole second.
         settled_ms = counts.end_ms("settled") - 1000
-        while record.trials and record.trials[0].end_ms <= settled_ms:
-            trial = record.trials.pop(0)
-            if kept.bucket(trial.start_ms) < kept.first:
+        while state.trials and state.trials[0].end_ms <= settled_ms:
+            trial = state.trials.pop(0)
+            found = counts.select(self._settled, (trial.start_ms, trial.end_ms))
+            if found.start_ms > trial.start_ms:
                 continue
-            table = counts.total(self._settled, trial.start_ms, trial.end_ms)[1][0]
+            table = found.total()[0]
             reasons = withheld(table, "settled", counts.spec.missing_is_negative)
             for metric in METRICS:
                 for i, actual in enumerate(getattr(table, metric).tolist()):
                     key = _key(metric, self._thresholds[i])
                     if key in trial.values and not reasons[metric][i]:
-                        errors = [*record.errors.get(key, ()), abs(trial.values[key] - actual)]
-                        record.errors[key] = errors[-ERRORS_KEPT:]
-
-
-def _all_states(
-    counts: Counts, histogram: HistogramSpec, start_ms: int | None, end_ms: int | None
-) -> Floats:
-    """Every prediction, labelled or not. Shape (values, bins, moments)."""
-    kept, start, stop = counts.histogram(histogram), 0, histogram.buckets
-    if start_ms is not None and end_ms is not None:
-        start, stop = (max(kept.bucket(t) - kept.first, 0) for t in (start_ms, end_ms))
-    summed: Floats = kept.sum(slice(start, min(stop, histogram.buckets))).sum(axis=2)
-    return summed
+                        errors = [*state.errors.get(key, ()), abs(trial.values[key] - actual)]
+                        state.errors[key] = errors[-ERRORS_KEPT:]

@@ -3,17 +3,18 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
-from prmonitor.aggregate.confusion import BELOW, FLAGGED, SQUARE, STATES, Confusion, ratio
-from prmonitor.alerting.checks import Check
-from prmonitor.alerting.episode import Cause, Cells, Limit
+from prmonitor.aggregate.confusion import BELOW, FLAGGED, SQUARE, WEIGHT, Confusion, ratio
+from prmonitor.alerting.checks import BoundCheck
+from prmonitor.alerting.episode import Cause, ConfusionCounts
 from prmonitor.alerting.verdict import Point
 from prmonitor.model.events import NEGATIVE, PENDING, POSITIVE, Floats
 
-Box = Sequence[tuple[Check, Limit]]
-"""The limits of one entry that depend on the threshold."""
+Constraints = Sequence[tuple[BoundCheck, float]]
+"""The limits of one rule group that depend on the threshold."""
 
 MOVED_Z = 3
 # At high traffic everything moves measurably, so a change of the odds by less is not counted.
@@ -24,16 +25,7 @@ AMPLE_Z = 4
 
 
 @dataclass(frozen=True)
-class Tradeoff:
-    thresholds: Floats
-    table: Confusion
-    """Shape (thresholds,)."""
-    is_coarse: bool = False
-    """A threshold between two of these may do better than either."""
-
-
-@dataclass(frozen=True)
-class Options:
+class ThresholdOptions:
     """What moving the threshold could do."""
 
     best_z: float = math.nan
@@ -43,52 +35,61 @@ class Options:
     suggestion: Point | None = None
 
 
-def margins(check: Check, limit: Limit, table: Confusion) -> Floats:
+def margins(check: BoundCheck, limit: float, table: Confusion) -> Floats:
     """By how many standard errors each table meets the limit; -inf where it has no outcomes."""
     outcomes = check.outcomes(table)
-    rate, bound = outcomes.rate, min(max(limit.value, 1e-9), 1 - 1e-9)
+    rate, bound = outcomes.rate, min(max(limit, 1e-9), 1 - 1e-9)
     divergence = sum(
         p * np.log(np.maximum(p, 1e-300) / q) for p, q in ((rate, bound), (1 - rate, 1 - bound))
     )
-    side = np.sign(rate - limit.value) * (-1 if check.kind == "max" else 1)
+    side = np.sign(rate - limit) * (-1 if check.kind == "max" else 1)
     z = side * np.sqrt(2 * outcomes.size * np.maximum(divergence, 0))
     return np.where(np.isnan(z), -np.inf, z)
 
 
-def options(box: Box, tradeoff: Tradeoff) -> Options:
-    if not box or not len(tradeoff.thresholds):
-        return Options()
-    each = np.array([margins(check, limit, tradeoff.table) for check, limit in box])
+def options(
+    constraints: Constraints, thresholds: Floats, tables: Confusion, *, is_coarse: bool
+) -> ThresholdOptions:
+    """If `is_coarse`, a threshold between two of these may do better than either."""
+    if not constraints or not len(thresholds):
+        return ThresholdOptions()
+    each = np.array([margins(check, limit, tables) for check, limit in constraints])
     z = each.min(axis=0)
     best = float(z.max())
     if best == -math.inf:
-        return Options()
+        return ThresholdOptions()
     hoped = best
-    if tradeoff.is_coarse:
+    if is_coarse:
         hoped = float(np.maximum(each[:, 1:], each[:, :-1]).min(axis=0).max())
-    meeting = tradeoff.thresholds[z >= 0].tolist()
+    meeting = thresholds[z >= 0].tolist()
     feasible = (meeting[0], meeting[-1]) if meeting else None
-    return Options(best, hoped, feasible, _suggest(box, tradeoff, z))
+    return ThresholdOptions(best, hoped, feasible, _suggest(constraints, thresholds, tables, z))
 
 
-def _suggest(box: Box, tradeoff: Tradeoff, z: Floats) -> Point | None:
-    table = tradeoff.table[0]
+def _suggest(
+    constraints: Constraints, thresholds: Floats, tables: Confusion, z: Floats
+) -> Point | None:
+    table, first = tables[0], constraints[0][0]
     positives = table.both(POSITIVE)
     enough = ratio(positives**2, table.both(POSITIVE, moment=SQUARE)) >= SUGGESTION_POSITIVES
-    if z.max() < SUGGESTION_Z or not enough or box[0][0].monitor.predictions.decision:
+    if z.max() < SUGGESTION_Z or not enough or first.monitor.predictions.decision:
         return None
-    place = int(z.argmax())
-    wants_higher = {(c.metric == "precision") != (c.kind == "max") for c, _ in box}
-    if len(wants_higher) == 1 and all(check.metric != "f_score" for check, _ in box):
+    index = int(z.argmax())
+    wants_higher = {(c.metric == "precision") != (c.kind == "max") for c, _ in constraints}
+    if len(wants_higher) == 1 and all(check.metric != "f_score" for check, _ in constraints):
         # Limits that all pull one way are safest at an extreme, so take the least move instead.
         ample = np.flatnonzero(z >= min(z.max(), AMPLE_Z))
-        distance = np.abs(tradeoff.thresholds[ample] - box[0][0].bound.threshold)
-        place = int(ample[distance.argmin()])
-    return point(float(tradeoff.thresholds[place]), cells_of(tradeoff.table[place]))
+        distance = np.abs(thresholds[ample] - first.bound.threshold)
+        index = int(ample[distance.argmin()])
+    return point(float(thresholds[index]), counts_of(tables[index]))
 
 
 def cause_of(
-    check: Check, limit: Limit, found: Options, now: Cells, healthy: Cells | None
+    check: BoundCheck,
+    limit: float,
+    found: ThresholdOptions,
+    now: ConfusionCounts,
+    healthy: ConfusionCounts | None,
 ) -> Cause:
     if healthy and _is_base_rate(check, limit, now, healthy):
         return "base_rate"
@@ -99,7 +100,9 @@ def cause_of(
     return "model" if found.hoped_z < -1 else "unclear"
 
 
-def _is_base_rate(check: Check, limit: Limit, now: Cells, healthy: Cells) -> bool:
+def _is_base_rate(
+    check: BoundCheck, limit: float, now: ConfusionCounts, healthy: ConfusionCounts
+) -> bool:
     if check.metric == "recall" or not _prevalence_moved(now, healthy):
         return False
     unit = max(now.unit, healthy.unit)
@@ -109,18 +112,15 @@ def _is_base_rate(check: Check, limit: Limit, now: Cells, healthy: Cells) -> boo
         return False
     if check.metric == "average_precision":
         return True
-    cells = np.zeros((2, STATES, 1))
-    for state, flagged, below, before in (
-        (POSITIVE, now.tp, now.fn, healthy.tp + healthy.fn),
-        (NEGATIVE, now.fp, now.tn, healthy.fp + healthy.tn),
-    ):
-        if not flagged + below:
-            return False
-        cells[[FLAGGED, BELOW], state, 0] = np.array([flagged, below]) * before / (flagged + below)
-    return bool(margins(check, limit, Confusion(cells)) >= 0)
+    if not now.tp + now.fn or not now.fp + now.tn:
+        return False
+    # The present rates, at the healthy numbers of positives and negatives.
+    tp, fn = (x * (healthy.tp + healthy.fn) / (now.tp + now.fn) for x in (now.tp, now.fn))
+    fp, tn = (x * (healthy.fp + healthy.tn) / (now.fp + now.tn) for x in (now.fp, now.tn))
+    return bool(margins(check, limit, Confusion.from_counts(tp, fp, fn, tn)) >= 0)
 
 
-def _prevalence_moved(now: Cells, healthy: Cells) -> bool:
+def _prevalence_moved(now: ConfusionCounts, healthy: ConfusionCounts) -> bool:
     counts = (now.tp + now.fn, now.fp + now.tn, healthy.tp + healthy.fn, healthy.fp + healthy.tn)
     return _moved(*counts, max(now.unit, healthy.unit))
 
@@ -135,16 +135,16 @@ def _moved(yes: float, no: float, old_yes: float, old_no: float, unit: float) ->
     return abs(yes / size - old_yes / old_size) > max(chance, NEGLIGIBLE_MOVE * variance)
 
 
-def cells_of(table: Confusion) -> Cells:
+def counts_of(table: Confusion) -> ConfusionCounts:
     """From a single table."""
-    weights = [table.of(side, s) for side in (BELOW, FLAGGED) for s in (POSITIVE, NEGATIVE)]
-    squares = table.cells[:, [POSITIVE, NEGATIVE], -1].ravel()
-    unit = np.nan_to_num(ratio(squares, np.array(weights))).max() or 1.0
+    cells = list(product((BELOW, FLAGGED), (POSITIVE, NEGATIVE)))
+    squares, weights = (np.array([table.of(*c, moment=m) for c in cells]) for m in (SQUARE, WEIGHT))
+    unit = np.nan_to_num(ratio(squares, weights)).max() or 1.0
     counts = (table.tp, table.fp, table.fn, table.tn, table.both(PENDING), unit)
-    return Cells(*map(float, counts))
+    return ConfusionCounts(*map(float, counts))
 
 
-def point(threshold: float, cells: Cells) -> Point:
+def point(threshold: float, cells: ConfusionCounts) -> Point:
     flagged, positives = cells.tp + cells.fp, cells.tp + cells.fn
     precision = cells.tp / flagged if flagged else None
     return Point(threshold, precision, cells.tp / positives if positives else None)

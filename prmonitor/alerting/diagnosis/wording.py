@@ -1,9 +1,9 @@
 """The text of a model alert, for someone who has just been paged."""
 
-from prmonitor.alerting.checks import Check
-from prmonitor.alerting.episode import Breach, Cells, Diagnosis, Episode
+from prmonitor.alerting.checks import BoundCheck
+from prmonitor.alerting.episode import Breach, ConfusionCounts, Diagnosis, Episode
 from prmonitor.alerting.verdict import Alert, Point
-from prmonitor.model.text import iso
+from prmonitor.model.text import duration, iso
 
 _METRICS = {"flagged": "flagged share", "average_precision": "average precision"}
 _CAUSES = {
@@ -14,25 +14,9 @@ _CAUSES = {
 }
 _TRAFFIC_ENDED = "Resolved without a recovery: predictions no longer have this segment value."
 _MOST_DECIMALS = 8
-_UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
 
 
-def duration(ms: float) -> str:
-    """In its two largest units, such as 1h30m."""
-    seconds = round(ms / 1000)
-    parts: list[str] = []
-    for unit, size in _UNITS:
-        count, seconds = divmod(seconds, size)
-        if count or parts:
-            parts.append(f"{count}{unit}" if count else "")
-    return "".join(parts[:2]) or "0s"
-
-
-def instant(ms: int) -> str:
-    return iso(ms, "seconds")
-
-
-def model_alert(check: Check, value: str, episode: Episode) -> Alert:
+def model_alert(check: BoundCheck, value: str, episode: Episode) -> Alert:
     breach, diagnosis = episode.breach, episode.diagnosis
     summary, description, details = "", "", {}
     if breach and episode.fired_at_ms is not None:
@@ -60,12 +44,12 @@ def model_alert(check: Check, value: str, episode: Episode) -> Alert:
     )
 
 
-def _metric(check: Check) -> str:
+def _metric(check: BoundCheck) -> str:
     name = f"F{check.beta:g}" if check.metric == "f_score" else check.metric
     return "estimated " * check.estimated + _METRICS.get(name, name)
 
 
-def _summary(check: Check, value: str, breach: Breach) -> str:
+def _summary(check: BoundCheck, value: str, breach: Breach) -> str:
     subject = _metric(check)
     if check.class_name:
         subject += f" of class {check.class_name}"
@@ -89,12 +73,12 @@ def _told_apart(breach: Breach, fewest: int) -> tuple[str, str]:
     return f"{breach.value:.{decimals}f}", f"{limit:.{decimals}f}".rstrip("0").rstrip(".")
 
 
-def _details(check: Check, breach: Breach, diagnosis: Diagnosis | None) -> dict[str, str]:
+def _details(check: BoundCheck, breach: Breach, diagnosis: Diagnosis | None) -> dict[str, str]:
     ratio, limit = _told_apart(breach, 4)
     details = {
         "value": ratio,
         "limit": limit,
-        "span": f"{instant(breach.start_ms)} to {instant(breach.end_ms)}",
+        "span": f"{iso(breach.start_ms, 'seconds')} to {iso(breach.end_ms, 'seconds')}",
     }
     if breach.limit.baseline is not None:
         details["baseline"] = f"{breach.limit.baseline:.4f}"
@@ -114,10 +98,10 @@ def _details(check: Check, breach: Breach, diagnosis: Diagnosis | None) -> dict[
 
 
 def _description(
-    check: Check, breach: Breach, diagnosis: Diagnosis | None, details: dict[str, str]
+    check: BoundCheck, breach: Breach, diagnosis: Diagnosis | None, details: dict[str, str]
 ) -> str:
     length = duration(breach.end_ms - breach.start_ms)
-    lines = [f"Over the {length} of predictions from {instant(breach.start_ms)}"]
+    lines = [f"Over the {length} of predictions from {iso(breach.start_ms, 'seconds')}"]
     lines[0] += f": {details['counts']}." if "counts" in details else "."
     if check.estimated:
         lines.append("This is inferred from scores, not measured on labels.")
@@ -135,7 +119,7 @@ def _description(
     return " ".join(lines)
 
 
-def _counts(cells: Cells) -> str:
+def _counts(cells: ConfusionCounts) -> str:
     named = {"TP": cells.tp, "FP": cells.fp, "FN": cells.fn, "TN": cells.tn}
     named |= {"pending": cells.pending} if cells.pending else {}
     return ", ".join(f"{name} {round(count, 2):.12g}" for name, count in named.items())

@@ -50,13 +50,13 @@ def rejected_share(periods: Periods, counters: Counters, stream: Stream) -> bool
             totals["read"] += count
             if outcome in ("rejected", "conflict"):
                 totals[f"{outcome} {reason}".strip()] = count
-    refused = periods.gains(totals)
-    read = refused.pop("read")
+    rejected = periods.gains(totals)
+    read = rejected.pop("read")
     if read < FEWEST_EVENTS:
         return False
-    total = sum(refused.values())
+    total = sum(rejected.values())
     share = periods.share = total / read
-    periods.reason = max(refused, key=refused.__getitem__, default="")
+    periods.reason = max(rejected, key=rejected.__getitem__, default="")
     # One bad event among twenty is an accident, not a share.
     bad = share > REJECTED_SHARE and total >= FEWEST_EVENTS // 4
     good = share <= REJECTED_SHARE / 2
@@ -67,21 +67,21 @@ def rejected_share(periods: Periods, counters: Counters, stream: Stream) -> bool
 def none_has_matched(counters: Counters) -> bool:
     """Enough labels have given up on finding a prediction, and not one has found any."""
     events = counters.events
-    own, filtered = (events.get(("predictions", kind, ""), 0) for kind in ("accepted", "filtered"))
-    failed = counters.orphan_labels + events.get(("labels", "late", ""), 0)
+    own, filtered = (events["predictions", kind, ""] for kind in ("accepted", "filtered"))
+    failed = counters.orphan_labels + events["labels", "late", ""]
     return not counters.matched_labels and failed * own >= FEWEST_EVENTS * max(own + filtered, 1)
 
 
 def unmatched_share(periods: Periods, counters: Counters, sources: int) -> bool:
-    """Judged as labels arrive, because an orphan is certain only after the whole wait."""
+    """Evaluated as labels arrive, because an orphan is certain only after the whole wait."""
     if not periods.is_due(counters.watermark_ms):
         return False
     events = counters.events
     totals = {
-        "labels": sum(events.get(("labels", outcome, ""), 0) for outcome in ("accepted", "late")),
+        "labels": sum(events["labels", outcome, ""] for outcome in ("accepted", "late")),
         "matched": counters.matched_labels,
-        "predictions": events.get(("predictions", "accepted", ""), 0),
-        "filtered": events.get(("predictions", "filtered", ""), 0),
+        "predictions": events["predictions", "accepted", ""],
+        "filtered": events["predictions", "filtered", ""],
     }
     labels, matched, predictions, filtered = periods.gains(totals).values()
     # Labels for the predictions that `where` leaves out are expected to find nothing.
@@ -92,7 +92,6 @@ def unmatched_share(periods: Periods, counters: Counters, sources: int) -> bool:
         return False
     periods.share = max(1 - matched / labels, 0)
     bad, good = matched < MOST * expected, matched > 1.2 * MOST * expected
-    periods.close(
-        counters.watermark_ms, totals, bad=bad, plain=not counters.matched_labels, good=good
-    )
+    plain = not counters.matched_labels
+    periods.close(counters.watermark_ms, totals, bad=bad, plain=plain, good=good)
     return True

@@ -1,28 +1,30 @@
 """Rules on the ratio of one whole window: `rule: plain`, average precision and estimates."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from prmonitor.aggregate.counts import Counts
-from prmonitor.alerting.checks import Check, Outcomes
-from prmonitor.alerting.episode import Breach, Episode, Limit
-from prmonitor.alerting.readings import Reading
-from prmonitor.alerting.rule import Rule
-from prmonitor.alerting.spans import WOBBLE, log_likelihood_ratio
+from prmonitor.alerting.checks import BoundCheck, Outcomes, RatioReading
+from prmonitor.alerting.episode import Breach, EffectiveLimit, Episode
+from prmonitor.alerting.estimates.estimator import Estimator
+from prmonitor.alerting.plan import gauge_histogram
+from prmonitor.alerting.rules.prefix_sums import WOBBLE, log_likelihood_ratio
+from prmonitor.alerting.rules.rule import Rule
 from prmonitor.model.spec import BUCKETS_PER_WINDOW, bucket_at, start_of
 
 # Reading a curve takes about a millisecond, and a window hardly moves in this many buckets.
 _BUCKETS_PER_CURVE = 5
 
-Reader = Callable[[Check, Counts], Reading | None]
-
 
 class GaugeRule(Rule):
     def __init__(
-        self, check: Check, evaluation_ms: int, reference: Counts | None, read: Reader
+        self,
+        check: BoundCheck,
+        evaluation_ms: int,
+        reference: Counts | None,
+        estimator: Estimator | None,
     ) -> None:
         super().__init__(check, evaluation_ms, reference)
-        self._read = read
+        self._estimator, self._window = estimator, gauge_histogram(check)
         self._reads_curves = check.estimated or check.metric == "average_precision"
         self._read_at: int | None = None
 
@@ -39,48 +41,59 @@ class GaugeRule(Rule):
         if self._reads_curves and now == self._read_at:
             return []
         self._read_at = now
-        reading = self._read(self.check, counts)
+        if self._estimator:
+            reading = self._estimator.read(self.check, counts)
+        else:
+            reading = self.check.read(counts.select(self._window))
         if reading is None:
             return []
         # Whether a ratio is withheld costs more than the ratio, and seldom matters.
-        wanting = self._wanting_change(reading.outcomes, reading.error)
+        wanting = self._wanting_change(reading, reading.outcomes)
         if wanting and self.check.needs_labels:
-            wanting = self._wanting_change(reading.trusted(), reading.error)
-        flipped = []
-        for value, place in self._places.items():
+            wanting = self._wanting_change(reading, reading.trusted())
+        window_ms, end_ms = self.check.bound.window.ms, counts.end_ms(self.check.view)
+        start_ms = max(start_of(bucket_at(end_ms, window_ms), window_ms) - window_ms, 0)
+        outcomes, flipped = reading.outcomes, []
+        for value, code in self._codes.items():
             episode = self.episodes[value]
             if value not in wanting:
                 episode.breached_since_ms = None
-            elif self._change(episode, wanting[value], reading.outcomes, place, counts, at_ms):
+            elif episode.firing:
+                self._resolve(episode, end_ms)
+                flipped.append(value)
+            elif self._has_lasted(episode, at_ms):
+                rate, total = float(outcomes.rate[code]), float(outcomes.total[code])
+                self._fire(episode, Breach(start_ms, end_ms, rate, total, wanting[value]))
                 flipped.append(value)
         return flipped
 
-    def _wanting_change(self, outcomes: Outcomes, error: float) -> dict[str, Limit]:
+    def _wanting_change(
+        self, reading: RatioReading, outcomes: Outcomes
+    ) -> dict[str, EffectiveLimit]:
         rates, totals = outcomes.rate.tolist(), outcomes.total.tolist()
         wanting = {}
-        for value, place in self._places.items():
+        for value, code in self._codes.items():
             episode, limit = self.episodes[value], self.limit_of(value)
-            if limit is None or totals[place] <= 0:
+            if limit is None or totals[code] <= 0:
                 continue
-            rate = rates[place]
+            rate = rates[code]
             breached = rate > limit.value if self.check.kind == "max" else rate < limit.value
             if breached == episode.firing:
                 continue
             if self.check.bound.rule == "plain":
-                sure = outcomes.cases[place] >= self.check.bound.min_labels
+                sure = reading.cases[code] >= self.check.bound.min_labels
             else:
-                noise = outcomes.unit[place] + totals[place] * (
-                    WOBBLE / BUCKETS_PER_WINDOW + limit.drift
-                )
-                evidence = totals[place] * self._divergence(episode, rate, limit, error) / noise
-                sure = evidence > self._needed
+                wobble = WOBBLE / BUCKETS_PER_WINDOW + limit.drift
+                noise = outcomes.unit[code] + totals[code] * wobble
+                divergence = self._divergence(episode, rate, limit.value, reading.error)
+                sure = totals[code] * divergence / noise > self._needed
             if sure:
                 wanting[value] = limit
         return wanting
 
-    def _divergence(self, episode: Episode, rate: float, limit: Limit, error: float) -> float:
+    def _divergence(self, episode: Episode, rate: float, limit: float, error: float) -> float:
         """The evidence in one outcome: against the limit, or against the ratio that fired."""
-        rate, against = self.check.orient(rate), self.check.orient(limit.value)
+        rate, against = self.check.orient(rate), self.check.orient(limit)
         if episode.firing and episode.breach:
             fired = self.check.orient(episode.breach.value)
             # After the limit was loosened, the ratio that fired may be no breach at all.
@@ -88,25 +101,10 @@ class GaugeRule(Rule):
         rate = min(rate + error, against)
         return log_likelihood_ratio(rate, 1 - rate, against)
 
-    def _change(
-        self,
-        episode: Episode,
-        limit: Limit,
-        outcomes: Outcomes,
-        place: int,
-        counts: Counts,
-        at_ms: int,
-    ) -> bool:
-        window_ms, end_ms = self.check.bound.window.ms, counts.end_ms(self.check.view)
-        if episode.firing:
-            self._resolve(episode, end_ms)
-            return True
+    def _has_lasted(self, episode: Episode, at_ms: int) -> bool:
         if episode.breached_since_ms is None:
             episode.breached_since_ms = at_ms
         if at_ms - episode.breached_since_ms < self.check.bound.for_.ms:
             return False
         episode.breached_since_ms = None
-        start_ms = start_of(bucket_at(end_ms, window_ms) - BUCKETS_PER_WINDOW, window_ms)
-        rate, total = float(outcomes.rate[place]), float(outcomes.total[place])
-        self._fire(episode, Breach(max(start_ms, 0), end_ms, rate, total, limit))
         return True

@@ -1,15 +1,20 @@
-"""The evidence in spans of buckets: kernels that keep running sums and find the strongest."""
+"""The evidence in spans of buckets: prefix sums of raw cells, and the search for the strongest."""
 
 import math
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from prmonitor.aggregate.confusion import STATES
-from prmonitor.alerting.histograms import LONGEST_SPAN
+from prmonitor.aggregate.counts import Counts
+from prmonitor.aggregate.histogram import ChangeTracker
+from prmonitor.alerting.checks import BoundCheck
+from prmonitor.alerting.episode import Breach, EffectiveLimit
+from prmonitor.alerting.plan import LONGEST_SPAN
 from prmonitor.kernels.jit import inlined, kernel
 from prmonitor.model.events import Floats, Ints
-from prmonitor.model.spec import BUCKETS_PER_WINDOW
+from prmonitor.model.spec import BUCKETS_PER_WINDOW, HistogramSpec, bucket_at, bucket_from, start_of
 
 SPANS = np.array([1, 2, 4, 8, 16, 32, 60, 120, 240, 480, LONGEST_SPAN])
 # Real ratios wobble from bucket to bucket by more than sampling explains. At high traffic that
@@ -18,14 +23,13 @@ WOBBLE = 0.0025
 BUDGET_PERIOD_MS = 30 * 86_400_000
 
 LIMIT, DRIFT, START, FIRING, ONSET, FIRED_GOOD, FIRED_TOTAL = range(7)
-"""The columns that say what to look for in each series. A LIMIT of NaN skips the series."""
-QUESTION_COLUMNS = 7
-
+"""The scan parameters, which say what to look for in a series. A LIMIT of NaN skips it."""
 _GOOD, _BAD, _SPREAD, _GOOD_SQUARES, _GOOD_WEIGHTS, _BAD_SQUARES, _BAD_WEIGHTS = range(7)
 _BEST, _WORST = range(2)
+_NO_ROWS = np.zeros(0, np.int64)
 
 
-class _View(NamedTuple):
+class _ScanRows(NamedTuple):
     """Which rows of the sums to scan. Passed as a plain tuple, which numba takes in faster."""
 
     origin: int
@@ -70,16 +74,16 @@ def _weigh(cells: Floats, factors: Floats, moment: int) -> float:
 
 
 @kernel
-def accumulate(
+def _accumulate(
     bins: Floats, changed: Ints, cases: Floats, moments: tuple[int, int, int], sums: Floats, at: int
 ) -> None:
     """Bring the sums up to date with the changed rows of the bins, whose row 0 is at row `at`."""
     summed, squares, weights = moments
-    for place in range(bins.shape[1]):
+    for code in range(min(len(sums), bins.shape[1])):
         for case in range(2):
-            own, factors = sums[place, case], cases[case]
+            own, factors = sums[code, case], cases[case]
             for i in range(len(changed)):
-                cells, row = bins[changed[i], place], at + changed[i]
+                cells, row = bins[changed[i], code], at + changed[i]
                 stop = at + (changed[i + 1] if i + 1 < len(changed) else len(bins)) + 1
                 good, bad = _weigh(cells, factors[0], summed), _weigh(cells, factors[1], summed)
                 for column in range(own.shape[1]):
@@ -109,21 +113,23 @@ def _unit(sums: Floats, start: int, stop: int) -> float:
 
 
 @inlined
-def _episode_rate(best: Floats, question: Floats, view: _View, stop: int) -> float:
+def _episode_rate(best: Floats, parameters: Floats, view: _ScanRows, stop: int) -> float:
     """The best-case rate of the episode before `stop`, which a recovery must stand out from."""
-    onset = math.ceil(question[ONSET] / view.width) - view.origin
+    onset = math.ceil(parameters[ONSET] / view.width) - view.origin
     start = min(max(onset, view.kept), stop)
     good = best[stop, _GOOD] - best[start, _GOOD]
     total = good + best[stop, _BAD] - best[start, _BAD]
     if onset < view.kept:
-        good += question[FIRED_GOOD]
-        total += question[FIRED_TOTAL]
+        good += parameters[FIRED_GOOD]
+        total += parameters[FIRED_TOTAL]
     unit = max(_unit(best, start, stop), 1e-300)
-    return float(min(question[LIMIT], (good + unit) / (total + 2 * unit)))
+    return float(min(parameters[LIMIT], (good + unit) / (total + 2 * unit)))
 
 
 @inlined
-def _noise(sums: Floats, view: _View, start: int, stop: int, total: float, unit: float) -> float:
+def _noise(
+    sums: Floats, view: _ScanRows, start: int, stop: int, total: float, unit: float
+) -> float:
     """The span's variance over that of as many independent outcomes of weight 1."""
     crowd = (sums[stop, _SPREAD] - sums[start, _SPREAD]) / (total * view.width)
     if (stop - start) * view.width >= BUCKETS_PER_WINDOW:
@@ -133,11 +139,13 @@ def _noise(sums: Floats, view: _View, start: int, stop: int, total: float, unit:
 
 
 @inlined
-def _scan_series(sums: Floats, question: Floats, changed: Ints, view: _View, found: Floats) -> None:
+def _scan_series(
+    sums: Floats, parameters: Floats, changed: Ints, view: _ScanRows, found: Floats
+) -> None:
     """Leave in `found` the strongest breach or, if it is firing, recovery that beats it."""
-    limit, firing = question[LIMIT], question[FIRING] > 0
+    limit, firing = parameters[LIMIT], parameters[FIRING] > 0
     own = sums[_WORST if firing else _BEST]
-    floor = math.ceil(question[START] / view.width) - view.origin
+    floor = math.ceil(parameters[START] / view.width) - view.origin
     unit = view.scale * _unit(own, view.kept, view.last_stop)
     following = shortest = reach = 0
     for stop in range(max(view.first_stop, floor + 1), view.last_stop + 1):
@@ -153,10 +161,10 @@ def _scan_series(sums: Floats, question: Floats, changed: Ints, view: _View, fou
             good, bad = own[stop, _GOOD] - own[start, _GOOD], own[stop, _BAD] - own[start, _BAD]
             total = good + bad
             if total > 0 and unit > 0 and (good >= limit * total) == firing:
-                rate = _episode_rate(sums[_BEST], question, view, start) if firing else limit
+                rate = _episode_rate(sums[_BEST], parameters, view, start) if firing else limit
                 # The chi-square is never below the log likelihood ratio, and is cheaper.
                 if (good - rate * total) ** 2 > found[0] * unit * total * rate * (1 - rate):
-                    noise = _noise(own, view, start, stop, total, unit) + question[DRIFT] * total
+                    noise = _noise(own, view, start, stop, total, unit) + parameters[DRIFT] * total
                     evidence = log_likelihood_ratio(good, bad, rate) / noise
                     if evidence > found[0]:
                         found[0], found[1], found[2] = evidence, good, total
@@ -166,14 +174,95 @@ def _scan_series(sums: Floats, question: Floats, changed: Ints, view: _View, fou
 
 
 @kernel
-def scan(
-    sums: Floats, questions: Floats, changed: Ints, packed: Any, needed: float, found: Floats
+def _scan(
+    sums: Floats, parameters: Floats, changed: Ints, packed: Any, needed: float, found: Floats
 ) -> bool:
     """With no `changed` rows, every span is looked at. True if any has more than `needed`."""
-    view, any_found = _View(*packed), False
-    for place in range(len(sums)):
-        found[place, 0] = needed
-        if not math.isnan(questions[place, LIMIT]):
-            _scan_series(sums[place], questions[place], changed, view, found[place])
-            any_found |= found[place, 0] > needed
+    view, any_found = _ScanRows(*packed), False
+    for code in range(len(sums)):
+        found[code, 0] = needed
+        if not math.isnan(parameters[code, LIMIT]):
+            _scan_series(sums[code], parameters[code], changed, view, found[code])
+            any_found |= found[code, 0] > needed
     return any_found
+
+
+@dataclass(frozen=True)
+class EvidenceSpan:
+    histogram: HistogramSpec
+    code: int
+    evidence: float
+    good: float
+    total: float
+    start_ms: int
+    end_ms: int
+
+
+class ScanParameters:
+    """Series that are not named to `seek` are skipped."""
+
+    def __init__(self, check: BoundCheck, series: int) -> None:
+        self._check, self.rows = check, np.full((series, FIRED_TOTAL + 1), np.nan)
+
+    def seek(self, code: int, limit: EffectiveLimit, start_ms: int, fired: Breach | None) -> None:
+        """A breach from that time on, or a recovery from the one that `fired`."""
+        orient, window_ms, row = self._check.orient, self._check.bound.window.ms, self.rows[code]
+        row[LIMIT], row[DRIFT] = orient(limit.value), limit.drift
+        row[START], row[FIRING] = bucket_from(start_ms, window_ms), fired is not None
+        if fired:
+            row[ONSET] = bucket_at(fired.start_ms, window_ms)
+            row[FIRED_GOOD], row[FIRED_TOTAL] = orient(fired.value) * fired.total, fired.total
+
+
+class PrefixSums:
+    """The good and bad outcomes of one histogram, kept up to date with its changes."""
+
+    def __init__(self, check: BoundCheck, histogram: HistogramSpec) -> None:
+        self._histogram, self._check = histogram, check
+        self._changes = ChangeTracker()
+        self._width = histogram.window_ms // check.bound.window.ms
+        self._scale = float(check.seen.max())
+        self._sums = np.zeros((0, 2, 0, 0))
+        """By segment value, best or worst case, and bucket from `_origin` on."""
+        self._found = np.zeros((0, 5))
+        self._origin = self._first = 0
+        self._changed = _NO_ROWS
+
+    def follow(self, counts: Counts) -> None:
+        histogram, rows = counts.histograms[self._histogram], self._histogram.buckets
+        values = len(counts.values(self._histogram))
+        first, moments = histogram.first, histogram.shape[4]
+        changed = self._changes.changed(histogram)
+        shape = (values, 2, rows + rows // 4 + 2, 3 if moments == 1 else 7)
+        # Starting afresh now and then also sheds the rounding error of a huge weight.
+        if self._sums.shape != shape or not 0 <= first - self._origin < shape[2] - rows:
+            self._sums, self._found = np.zeros(shape), np.zeros((values, 5))
+            self._origin, changed = first, np.arange(rows)
+        self._first, self._changed = first, changed
+        if len(changed):
+            check, start = self._check, int(changed[0])
+            bins, at = histogram.block(slice(start, rows)), first - self._origin + start
+            _accumulate(bins, changed - start, check.cases, check.moments, self._sums, at)
+
+    def scan(
+        self, parameters: ScanParameters, needed: float, since_ms: int, *, news: bool
+    ) -> list[EvidenceSpan]:
+        """Look at spans that end after `since_ms`; for `news`, at the changed ones."""
+        spec, width, kept = self._histogram, self._width, self._first - self._origin
+        first = max(bucket_at(since_ms, spec.window_ms) - self._first, 0)
+        if news:
+            if not len(self._changed):
+                return []
+            first = max(first, int(self._changed[0]))
+        # A coarse bucket in progress ends in the future, and the fine ones cover it.
+        last = spec.buckets - (width > 1)
+        view = (self._origin, kept, kept + first + 1, kept + last, width, self._scale)
+        changed = self._changed if news else _NO_ROWS
+        if not _scan(self._sums, parameters.rows, changed, view, needed, self._found):
+            return []
+        spans = []
+        for code, (evidence, good, total, *edges) in enumerate(self._found.tolist()):
+            if evidence > needed:
+                start_ms, end_ms = (start_of(int(edge), spec.window_ms) for edge in edges)
+                spans.append(EvidenceSpan(spec, code, evidence, good, total, start_ms, end_ms))
+        return spans

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from prmonitor.aggregate.confusion import CASES, WEIGHT, ratio
+from prmonitor.aggregate.confusion import CASES, ratio
 from prmonitor.aggregate.counts import Counts
-from prmonitor.aggregate.curve import fine_grid
+from prmonitor.aggregate.query import CountRange
 from prmonitor.kernels.jit import kernel
 from prmonitor.model.events import ASSUMED, NEGATIVE, POSITIVE, UNLABELLED, Floats, Ints
 from prmonitor.model.spec import HistogramSpec
@@ -38,14 +38,6 @@ class Calibration:
     """The one that tells most about labels beyond the score, if any does."""
 
 
-def on_whole_grid(counts: Counts, histogram: HistogramSpec, amounts: Floats) -> Floats:
-    """Widen the last axis from the fine bins that the histogram keeps to all of them."""
-    lowest = counts.histograms[histogram].lowest_bin
-    whole = np.zeros((*amounts.shape[:-1], len(fine_grid()) + 1))
-    whole[..., lowest : lowest + amounts.shape[-1]] = amounts
-    return whole
-
-
 def calibrate(
     counts: Counts,
     histograms: list[HistogramSpec],
@@ -54,10 +46,10 @@ def calibrate(
 ) -> Calibration | None:
     """`histograms` are the settled fine grid and the ladders; `fixed` are the reference's."""
     fading = _fading(counts, histograms[0])
-    samples = [_sample(counts, histogram, fading) for histogram in histograms]
+    samples = [_sample(counts.select(histogram), fading) for histogram in histograms]
     if reference is not None:
         whole = np.ones(fixed[0].buckets)
-        priors = [_sample(reference, histogram, whole) for histogram in fixed]
+        priors = [_sample(reference.select(histogram), whole) for histogram in fixed]
         settled, prior = (max(_positive_cases(s[0][""]), 1) for s in (samples, priors))
         say = min(1, EQUAL_SAY_POSITIVES**2 / settled / prior)
         for sample, extra in zip(samples, priors, strict=True):
@@ -90,8 +82,8 @@ def _positive_cases(sums: Floats) -> float:
 
 def _fading(counts: Counts, histogram: HistogramSpec) -> Floats:
     """The weight of each bucket."""
-    by_state = counts.cases(histogram).sum(axis=1)
-    positives = by_state[:, POSITIVE]
+    by_state = counts.select(histogram).cases().sum(axis=2)
+    positives = by_state[POSITIVE]
     per_window = positives.sum() / max(np.count_nonzero(positives), 1)
     half_life = max(HALF_LIFE_WINDOWS, HALF_LIFE_POSITIVES / max(per_window, 1))
     # Age is counted in buckets with labels, so that a pause forgets nothing.
@@ -99,24 +91,15 @@ def _fading(counts: Counts, histogram: HistogramSpec) -> Floats:
     weights /= 0.5 ** (1 / half_life)
     if counts.spec.missing_is_negative:
         # Where labels may have been lost, the positives that did arrive stand without negatives.
-        weights[by_state[:, UNLABELLED] > 0.01 * by_state.sum(axis=1)] = 0
+        weights[by_state[UNLABELLED] > 0.01 * by_state.sum(axis=0)] = 0
     return weights
 
 
-def _sample(counts: Counts, histogram: HistogramSpec, weights: Floats) -> Sample:
-    by_value = weights[:, None].repeat(len(counts.values(histogram)), axis=1)
-    cells = counts.histogram(histogram).sum(slice(histogram.buckets), by_value)
-    amounts = cells[..., min(WEIGHT, cells.shape[-1] - 1)]
-    states = [POSITIVE, NEGATIVE, ASSUMED]
-    columns = [
-        amounts[..., POSITIVE],
-        amounts[..., states].sum(-1),
-        cells[..., states, CASES].sum(-1),
-    ]
-    sums = np.stack(columns, axis=1)
-    if histogram.thresholds is None:
-        sums = on_whole_grid(counts, histogram, sums)
-    return dict(zip(counts.values(histogram), sums, strict=True))
+def _sample(counts: CountRange, weights: Floats) -> Sample:
+    bins = counts.by_score(weights[:, None].repeat(len(counts.values), axis=1))
+    labelled = POSITIVE, NEGATIVE, ASSUMED
+    columns = [bins.of(POSITIVE), bins.of(*labelled), bins.of(*labelled, moment=CASES)]
+    return dict(zip(counts.values, np.stack(columns, axis=1), strict=True))
 
 
 @kernel
@@ -146,10 +129,8 @@ def _corrections(sample: Sample) -> tuple[float, dict[str, Floats]]:
     """
     positives, labelled, cases = np.stack(list(sample.values()), axis=1)
     whole = np.nan_to_num(ratio(positives.sum(axis=0), labelled.sum(axis=0)))
-    surplus, variance = (
-        cases * np.nan_to_num(ratio(positives, labelled) - whole),
-        whole * (1 - whole),
-    )
+    surplus = cases * np.nan_to_num(ratio(positives, labelled) - whole)
+    variance = whole * (1 - whole)
     corrections, worth = np.zeros_like(cases), 0.0
     for half in np.array_split(np.arange(len(whole)), 2):
         gap, spread = surplus[:, half].sum(axis=1), cases[:, half] @ variance[half]

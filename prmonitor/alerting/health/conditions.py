@@ -1,4 +1,4 @@
-"""Alerts on the feeds and on the monitor itself. They need no config."""
+"""The conditions that health alerts fire on, and their text."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -6,15 +6,20 @@ from dataclasses import dataclass, field
 from prmonitor.aggregate.confusion import BELOW, CASES
 from prmonitor.aggregate.counts import Counts
 from prmonitor.aggregate.withheld import recall_is_biased
-from prmonitor.alerting.checks import Check, checks_of
-from prmonitor.alerting.histograms import window_histogram
-from prmonitor.alerting.shares import Periods, none_has_matched, rejected_share, unmatched_share
+from prmonitor.alerting.checks import BoundCheck, checks_of
+from prmonitor.alerting.health.shares import (
+    Periods,
+    none_has_matched,
+    rejected_share,
+    unmatched_share,
+)
+from prmonitor.alerting.plan import window_histogram
 from prmonitor.alerting.verdict import Alert
-from prmonitor.alerting.wording import duration, instant
 from prmonitor.config.schema import MonitorConfig
 from prmonitor.model.batch import Problem
 from prmonitor.model.counters import Counters
 from prmonitor.model.events import NEGATIVE, POSITIVE, Stream
+from prmonitor.model.text import duration, iso
 
 BLINDING = ("PredictionsStopped", "LabelsStopped", "LabelsUnmatched", "MonitorLagging")
 """While one of these fires no bound can, so they are as severe as a critical bound."""
@@ -35,7 +40,7 @@ Text = tuple[str, str]
 
 
 @dataclass
-class Condition:
+class HealthCondition:
     firing: bool = False
     fired_at_ms: int | None = None
     resolved_at_ms: int | None = None
@@ -44,7 +49,7 @@ class Condition:
 
 @dataclass
 class HealthState:
-    conditions: dict[str, Condition] = field(default_factory=dict)
+    conditions: dict[str, HealthCondition] = field(default_factory=dict)
     first_prediction_ms: int | None = None
     labels_have_matched: bool = False
     rejected: dict[Stream, Periods] = field(default_factory=dict)
@@ -53,11 +58,13 @@ class HealthState:
     """Coverage checks in a row that disagree with the state of RecallUnmeasurable."""
 
 
-class Health:
+class HealthRules:
     def __init__(self, config: MonitorConfig, state: HealthState) -> None:
         self.state = state
         self._config = config
-        self._conditions = {name: state.conditions.setdefault(name, Condition()) for name in NAMES}
+        self._conditions = {
+            name: state.conditions.setdefault(name, HealthCondition()) for name in NAMES
+        }
         self._recall_checks = {
             (check.bound.name, check.target): check
             for check in checks_of(config)
@@ -67,7 +74,7 @@ class Health:
         self._coverage_every_ms = max(shortest_ms // COVERAGE_CHECKS_PER_WINDOW, 1)
         self._coverage_turn: int | None = None
         self._behind: tuple[int, int, int] | None = None
-        """Wall time, clock and events read when progress was last judged."""
+        """Wall time, watermark and events read when progress was last evaluated."""
         self._now_ms, self._changed = 0, False
 
     def alerts(self) -> list[Alert]:
@@ -96,10 +103,10 @@ class Health:
         self._set("LabelsStopped", _stopped(counters, "labels") or self._never_labelled(counters))
         self._set("DataLost", _lost(counters))
         self._set("MonitorSampling", _sampling(counters))
-        self._judge_lag(counters, problems)
-        self._judge_rejections(counters)
-        self._judge_matches(counters)
-        self._judge_coverage(counts, counters)
+        self._evaluate_lag(counters, problems)
+        self._evaluate_rejections(counters)
+        self._evaluate_matches(counters)
+        self._evaluate_coverage(counts, counters)
         return self._changed
 
     def _set(self, name: str, text: Text | None) -> None:
@@ -127,39 +134,29 @@ class Health:
             "whether its events are being rejected or filtered.",
         )
 
-    def _judge_lag(self, counters: Counters, problems: Sequence[Problem]) -> None:
+    def _evaluate_lag(self, counters: Counters, problems: Sequence[Problem]) -> None:
         now_ms, watermark_ms = self._now_ms, counters.watermark_ms
         if now_ms - watermark_ms <= LAG_MS:
             self._behind = None
             self._set("MonitorLagging", None)
             return
         read, lagging = sum(counters.events.values()), self._conditions["MonitorLagging"].firing
-        self._behind = then_ms, clock_then_ms, read_then = self._behind or (
-            now_ms,
-            watermark_ms,
-            read,
-        )
+        self._behind = self._behind or (now_ms, watermark_ms, read)
+        then_ms, watermark_then_ms, read_then = self._behind
         if now_ms - then_ms >= STALL_MS:
-            self._behind = now_ms, watermark_ms, read
-            gaining = watermark_ms - clock_then_ms > now_ms - then_ms
-            # A back-fill writes a great many events at one time, and the clock waits for them all.
-            busy = (
-                watermark_ms - clock_then_ms < STALL_MS // 10 and read > read_then and not problems
-            )
+            self._behind, gained_ms = (now_ms, watermark_ms, read), watermark_ms - watermark_then_ms
+            gaining = gained_ms > now_ms - then_ms
+            # A back-fill writes a great many events at one time, and the watermark waits for all.
+            busy = gained_ms < STALL_MS // 10 and read > read_then and not problems
             lagging = lagging or not (gaining or busy)
         if lagging:
-            causes = " ".join(_problem(problem) for problem in problems)
             behind = duration((now_ms - watermark_ms) // LAG_MS * LAG_MS)
-            self._set(
-                "MonitorLagging",
-                (
-                    f"The monitor is {behind} behind",
-                    "Its counts and alerts are as old as that. "
-                    + (causes or "Events are arriving faster than they are read."),
-                ),
-            )
+            causes = " ".join(map(_problem, problems))
+            causes = causes or "Events are arriving faster than they are read."
+            description = f"Its counts and alerts are as old as that. {causes}"
+            self._set("MonitorLagging", (f"The monitor is {behind} behind", description))
 
-    def _judge_rejections(self, counters: Counters) -> None:
+    def _evaluate_rejections(self, counters: Counters) -> None:
         periods, closed = self.state.rejected, False
         for stream in ("predictions", "labels"):
             closed |= rejected_share(periods.setdefault(stream, Periods()), counters, stream)
@@ -171,7 +168,7 @@ class Health:
         description = f"Most often, {reasons}. The log gives the topic, offset and cause."
         self._set("EventsRejected", (f"{summary} are refused", description) if bad else None)
 
-    def _judge_matches(self, counters: Counters) -> None:
+    def _evaluate_matches(self, counters: Counters) -> None:
         state, wait = self.state, self._config.labels.wait
         periods = state.unmatched
         # Until a wait has passed, labels may be for predictions from before the first start.
@@ -192,11 +189,9 @@ class Health:
         )
         self._set("LabelsUnmatched", text)
 
-    def _judge_coverage(self, counts: Counts, counters: Counters) -> None:
-        turn, condition = (
-            counters.watermark_ms // self._coverage_every_ms,
-            self._conditions[_UNEVEN],
-        )
+    def _evaluate_coverage(self, counts: Counts, counters: Counters) -> None:
+        turn = counters.watermark_ms // self._coverage_every_ms
+        condition = self._conditions[_UNEVEN]
         if not self._recall_checks:
             self._set(_UNEVEN, None)
         if turn == self._coverage_turn or not (condition.firing or counters.fates["unlabelled"]):
@@ -219,10 +214,9 @@ class Health:
             self._set(_UNEVEN, text if uneven else None)
 
 
-def _is_uneven(check: Check, counts: Counts) -> bool | None:
+def _is_uneven(check: BoundCheck, counts: Counts) -> bool | None:
     """None while the settled window is too thin to tell."""
-    histogram = window_histogram(check, "settled", None)
-    table = counts.total(histogram)[1][0, (histogram.thresholds or ()).index(check.bound.threshold)]
+    table = counts.select(window_histogram(check, "settled", None)).at(check.bound.threshold)[0]
     labelled = table.both(POSITIVE, NEGATIVE, moment=CASES)
     if labelled * table.of(BELOW, moment=CASES) <= _LABELS_EXPECTED * table.both(moment=CASES):
         return None
@@ -235,21 +229,19 @@ def _stopped(counters: Counters, stream: Stream) -> Text | None:
         return None
     effect = "Nothing new is measured" if stream == "predictions" else "Model alerts stand still"
     return (
-        f"No {stream} since {instant(feed.last_ms)}",
+        f"No {stream} since {iso(feed.last_ms, 'seconds')}",
         f"The longest usual gap is {duration(feed.usual_gap_ms)}. Kafka is reachable and has "
         f"been read to its end, so look at the producer. {effect} until they return.",
     )
 
 
 def _lost(counters: Counters) -> Text | None:
-    if (
-        counters.last_loss_ms is None
-        or counters.watermark_ms >= counters.last_loss_ms + LOSS_SHOWN_MS
-    ):
+    lost_ms = counters.last_loss_ms
+    if lost_ms is None or counters.watermark_ms >= lost_ms + LOSS_SHOWN_MS:
         return None
     return (
         "Events in Kafka were deleted or damaged before they were read",
-        f"Counts up to {instant(counters.last_loss_ms)} are incomplete. Predictions whose labels "
+        f"Counts up to {iso(lost_ms, 'seconds')} are incomplete. Predictions whose labels "
         "may be among the lost are left unlabelled, never taken for negatives. The log says where.",
     )
 

@@ -1,0 +1,165 @@
+"""Choosing the counts that explain an alert, or that show a bound's room to move."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from prmonitor.aggregate.confusion import CASES, Confusion
+from prmonitor.aggregate.counts import Counts
+from prmonitor.aggregate.withheld import withheld
+from prmonitor.alerting.checks import BoundCheck
+from prmonitor.alerting.diagnosis.causes import (
+    Constraints,
+    ThresholdOptions,
+    cause_of,
+    counts_of,
+    margins,
+    options,
+)
+from prmonitor.alerting.episode import Breach, ConfusionCounts, Diagnosis, Episode
+from prmonitor.alerting.plan import (
+    LONGEST_SPAN,
+    diagnosis_histograms,
+    scanned_histograms,
+    window_histogram,
+)
+from prmonitor.model.events import PENDING, POSITIVE, UNLABELLED, Floats
+from prmonitor.model.spec import (
+    BUCKETS_PER_WINDOW,
+    FOREVER_MS,
+    VIEWS,
+    bucket_at,
+    start_of,
+)
+
+# Labels may come sooner for one kind of case. So few pending cannot move a ratio by much.
+PENDING_PER_POSITIVE = 0.05
+WORST_SEGMENTS = 3
+SEGMENT_Z = 2
+
+
+class Diagnoser:
+    """The kept counts of one rule group and segment value."""
+
+    def __init__(self, check: BoundCheck, counts: Counts, value: str = "") -> None:
+        self._check, self._counts = check, counts
+        self._scanned = scanned_histograms(check)
+        self._code = counts.values(self._scanned[0]).index(value)
+        self._window_ms = check.bound.window.ms
+
+    def diagnose(self, episode: Episode, breach: Breach, constraints: Constraints) -> Diagnosis:
+        """Refine the episode's diagnosis. Where the counts are gone, the earlier one stands."""
+        check, limit = self._check, breach.limit.value
+        if (known := episode.diagnosis) is None:
+            table = self._table(breach.start_ms, breach.end_ms)
+            healthy = self.healthy(episode.floor_ms, breach.start_ms)
+            known = Diagnosis("unclear", None if table is None else counts_of(table), healthy)
+        start_ms, end_ms = self._worst_period(breach)
+        known = replace(known, worst_segments=self._worst_segments(limit, start_ms, end_ms))
+        if (table := self._unbiased_table(start_ms, end_ms)) is None:
+            return known
+        found = self._options(constraints, start_ms, end_ms)
+        if np.isnan(found.best_z) and known.cause != "unclear":
+            return known
+        rate = float(check.outcomes(table).rate)
+        cause = cause_of(check, limit, found, counts_of(table), known.healthy)
+        return replace(
+            known,
+            cause=cause,
+            value=None if np.isnan(rate) or check.metric == "average_precision" else rate,
+            feasible=found.feasible,
+            suggestion=found.suggestion,
+        )
+
+    def room(self, constraints: Constraints) -> ThresholdOptions:
+        """Over the latest window whose labels are in."""
+        end_ms = self._mature_until(0)
+        if self._unbiased_table(end_ms - self._window_ms, end_ms) is None:
+            return ThresholdOptions()
+        return self._options(constraints, end_ms - self._window_ms, end_ms)
+
+    def healthy(self, floor_ms: int, until_ms: int | None = None) -> ConfusionCounts | None:
+        """The last period with its labels in that no episode has claimed."""
+        end_ms = self._mature_until(0)
+        end_ms = end_ms if until_ms is None else min(end_ms, until_ms)
+        start_ms = max(floor_ms, end_ms - start_of(LONGEST_SPAN, self._window_ms))
+        table = self._unbiased_table(start_ms, end_ms)
+        return counts_of(table) if table is not None and table.both(POSITIVE) else None
+
+    def _unbiased_table(self, start_ms: int, end_ms: int) -> Confusion | None:
+        table = self._table(start_ms, end_ms)
+        if table is None or not table.both(PENDING, UNLABELLED, moment=CASES):
+            return table
+        negative = self._check.missing_is_negative
+        if negative and table.both(PENDING) > PENDING_PER_POSITIVE * table.both(POSITIVE):
+            return None
+        reason = withheld(table, "settled", negative)["f1"].item()
+        return table if reason in ("", "undefined") else None
+
+    def _mature_until(self, start_ms: int) -> int:
+        """Up to this time nearly all labels are in. Settled predictions always count."""
+        counts, window_ms = self._counts, self._window_ms
+        settled_ms = start_of(bucket_at(counts.end_ms("settled"), window_ms), window_ms)
+        recent = counts.select(self._scanned[0], (max(start_ms, settled_ms), FOREVER_MS))
+        series = recent.series(self._code)
+        pending, positives = (_window_sums(series, state) for state in (PENDING, POSITIVE))
+        mature = np.flatnonzero((pending <= PENDING_PER_POSITIVE * positives) & (positives > 0))
+        return recent.edge_ms(int(mature[-1]) + 1) if len(mature) else settled_ms
+
+    def _worst_period(self, breach: Breach) -> tuple[int, int]:
+        """The part of the episode that falls shortest of the limit.
+
+        A span can begin before the fault, and an alert outlasts it. Healthy counts at either
+        end would dilute the diagnosis.
+        """
+        mature_ms = self._mature_until(breach.start_ms)
+        if self._check.missing_is_negative and mature_ms > breach.start_ms:
+            end_ms = mature_ms
+        else:
+            end_ms = max(breach.end_ms, mature_ms)
+        check, found = self._check, self._counts.within(self._scanned, breach.start_ms, end_ms)
+        if found is None or check.metric == "average_precision":
+            return breach.start_ms, end_ms
+        good, bad = found.series(self._code).weigh(check.seen, check.moments[0])[0]
+        shortfall = (breach.limit.value * (good + bad) - good) * (-1 if check.kind == "max" else 1)
+        level = np.concatenate([[0], np.cumsum(shortfall)])
+        stop = int((level - np.minimum.accumulate(level)).argmax())
+        if not stop:
+            return breach.start_ms, end_ms
+        return found.edge_ms(int(level[:stop].argmin())), found.edge_ms(stop)
+
+    def _worst_segments(
+        self, limit: float, start_ms: int, end_ms: int
+    ) -> tuple[tuple[str, str, float], ...]:
+        """The values that breach the limit and do clearly worse than the whole."""
+        check, found = self._check, []
+        if check.bound.per or check.metric == "average_precision" or check.estimated:
+            return ()
+        for field in self._counts.spec.segments:
+            views = [window_histogram(check, view, field) for view in reversed(VIEWS)]
+            if not (best := self._counts.within(views, start_ms, end_ms)):
+                continue
+            tables = self._counts.select(best.spec, (start_ms, end_ms)).at(check.bound.threshold)
+            rates, whole = check.outcomes(tables).rate, float(check.outcomes(tables.sum()).rate)
+            z = margins(check, whole, tables)
+            worse = (z < -SEGMENT_Z) & (margins(check, limit, tables) < 0) & (z > -np.inf)
+            found += [(z[i], field, best.values[i], float(rates[i])) for i in np.flatnonzero(worse)]
+        return tuple(segment[1:] for segment in sorted(found)[:WORST_SEGMENTS])
+
+    def _options(self, constraints: Constraints, start_ms: int, end_ms: int) -> ThresholdOptions:
+        found = self._counts.within(diagnosis_histograms(self._check), start_ms, end_ms)
+        if found is None:
+            return ThresholdOptions()
+        return options(constraints, *found.sweep(self._code), is_coarse=bool(found.spec.thresholds))
+
+    def _table(self, start_ms: int, end_ms: int) -> Confusion | None:
+        """At the bound's threshold."""
+        found = self._counts.within(self._scanned, start_ms, end_ms)
+        return None if found is None else found.series(self._code).sum()
+
+
+def _window_sums(series: Confusion, state: int) -> Floats:
+    """The cases in the window that ends with each bucket."""
+    sums = np.cumsum(series.both(state, moment=CASES))
+    sums[BUCKETS_PER_WINDOW:] = sums[BUCKETS_PER_WINDOW:] - sums[:-BUCKETS_PER_WINDOW]
+    return sums

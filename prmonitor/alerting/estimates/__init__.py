@@ -1,0 +1,1 @@
+"""Precision and recall inferred from scores, before the labels arrive."""

@@ -1,0 +1,1 @@
+"""Alerts on the feeds and on the monitor itself. They need no config."""

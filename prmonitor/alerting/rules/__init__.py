@@ -1,0 +1,1 @@
+"""Deciding when a bound's alert fires and resolves."""
