@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -28,8 +28,8 @@ def ratio(part: Floats, whole: Floats) -> Floats:
 def sum_states(cells: Floats, states: tuple[int, ...], moment: int) -> Floats:
     """Of cells of shape (..., state, moment). Without weights, one moment stands for all."""
     cells = cells[..., min(moment, cells.shape[-1] - 1)]
-    total: Floats = (cells[..., list(states)] if states else cells).sum(axis=-1)
-    return total
+    # Adding slices is several times faster than indexing with a list.
+    return cast(Floats, sum(cells[..., state] for state in states) if states else cells.sum(-1))
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,9 @@ class Outcomes:
     total: Floats
     unit: Floats
     """The weight of one independent outcome."""
+    table: Confusion
+    error: float = 0.0
+    """Of an estimate."""
 
     @property
     def rate(self) -> Floats:
@@ -139,48 +142,32 @@ class BoundCheck:
         """From the labels that have come. Not oriented."""
         summed, squares, weights = table.weigh(self.seen, *self.moments)
         unit = np.fmax(ratio(squares[0], weights[0]), ratio(squares[1], weights[1]))
-        return Outcomes(summed[0], summed[0] + summed[1], unit * self.seen.max())
+        return Outcomes(summed[0], summed[0] + summed[1], unit * self.seen.max(), table)
 
-    def read(self, counts: CountRange, weights: Floats | None = None) -> "RatioReading":
+    def read(self, counts: CountRange, weights: Floats | None = None) -> Outcomes:
+        """For each segment value, at the bound's threshold."""
         if self.metric != "average_precision":
-            table = counts.at(self.bound.threshold, weights)
-            return RatioReading(self, counts.spec.view, self.outcomes(table), table)
+            return self.outcomes(counts.at(self.bound.threshold, weights))
         # It is a mean over the positives, and varies like a rate among them.
         curves = counts.curves(weights)
         table = Confusion.stack(curve.at(self.bound.threshold) for curve in curves)
         positives = table.both(POSITIVE)
         rate = np.nan_to_num([curve.average_precision for curve in curves])
         unit = ratio(table.both(POSITIVE, moment=SQUARE), positives)
-        outcomes = Outcomes(rate * positives, positives, unit)
-        return RatioReading(self, counts.spec.view, outcomes, table)
+        return Outcomes(rate * positives, positives, unit, table)
 
-
-@dataclass(frozen=True)
-class RatioReading:
-    """A check's ratio for each segment value."""
-
-    check: BoundCheck
-    view: View
-    outcomes: Outcomes
-    table: Confusion
-    """At the bound's threshold."""
-    error: float = 0.0
-    """Of an estimate."""
-
-    def trusted(self) -> Outcomes:
+    def trusted(self, outcomes: Outcomes, view: View) -> Outcomes:
         """With no outcomes where the exported ratio would be withheld."""
-        if not self.check.needs_labels:
-            return self.outcomes
-        reasons = withheld(self.table, self.view, self.check.missing_is_negative)
-        shown = reasons.get(self.check.metric, reasons["f1"]) == ""
-        return replace(self.outcomes, total=self.outcomes.total * shown)
+        if not self.needs_labels:
+            return outcomes
+        reasons = withheld(outcomes.table, view, self.missing_is_negative)
+        shown = reasons.get(self.metric, reasons["f1"]) == ""
+        return replace(outcomes, total=outcomes.total * shown)
 
-    @cached_property
-    def cases(self) -> Floats:
-        """How many the ratio rests on."""
-        if self.check.metric == "average_precision":
-            return self.table.both(POSITIVE, moment=CASES)
-        return np.asarray(self.table.weigh(np.sign(self.check.seen), CASES)[0].sum(axis=0))
+    def has_min_labels(self, table: Confusion) -> bool:
+        if self.metric == "average_precision":
+            return bool(table.both(POSITIVE, moment=CASES) >= self.bound.min_labels)
+        return bool(table.weigh(np.sign(self.seen), CASES)[0].sum() >= self.bound.min_labels)
 
 
 def targets_of(config: MonitorConfig, bound: Bound | None = None) -> list[int]:

@@ -224,7 +224,7 @@ class RuleGroup:
     def alerts(self) -> list[Alert]:
         """`min` and `max_drop` on one metric are two rules, but one alert."""
         merged: dict[tuple[str, str], Alert] = {}
-        for alert in sorted(self._alerts.values(), key=_prominence):
+        for alert in sorted(self._alerts.values(), key=lambda a: (a.firing, a.resolved_at_ms or 0)):
             merged[alert.name, alert.segment_value] = alert
         return [merged[key] for key in sorted(merged)]
 
@@ -287,7 +287,3 @@ class RuleGroup:
             if rule.check.metric != "average_precision" and not rule.check.estimated
             if (limit := rule.limit_of(value))
         ]
-
-
-def _prominence(alert: Alert) -> tuple[bool, int]:
-    return alert.firing, alert.resolved_at_ms or 0

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -75,6 +76,7 @@ def _histograms_read(config: MonitorConfig) -> Iterator[HistogramSpec]:
             yield from calibration_histograms(config, window.ms, target)
 
 
+@cache
 def ladder(threshold: float) -> tuple[float, ...]:
     """A few thresholds, dense around this one. The fine grid is too large to keep by segment."""
     grid = fine_grid()

@@ -35,10 +35,8 @@ class Trials:
         """For each trial, the minutes at which an alert fired."""
         self.firing = [False] * count
         monitor = Monitor(monitor_spec(config), JoinState(START - 1))
-        self._counts, self._evaluator = (
-            monitor.counts,
-            Evaluator(config, evaluation_ms=MINUTE // looks),
-        )
+        self._counts = monitor.counts
+        self._evaluator = Evaluator(config, evaluation_ms=MINUTE // looks)
         self._counters, self._verdict = _healthy_counters(), None
         for trial in range(1, count):
             self._counts.dictionaries["trial"].code(str(trial), count)

@@ -24,13 +24,7 @@ from prmonitor.alerting.plan import (
     window_histogram,
 )
 from prmonitor.model.events import PENDING, POSITIVE, UNLABELLED, Floats
-from prmonitor.model.spec import (
-    BUCKETS_PER_WINDOW,
-    FOREVER_MS,
-    VIEWS,
-    bucket_at,
-    start_of,
-)
+from prmonitor.model.spec import BUCKETS_PER_WINDOW, FOREVER_MS, VIEWS, bucket_at, start_of
 
 # Labels may come sooner for one kind of case. So few pending cannot move a ratio by much.
 PENDING_PER_POSITIVE = 0.05

@@ -1,13 +1,13 @@
 """Precision and recall before the labels arrive, and how far off such estimates have been."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from prmonitor.aggregate.confusion import BASE, Confusion, ratio
 from prmonitor.aggregate.counts import Counts
 from prmonitor.aggregate.withheld import withheld
-from prmonitor.alerting.checks import BoundCheck, RatioReading
+from prmonitor.alerting.checks import BoundCheck, Outcomes
 from prmonitor.alerting.estimates.calibration import Calibration, calibrate
 from prmonitor.alerting.plan import calibration_histograms, score_histograms
 from prmonitor.alerting.verdict import Estimate
@@ -74,7 +74,7 @@ class Estimator:
             if (value := values.get(key := _key(metric, threshold))) is not None
         ]
 
-    def read(self, check: BoundCheck, counts: Counts) -> RatioReading | None:
+    def read(self, check: BoundCheck, counts: Counts) -> Outcomes | None:
         self._refresh(counts)
         threshold, per = check.bound.threshold, check.bound.per
         metrics = [check.metric] if check.metric in METRICS else list(METRICS)
@@ -85,7 +85,7 @@ class Estimator:
         tables = tables[:, self._thresholds.index(threshold)]
         tables = tables if per else tables.sum()[None]
         error = max(self._error(key) or 0 for key in keys)
-        return RatioReading(check, "live", check.outcomes(tables), tables, error)
+        return replace(check.outcomes(tables), error=error)
 
     def _error(self, key: str) -> float | None:
         errors = self.state.errors.get(key)

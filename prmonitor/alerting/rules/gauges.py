@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from prmonitor.aggregate.counts import Counts
-from prmonitor.alerting.checks import BoundCheck, Outcomes, RatioReading
+from prmonitor.alerting.checks import BoundCheck, Outcomes
 from prmonitor.alerting.episode import Breach, EffectiveLimit, Episode
 from prmonitor.alerting.estimates.estimator import Estimator
 from prmonitor.alerting.plan import gauge_histogram
@@ -42,18 +42,18 @@ class GaugeRule(Rule):
             return []
         self._read_at = now
         if self._estimator:
-            reading = self._estimator.read(self.check, counts)
+            outcomes = self._estimator.read(self.check, counts)
         else:
-            reading = self.check.read(counts.select(self._window))
-        if reading is None:
+            outcomes = self.check.read(counts.select(self._window))
+        if outcomes is None:
             return []
         # Whether a ratio is withheld costs more than the ratio, and seldom matters.
-        wanting = self._wanting_change(reading, reading.outcomes)
+        wanting = self._wanting_change(outcomes)
         if wanting and self.check.needs_labels:
-            wanting = self._wanting_change(reading, reading.trusted())
+            wanting = self._wanting_change(self.check.trusted(outcomes, self.check.view))
         window_ms, end_ms = self.check.bound.window.ms, counts.end_ms(self.check.view)
         start_ms = max(start_of(bucket_at(end_ms, window_ms), window_ms) - window_ms, 0)
-        outcomes, flipped = reading.outcomes, []
+        flipped = []
         for value, code in self._codes.items():
             episode = self.episodes[value]
             if value not in wanting:
@@ -67,9 +67,7 @@ class GaugeRule(Rule):
                 flipped.append(value)
         return flipped
 
-    def _wanting_change(
-        self, reading: RatioReading, outcomes: Outcomes
-    ) -> dict[str, EffectiveLimit]:
+    def _wanting_change(self, outcomes: Outcomes) -> dict[str, EffectiveLimit]:
         rates, totals = outcomes.rate.tolist(), outcomes.total.tolist()
         wanting = {}
         for value, code in self._codes.items():
@@ -81,11 +79,11 @@ class GaugeRule(Rule):
             if breached == episode.firing:
                 continue
             if self.check.bound.rule == "plain":
-                sure = reading.cases[code] >= self.check.bound.min_labels
+                sure = self.check.has_min_labels(outcomes.table[code])
             else:
                 wobble = WOBBLE / BUCKETS_PER_WINDOW + limit.drift
                 noise = outcomes.unit[code] + totals[code] * wobble
-                divergence = self._divergence(episode, rate, limit.value, reading.error)
+                divergence = self._divergence(episode, rate, limit.value, outcomes.error)
                 sure = totals[code] * divergence / noise > self._needed
             if sure:
                 wanting[value] = limit

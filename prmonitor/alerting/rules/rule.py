@@ -57,7 +57,7 @@ class Baseline:
             return {}
         kept = source.select(self._histogram)
         weights = self._healthy_buckets(kept, episodes) if self._trailing else None
-        outcomes = self._check.read(kept, weights).trusted()
+        outcomes = self._check.trusted(self._check.read(kept, weights), kept.spec.view)
         rates, sizes, limits = outcomes.rate.tolist(), outcomes.size.tolist(), {}
         for value, rate, size in zip(kept.values, rates, sizes, strict=True):
             limit = rate - self._check.setting
