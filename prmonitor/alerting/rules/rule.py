@@ -178,11 +178,13 @@ class Rule(ABC):
         self._swept_at = kept.start_ms
         firing = [value for value, e in self.episodes.items() if e.firing and value not in flipped]
         # Others must have come for a window without it, or this may be the end of an outage.
-        if not firing or not kept.cases()[:, :-BUCKETS_PER_WINDOW].any():
+        if not firing or not (finest := kept.cases())[:, :-BUCKETS_PER_WINDOW].any():
             return []
-        for histogram in scanned_histograms(self.check):
-            cases = counts.select(histogram).cases().sum(axis=(0, 1))
-            firing = [v for v in firing if not (self.is_counted(v) and cases[self._codes[v]])]
+        others = [counts.select(spec).cases() for spec in scanned_histograms(self.check)[1:]]
+        for cases in (finest, *others):
+            firing = [
+                v for v in firing if not (self.is_counted(v) and cases[..., self._codes[v]].any())
+            ]
         for value in firing:
             self._resolve(self.episodes[value], counts.watermark_ms)
             self.episodes[value].traffic_ended = True
