@@ -27,22 +27,22 @@ def run(
 
     from prmonitor.config.schema import Config
     from prmonitor.daemon import logs, memory
-    from prmonitor.daemon.engine import Engine
-    from prmonitor.daemon.local import LocalEngine
+    from prmonitor.daemon.counting import CountSource
     from prmonitor.daemon.loop import Daemon
+    from prmonitor.daemon.standalone import Standalone
     from prmonitor.ingest.kafka.source import KafkaSource
     from prmonitor.replay.reference import read_reference
 
-    def open_engine(config: Config, clock: Clock) -> Engine:
+    def open_counts(config: Config, clock: Clock) -> CountSource:
         if config.cluster is None:
-            return LocalEngine(config, str(path), KafkaSource, clock)
-        from prmonitor.cluster.engine import ClusterEngine
+            return Standalone(config, str(path), KafkaSource, clock)
+        from prmonitor.cluster.replica import Replica
 
-        return ClusterEngine(config, str(path), clock)
+        return Replica(config, str(path), clock)
 
     logs.configure(as_json=log_format == "json")
     memory.tune_allocator()
-    Daemon(lambda: fitting(read_config(path)), open_engine, read_reference, Clock()).run()
+    Daemon(lambda: fitting(read_config(path)), open_counts, read_reference, Clock()).run()
 
 
 def reset(

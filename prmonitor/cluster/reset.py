@@ -6,11 +6,11 @@ from contextlib import closing
 from kafka import KafkaAdminClient, errors
 
 from prmonitor.clock import Clock
-from prmonitor.cluster import records
-from prmonitor.cluster.board import Board
-from prmonitor.cluster.member import open_producer, write
-from prmonitor.cluster.records import ItemWriter, Record, Seal, dumps
-from prmonitor.cluster.topics import Topics
+from prmonitor.cluster.kafka import records
+from prmonitor.cluster.kafka.member import open_producer, write
+from prmonitor.cluster.kafka.records import CommitMarker, InternalRecord, ItemWriter, dumps
+from prmonitor.cluster.kafka.topics import InternalTopics
+from prmonitor.cluster.shards.table import GlobalTable
 from prmonitor.config.schema import Config
 from prmonitor.errors import Failure, InputError
 from prmonitor.ingest.kafka.patience import Patience, find_topics
@@ -20,7 +20,7 @@ from prmonitor.ingest.kafka.requests import Place
 
 def reset_monitor(config: Config, monitor: str, clock: Clock) -> None:
     assert config.cluster
-    topics = Topics(config.kafka, config.cluster)
+    topics = InternalTopics(config.kafka, config.cluster)
     try:
         with closing(Reader(config.kafka, clock)) as reader:
             reader.watch(topics.names)
@@ -37,7 +37,7 @@ def reset_monitor(config: Config, monitor: str, clock: Clock) -> None:
         raise Failure(f"Monitor {monitor} was not reset: {error}") from None
 
 
-def _require_stopped(topics: Topics) -> None:
+def _require_stopped(topics: InternalTopics) -> None:
     with closing(topics.client(KafkaAdminClient)) as admin:
         members = admin.describe_groups([topics.group])[topics.group]["members"]
     if members:
@@ -46,25 +46,23 @@ def _require_stopped(topics: Topics) -> None:
         )
 
 
-def _deletions(topics: Topics, reader: Reader, monitor: str) -> Iterator[Record]:
-    board, shards = Board(topics, reader.clock), range(topics.shards)
-    board.load(reader)
+def _deletions(topics: InternalTopics, reader: Reader, monitor: str) -> Iterator[InternalRecord]:
+    table, shards = GlobalTable(topics, reader), range(topics.shards)
+    table.load()
+    offsets = [table.markers.get(shard, CommitMarker()).offset for shard in shards]
     cursors = [records.follow(reader, Place(topics.state, shard), 0) for shard in shards]
-    cursors += [
-        records.follow(reader, Place(topics.shuffle, shard), board.seals.get(shard, Seal()).offset)
-        for shard in shards
-    ]
-    open_cursors, patience = [board.cursor, *filter(None, cursors)], Patience(reader.clock)
-    rows: dict[str, Record] = {}
+    cursors += [records.follow(reader, Place(topics.shuffle, s), offsets[s]) for s in shards]
+    open_cursors, patience = [table.cursor, *filter(None, cursors)], Patience(reader.clock)
+    rows: dict[str, InternalRecord] = {}
     # Up to the very ends, past any transaction that is yet to time out.
     while any(reader.lag(cursor) != 0 for cursor in open_cursors):
         for record in records.records_of(reader.read(TICK_S)):
             if record.topic == topics.results:
-                board.receive(record)
+                table.receive(record)
             elif record.topic == topics.state and records.parse_key(record.key)[1] == monitor:
                 rows[record.key] = record._replace(value=None)
         patience.bear([p for c in open_cursors for p in reader.problems(c.place.topic, [c])])
-    known = {n for shard in board.stored for n, own in shard.items() if records.LANE in own}
+    known = {n for shard in table.stored for n, own in shard.items() if records.ASSIGNMENT in own}
     if monitor not in known and not rows:
         raise InputError(
             f"Cluster {topics.group} has no state for monitor {monitor!r}. "
@@ -73,9 +71,9 @@ def _deletions(topics: Topics, reader: Reader, monitor: str) -> Iterator[Record]
     yield from rows.values()
     ends = {cursor.place: cursor.offset for cursor in open_cursors}
     for shard in shards:
-        for name in board.stored[shard][monitor]:
-            yield Record(topics.results, 0, f"{shard}/{monitor}/{name}", None)
-        # Parcels that are still in the shuffle belong to the old state.
+        for name in table.stored[shard][monitor]:
+            yield InternalRecord(topics.results, 0, f"{shard}/{monitor}/{name}", None)
+        # Batches that are still in the shuffle belong to the old state.
         end = dumps(ends[Place(topics.shuffle, shard)])
         yield from ItemWriter(topics, shard, {}).records(monitor, records.RESET, end)
-        yield Seal(board.seals.get(shard, Seal()).offset).record(topics, shard)
+        yield CommitMarker(offsets[shard]).record(topics, shard)

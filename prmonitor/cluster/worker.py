@@ -1,32 +1,33 @@
-"""A replica's share of the work: its lanes and its shards, committed together once a second.
+"""A replica's share of the work: source partitions and shards, committed together once a second.
 
-Memory is only a cache of Kafka. Whatever goes wrong, the worker begins a new term: it reads its
-lanes again from their committed positions, and restores each shard that differs from its commit.
+Memory is only a cache of Kafka. Whatever goes wrong, the worker begins a new generation: it reads
+the sources again from their committed positions, and restores each shard unlike its last commit.
 """
 
 import logging
 import math
-from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from typing import Any, NamedTuple
+from dataclasses import replace
 
-from prmonitor.cluster import records
-from prmonitor.cluster.board import DECIDER, Board
-from prmonitor.cluster.holding import Holding
-from prmonitor.cluster.identity import check_identity, fingerprint
-from prmonitor.cluster.lanes import Lanes
-from prmonitor.cluster.member import TRANSACTION_MS, Commit, Member, Term
-from prmonitor.cluster.records import Record, Seal, dumps, json_of
-from prmonitor.cluster.topics import Topics
+from kafka.errors import InconsistentGroupProtocolError
+
+from prmonitor.cluster.kafka import records
+from prmonitor.cluster.kafka.assignor import fingerprint
+from prmonitor.cluster.kafka.member import TRANSACTION_MS, Commit, Generation, GroupMember
+from prmonitor.cluster.kafka.records import ASSIGNMENT, CommitMarker, InternalRecord, dumps, load
+from prmonitor.cluster.shards.manager import ShardManager
+from prmonitor.cluster.shards.table import GlobalTable
+from prmonitor.cluster.shuffle.sources import AssignmentRecord, SourceTask
 from prmonitor.config.schema import Config
-from prmonitor.daemon import memory
-from prmonitor.ingest.kafka.reader import Reader
-from prmonitor.ingest.kafka.requests import Place
+from prmonitor.daemon.announcer import ABOUT_THE_DAEMON, AlertState, Leadership
+from prmonitor.daemon.memory import MemoryLimit
 from prmonitor.model.batch import Problem
 from prmonitor.state.checkpoint import IncompleteState
 
 log = logging.getLogger(__name__)
 
+LEADER_SHARD = 0
+"""Its owner decides the alerts, and stores them with it."""
 COMMIT_EVENTS = 500_000
 """So many are committed at once, and no more are read until they are on their way."""
 COMMIT_BYTES = 128 << 20
@@ -34,186 +35,198 @@ COMMIT_BYTES = 128 << 20
 _BUSY_EVENTS = 50_000
 _CATCH_UP_MS = 30_000
 _STUCK_S = 1.5 * TRANSACTION_MS / 1000
-
-
-class Pace(NamedTuple):
-    """Seconds from one commit to the next, and from one that saves the shards to the next."""
-
-    commit_s: float
-    save_s: float
-
-
-def pace(waiting: int, behind_ms: int) -> Pace:
-    """Under load, saving less often writes more rows only once, label and all.
-
-    In catch-up nobody needs fresh counts, and fuller parcels are cheaper to join. A replica that
-    has stopped reading to wait for the cluster's clock is not under load, so the clock moves.
-    """
-    if waiting < _BUSY_EVENTS:
-        return Pace(1.0, 0.0)
-    return Pace(2.0, 5.0) if behind_ms > _CATCH_UP_MS else Pace(1.0, 2.5)
+_CONFIG_DIFFERS = Problem(
+    "config_differs",
+    "",
+    "This replica's counting config differs from that of most others, so it takes no shards. "
+    "It shows their counts only if it has the same thresholds, windows, segments and bounds.",
+)
+_VERSION_DIFFERS = Problem(
+    "version_differs",
+    "",
+    "Replicas of a release with another state format hold the shards. This one stands by, and "
+    "sends the alerts that they commit. It counts once the last of them has stopped.",
+)
 
 
 class Worker:
-    def __init__(
-        self,
-        config: Config,
-        config_name: str,
-        topics: Topics,
-        reader: Reader,
-        board: Board,
-    ) -> None:
-        self._counting = fingerprint(config)
-        self.holding = Holding(config, topics, reader, board)
-        self.term: Term | None = None
+    """Also the replica's `AlertStore`."""
+
+    def __init__(self, config: Config, config_name: str, table: GlobalTable) -> None:
+        self.manager = ShardManager(config, table)
         self.committed_at_ms: int | None = None
-        self.failure: Problem | None = None
-        self._config, self._config_name, self._topics = config, config_name, topics
-        self._reader, self._board, self._clock = reader, board, reader.clock
+        self._config, self._config_name, self._counting = config, config_name, fingerprint(config)
+        self._table, self._topics, self._clock = table, table.topics, table.reader.clock
+        self._generation: Generation | None = None
+        self._failure: Problem | None = None
+        self._proposals: dict[str, AlertState] = {}
         self._cut_off_ms = 0
-        """When no broker last answered. A long outage ends the term, and the lanes with it."""
-        self._limit = memory.MemoryLimit(config)
-        self._lanes: Lanes | None = None
-        """There once the term's shards are restored."""
+        """When no broker last answered. A long outage ends the generation, and its source task."""
+        self._limit = MemoryLimit(config)
+        self._task: SourceTask | None = None
+        """There once the generation's shards are restored."""
         self._save_order: list[int] = []
-        self._member = Member(topics, self._counting, self._clock)
-        self._turn: Future[Term] | None = None
-        self._turn_began = self._term_began = self._saved_at = -math.inf
-        self._is_committing = False
+        self._member = GroupMember(self._topics, self._counting, self._clock)
+        self._turn: Future[Generation] | None = None
+        self._turn_began = self._entered_at = self._saved_at = -math.inf
 
     def does(self, config: Config) -> bool:
         """Is this config the same to us?"""
         return fingerprint(config) == self._counting and config.state == self._config.state
 
-    def deciding_term(self) -> Term | None:
-        """The present term, if in it we decide the alerts."""
-        return self.term if self._lanes and self.term and DECIDER in self.term.shards else None
+    def problems(self) -> tuple[Problem, ...]:
+        generation, failure = self._generation, self._failure
+        differs = _CONFIG_DIFFERS if generation and generation.is_outvoted else None
+        return tuple(problem for problem in (differs, failure) if problem)
+
+    def committed(self, monitor: str) -> AlertState:
+        stored = self._table.stored[LEADER_SHARD][monitor]
+        return load(AlertState, stored, records.ALERTS) or AlertState()
+
+    def leadership(self, monitor: str) -> Leadership | None:
+        generation, total = self._generation, self._table.totals[monitor]
+        if generation and LEADER_SHARD in generation.shards and self._task and total.is_whole:
+            return Leadership(generation, total.caught_up_in == generation.number)
+        return None
+
+    def propose(self, monitor: str, state: AlertState) -> bool:
+        """It goes into the next commit, unless the generation ends first."""
+        shared = tuple(alert for alert in state.announced if alert.name not in ABOUT_THE_DAEMON)
+        self._proposals[monitor] = replace(state, announced=shared)
+        return False
 
     def read(self, timeout_s: float) -> bool:
         """Return whether there was anything to wait for."""
-        lanes = self._lanes
-        clocks = {name: total.counters.watermark_ms for name, total in self._board.totals.items()}
-        if not lanes or lanes.waiting >= COMMIT_EVENTS or lanes.is_far_ahead(clocks):
+        task = self._task
+        if not task or task.waiting >= COMMIT_EVENTS or task.is_far_ahead(self._watermarks_ms()):
             return False
-        lanes.read(timeout_s)
+        task.read(timeout_s)
         return True
 
-    def attend(self, alerts: Callable[[], Mapping[str, Any]]) -> None:
-        """Follow the group, and commit when it is time. `alerts` gives what we have decided."""
-        totals = [total.counts for total in self._board.totals.values()]
-        self._limit.enforce(self.holding.monitors(), totals)
-        if self._reader.brokers.problem:
+    def attend(self) -> None:
+        """Follow the group, and commit when it is time."""
+        totals = [total.counts for total in self._table.totals.values()]
+        self._limit.enforce(self.manager.monitors(), totals)
+        if self._table.reader.brokers.problem:
             self._cut_off_ms = self._clock.now_ms()
         waited_s = self._clock.timer_s() - self._turn_began
         if self._turn and self._turn.done():
-            self._end_turn()
+            self._end_turn(self._turn)
         elif self._turn and waited_s > _STUCK_S:
             # The library waits for a commit without any limit.
             self._member.close()
-            self._member, self._turn = Member(self._topics, self._counting, self._clock), None
+            self._member, self._turn = GroupMember(self._topics, self._counting, self._clock), None
             self._fail(TimeoutError("Kafka does not answer"))
         if self._turn:
             return
-        if self.term and not self._lanes:
-            self._take_over(self.term)
-        term, lanes = self.term, self._lanes
-        if waited_s >= self._pace().commit_s or (lanes and lanes.waiting >= COMMIT_EVENTS):
-            self._begin_turn(self._commit(term, lanes, alerts()) if term and lanes else None)
+        if self._generation and not self._task:
+            self._take_over(self._generation)
+        generation, task, (commit_s, save_s) = self._generation, self._task, self._pace()
+        if waited_s >= commit_s or (task and task.waiting >= COMMIT_EVENTS):
+            commit = self._commit(generation, task, save_s) if generation and task else None
+            writers = {marker.writer for marker in self._table.markers.values()}
+            self._turn = self._member.turn(generation, commit, writers)
+            self._turn_began = self._clock.timer_s()
 
     def close(self) -> None:
-        """What is not committed is done again by the next owner."""
         self._member.close()
-        self._set_term(None)
-        self.holding.close()
+        self._enter(None)
+        self.manager.close()
 
-    def _begin_turn(self, commit: Commit | None) -> None:
-        writers = {seal.writer for seal in self._board.seals.values()}
-        self._turn = self._member.turn(self.term, commit, writers)
-        self._turn_began, self._is_committing = self._clock.timer_s(), commit is not None
-
-    def _end_turn(self) -> None:
-        assert self._turn
-        turn, self._turn = self._turn, None
+    def _end_turn(self, turn: Future[Generation]) -> None:
+        """It carried a commit if there is a source task, as none is started during a turn."""
+        self._turn = None
         if error := turn.exception():
             self._fail(error)
             return
-        if self._is_committing and self._lanes:
-            self._lanes.committed()
+        if self._task:
+            self._task.source.checkpointed()
             self.committed_at_ms = self._clock.now_ms()
-        if self._is_committing or not turn.result().shards:
-            self.failure = None
-        if turn.result() is not self.term:
-            self._set_term(turn.result())
+        if self._task or not turn.result().shards or self._failure is _VERSION_DIFFERS:
+            self._failure = None
+        if turn.result() is not self._generation:
+            self._enter(turn.result())
 
     def _fail(self, error: BaseException) -> None:
         detail = f"This replica cannot commit to cluster {self._topics.group}: {error!r}"
-        if not self.failure or self.failure.detail != detail:
-            log.warning("%s. It goes back to its last commit.", detail)
-        self.failure = Problem("commit_failed", "", detail)
-        self._set_term(None)
+        failure, advice = Problem("commit_failed", "", detail), ". It goes back to its last commit."
+        if isinstance(error, InconsistentGroupProtocolError):
+            failure, advice = _VERSION_DIFFERS, ""
+        if failure != self._failure:
+            log.warning("%s%s", failure.detail, advice)
+        self._failure = failure
+        self._enter(None)
 
-    def _set_term(self, term: Term | None) -> None:
-        if self._lanes:
-            self._lanes.close()
-        self.term, self._lanes, self._term_began = term, None, self._clock.timer_s()
-        if term and term.outvoted:
-            who = "This replica" if term.is_outvoted else f"{term.outvoted} other replica(s)"
+    def _enter(self, generation: Generation | None) -> None:
+        if self._task:
+            self._task.source.close()
+        self._generation, self._task, self._proposals = generation, None, {}
+        self._entered_at = self._clock.timer_s()
+        if generation and (others := generation.outvoted):
+            who = "This replica" if generation.is_outvoted else f"{others} other replica(s)"
             log.warning("%s will stand by: the counting config differs from the cluster's.", who)
-        if term and not term.shards:
-            self.holding.close()
+        if generation and not generation.shards:
+            self.manager.close()
 
-    def _take_over(self, term: Term) -> None:
-        board, topics = self._board, self._topics
-        if not term.shards or (board.cursor.offset or 0) < term.ends[Place(topics.results, 0)]:
+    def _take_over(self, generation: Generation) -> None:
+        table, topics, shards = self._table, self._topics, generation.shards
+        if not shards or (table.cursor.offset or 0) < generation.ends[table.cursor.place]:
             return
-        check_identity(self._config, self._config_name, board)
+        table.check_identity(self._config, self._config_name)
         try:
-            if not self.holding.take_over(term):
+            if not self.manager.take_over(generation):
                 return
         except IncompleteState:
-            self._set_term(None)
+            self._enter(None)
             return
-        stored = {
-            name: {
-                number: lane
-                for number in term.shards
-                if (lane := json_of(board.stored[number][name], records.LANE))
-            }
-            for name in self._config.monitors
-        }
-        self._lanes = Lanes(self._config, term.shards, topics.shards, stored, self._clock)
-        self._lanes.expect_stragglers(self._config.monitors, self._cut_off_ms)
-        self._save_order = list(term.shards)
-        held = sum(len(monitor.join.buffer) for monitor in self.holding.monitors().values())
+        stored = {name: self._positions(name, shards) for name in self._config.monitors}
+        self._task = SourceTask(self._config, shards, topics.shards, stored, self._clock)
+        self._task.expect_stragglers(self._config.monitors, self._cut_off_ms)
+        self._save_order = list(shards)
+        held = sum(len(monitor.join.buffer) for monitor in self.manager.monitors().values())
         log.info(
             "Holding shards %s of %d, with %d events, after %.1f s.",
-            ", ".join(map(str, term.shards)), topics.shards, held,
-            self._clock.timer_s() - self._term_began,
+            ", ".join(map(str, shards)), topics.shards, held,
+            self._clock.timer_s() - self._entered_at,
         )  # fmt: skip
 
-    def _pace(self) -> Pace:
-        watermark_ms = max(total.counters.watermark_ms for total in self._board.totals.values())
-        return pace(self._lanes.waiting if self._lanes else 0, self._clock.now_ms() - watermark_ms)
+    def _positions(self, monitor: str, shards: tuple[int, ...]) -> dict[int, AssignmentRecord]:
+        stored = {shard: self._table.stored[shard][monitor] for shard in shards}
+        return {n: own for n in shards if (own := load(AssignmentRecord, stored[n], ASSIGNMENT))}
 
-    def _commit(self, term: Term, lanes: Lanes, alerts: Mapping[str, Any]) -> Commit:
-        topics, shards, held = self._topics, self.holding.shards(), self.holding.held
-        room = COMMIT_BYTES if self._clock.timer_s() >= self._saved_at + self._pace().save_s else 0
-        out = [
-            Record(topics.shuffle, shard, name, parcel)
-            for name, shard, parcel in lanes.parcels(term.generation)
-        ]
-        for name, number, lane in lanes.stored():
-            out += shards[number].writer.records(name, records.LANE, dumps(lane))
-        for name, decided in alerts.items():
-            out += shards[DECIDER].writer.records(name, records.ALERTS, dumps(decided))
+    def _watermarks_ms(self) -> dict[str, int]:
+        return {name: total.counters.watermark_ms for name, total in self._table.totals.items()}
+
+    def _pace(self) -> tuple[float, float]:
+        """Seconds from one commit to the next, and from one that saves the shards to the next.
+
+        Under load, saving less often writes more rows only once, label and all. In catch-up nobody
+        needs fresh counts, and fuller batches are cheaper to join. A replica that has stopped
+        reading to wait for the cluster's watermark is not under load, so the watermark moves.
+        """
+        if not self._task or self._task.waiting < _BUSY_EVENTS:
+            return 1.0, 0.0
+        behind_ms = self._clock.now_ms() - max(self._watermarks_ms().values())
+        return (2.0, 5.0) if behind_ms > _CATCH_UP_MS else (1.0, 2.5)
+
+    def _commit(self, generation: Generation, task: SourceTask, save_s: float) -> Commit:
+        topics, shards, owned = self._topics, self.manager.shards(), self.manager.owned
+        room = COMMIT_BYTES if self._clock.timer_s() >= self._saved_at + save_s else 0
+        batches = task.batches(generation.number)
+        out = [InternalRecord(topics.shuffle, shard, name, value) for name, shard, value in batches]
+        for name, number, position in task.positions():
+            out += shards[number].writer.records(name, ASSIGNMENT, dumps(position))
+        while self._proposals:
+            name, state = self._proposals.popitem()
+            out += shards[LEADER_SHARD].writer.records(name, records.ALERTS, dumps(state))
         for number in list(self._save_order):
-            offset = held[number].seal.offset
+            offset = owned[number].marker.offset
             if room > 0:
                 self._saved_at = self._clock.timer_s()
-                out += (saved := list(shards[number].save(term.generation)))
+                out += (saved := list(shards[number].save(generation.number)))
                 room -= sum(len(record.value or b"") for record in saved)
-                offset = held[number].cursor.offset or 0
+                offset = owned[number].cursor.offset or 0
                 self._save_order.append(self._save_order.pop(0))
-            held[number].seal = Seal(offset, writer=term.shards[0])
-            out.append(held[number].seal.record(topics, number))
-        return Commit(out, {number: held[number].seal.offset for number in term.shards})
+            owned[number].marker = CommitMarker(offset, writer=generation.shards[0])
+            out.append(owned[number].marker.record(topics, number))
+        return Commit(out, {number: owned[number].marker.offset for number in generation.shards})

@@ -1,69 +1,111 @@
-"""Which alerts the world is told about, and the log of their changes."""
+"""Alert state on its one path: from the evaluator to the store, and from there to the world.
+
+Replicas that each decided for themselves would differ by a second, and now and then in their
+verdict, and Alertmanager would notify again. So a leader decides, and all announce what it has
+committed. A single daemon is always the leader.
+"""
 
 import logging
-from collections.abc import Iterable
-from dataclasses import asdict, replace
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
 
+from prmonitor.aggregate.counts import Counts
+from prmonitor.alerting.evaluator import Evaluator
 from prmonitor.alerting.verdict import Alert, Verdict
+from prmonitor.model.batch import Problem
+from prmonitor.model.counters import Counters
 
 log = logging.getLogger(__name__)
 
 ABOUT_THE_DAEMON = ("MonitorLagging", "MonitorSampling", "DataLost")
-"""These are true of now, even while the clock is in the past."""
+"""These are true of now, even in catch-up, and each replica raises them for itself."""
 
 Identity = tuple[str, str, str, str, str, str]
+
+
+@dataclass(frozen=True)
+class AlertState:
+    """Of one monitor. It is stored under these names."""
+
+    rules: Any = None
+    """As `Evaluator.state` gives it."""
+    announced: tuple[Alert, ...] = ()
+    """Those that fire."""
+
+
+class Leadership(NamedTuple):
+    token: object
+    """The same for as long as nobody else can have decided."""
+    is_caught_up: bool
+    """Until then, alerts stay as they were last announced, whatever history does to them."""
+
+
+class AlertStore(Protocol):
+    def committed(self, monitor: str) -> AlertState: ...
+
+    def leadership(self, monitor: str) -> Leadership | None:
+        """None unless this process decides the monitor's alerts."""
+
+    def propose(self, monitor: str, state: AlertState) -> bool:
+        """For the leader. Return whether it may be announced before `committed` shows it."""
 
 
 def _identity(alert: Alert) -> Identity:
     return alert.name, alert.severity, alert.bound, alert.segment, alert.segment_value, alert.target
 
 
-def as_announced(alerts: tuple[Alert, ...], firing: Iterable[Alert]) -> tuple[Alert, ...]:
+def firing(alerts: Iterable[Alert]) -> dict[Identity, Alert]:
+    return {_identity(alert): alert for alert in alerts if alert.firing}
+
+
+def _held_to(verdict: Verdict, announced: Iterable[Alert]) -> Verdict:
     """The same series, of which only these fire, and those about the daemon."""
-    quiet = {_identity(a): Alert(*_identity(a)) for a in alerts}
-    current = {_identity(a): a for a in alerts if a.name in ABOUT_THE_DAEMON}
-    return tuple((quiet | {_identity(a): a for a in firing} | current).values())
+    quiet = {_identity(a): Alert(*_identity(a)) for a in verdict.alerts}
+    current = {_identity(a): a for a in verdict.alerts if a.name in ABOUT_THE_DAEMON}
+    return replace(verdict, alerts=tuple((quiet | firing(announced) | current).values()))
 
 
 class Announcer:
-    """During catch-up, alerts stay as they were last announced, whatever history does to them."""
+    def __init__(
+        self, monitor: str, store: AlertStore, new_evaluator: Callable[[Any], Evaluator]
+    ) -> None:
+        """`new_evaluator` builds one from the stored `rules`."""
+        self._monitor, self._store, self._new_evaluator = monitor, store, new_evaluator
+        self._basis: object = None
+        """What the evaluator was restored for: a leadership, or another's decisions."""
+        self.verdict = Verdict(store.committed(monitor).announced)
+        """What the world is told."""
 
-    def __init__(self, monitor: str, saved: list[dict[str, Any]]) -> None:
-        self._monitor = monitor
-        self._firing = {_identity(alert): alert for alert in (Alert(**own) for own in saved)}
-        self.verdict = Verdict(tuple(self._firing.values()))
+    def evaluate(
+        self, counts: Counts, counters: Counters, now_ms: int, problems: Sequence[Problem] = ()
+    ) -> None:
+        """Followers evaluate too, for advice, and for the alerts that need no Kafka to be sent."""
+        monitor, store = self._monitor, self._store
+        committed, leadership = store.committed(monitor), store.leadership(monitor)
+        episodes = [(alert.name, alert.bound, alert.fired_at_ms) for alert in committed.announced]
+        if (basis := leadership.token if leadership else episodes) != self._basis:
+            self._basis, self._decided = basis, committed.announced
+            self._evaluator = self._new_evaluator(committed.rules)
+        verdict = self._evaluator.evaluate(counts, counters, now_ms=now_ms, problems=problems)
+        if leadership:
+            own = verdict if leadership.is_caught_up else _held_to(verdict, self._decided)
+            self._decided = tuple(firing(own.alerts).values())
+            if store.propose(monitor, AlertState(self._evaluator.state(), self._decided)):
+                return self._announce(own)
+        self._announce(_held_to(verdict, committed.announced))
 
-    def state(self) -> list[dict[str, Any]]:
-        return [asdict(alert) for alert in self._firing.values()]
-
-    def update(self, verdict: Verdict, caught_up: bool) -> bool:
-        """Return whether any alert fired or resolved."""
-        if verdict is self.verdict:
-            return False
-        if not caught_up:
-            verdict = replace(verdict, alerts=as_announced(verdict.alerts, self._firing.values()))
-        before = self._firing
-        self.verdict, self._firing = verdict, {_identity(a): a for a in verdict.alerts if a.firing}
-        for key in self._firing.keys() - before.keys():
-            self._log(logging.WARNING, "firing", self._firing[key])
-        for key in before.keys() - self._firing.keys():
+    def _announce(self, verdict: Verdict) -> None:
+        before, after = firing(self.verdict.alerts), firing(verdict.alerts)
+        self.verdict = verdict
+        for key in after.keys() - before.keys():
+            self._log(logging.WARNING, "firing", after[key])
+        for key in before.keys() - after.keys():
             self._log(logging.INFO, "resolved", replace(before[key], summary=""))
-        return before.keys() != self._firing.keys()
 
     def _log(self, level: int, state: str, alert: Alert) -> None:
         segment = alert.segment and f"{alert.segment}={alert.segment_value}"
         scope = ", ".join(filter(None, (self._monitor, alert.bound, alert.target, segment)))
-        fields = {
-            "monitor": self._monitor,
-            "alert": alert.name,
-            "bound": alert.bound,
-            "state": state,
-        }
-        log.log(
-            level,
-            f"{alert.name} (%s) is {state}. %s",
-            scope,
-            alert.summary,
-            extra={"fields": fields},
-        )
+        fields = {"monitor": self._monitor, "alert": alert.name, "bound": alert.bound}
+        message = f"{alert.name} (%s) is {state}. %s"
+        log.log(level, message, scope, alert.summary, extra={"fields": fields | {"state": state}})

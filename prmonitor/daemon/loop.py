@@ -1,4 +1,4 @@
-"""The main loop: count, judge, checkpoint, notify, in that order."""
+"""The main loop: count, evaluate, store, notify, in that order."""
 
 import logging
 import os
@@ -16,7 +16,7 @@ from prmonitor.alerting.evaluator import Evaluator
 from prmonitor.clock import Clock
 from prmonitor.config.schema import Config, MonitorConfig
 from prmonitor.daemon.announcer import Announcer
-from prmonitor.daemon.engine import Engine, Judging
+from prmonitor.daemon.counting import CountSource
 from prmonitor.daemon.rejections import RejectionLog
 from prmonitor.daemon.warmup import warm_up
 from prmonitor.errors import Failure, InputError
@@ -34,14 +34,13 @@ _SLOW_START_STEPS = 12
 _NEEDS_RESTART = ("web", "cluster")
 
 
-def _judge(config: MonitorConfig, reference: Counts | None, state: Any) -> Evaluator:
+def _evaluator(config: MonitorConfig, reference: Counts | None, state: Any) -> Evaluator:
     return Evaluator(config, evaluation_ms=EVALUATE_EVERY_MS, state=state, reference=reference)
 
 
 @dataclass
 class _Watch:
     config: MonitorConfig
-    judge: Judging
     announcer: Announcer
     rejections: RejectionLog
 
@@ -52,19 +51,20 @@ class Daemon:
     def __init__(
         self,
         load_config: Callable[[], Config],
-        open_engine: Callable[[Config, Clock], Engine],
+        open_counts: Callable[[Config, Clock], CountSource],
         read_reference: Callable[[MonitorConfig], Counts | None],
         clock: Clock,
     ) -> None:
-        self._load_config, self._open_engine = load_config, open_engine
+        self._load_config, self._open_counts = load_config, open_counts
         self._read_reference, self._clock, self._now = read_reference, clock, clock.now_ms
         self.config = load_config()
         self.web = WebServer(
-            self.config.web, self.status, lambda: self._is_ready and self._engine.is_ready()
+            self.config.web, self.status, lambda: self._is_ready and self._counts.is_ready
         )
         self._watches: dict[str, _Watch] = {}
         self._source_status = SourceStatus()
         self._is_ready = self._wants_stop = self._wants_reload = self._doubts_clock = False
+        self._is_clean_exit = False
         self._reload_ok, self._reloaded_ms, self._evaluated_ms = True, self._now(), 0
 
     def __enter__(self) -> "Daemon":
@@ -75,8 +75,8 @@ class Daemon:
             with ThreadPoolExecutor(1) as beside:
                 warming = beside.submit(warm_up)
                 references = self._references(self.config)
-                self._engine = self._open_engine(self.config, self._clock)
-                stack.callback(self._engine.close)
+                self._counts = self._open_counts(self.config, self._clock)
+                stack.callback(lambda: self._counts.close(self._is_clean_exit))
                 self._wait_for(warming, stack.close)
             self._notifier = Notifier(self.config.alertmanagers, self._clock)
             stack.callback(lambda: self._notifier.close())
@@ -88,13 +88,8 @@ class Daemon:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._is_ready = False
-        try:
-            # After an exception the counts may not match the offsets, and must not be saved.
-            if kind is None:
-                self._checkpoint()
-        finally:
-            self._close()
+        self._is_ready, self._is_clean_exit = False, kind is None
+        self._close()
 
     def run(self, after_step: Callable[[], None] = lambda: None) -> None:
         """Until SIGTERM or SIGINT. SIGHUP reloads the config."""
@@ -115,14 +110,12 @@ class Daemon:
         log.info("Stopped.")
 
     def step(self, timeout_s: float = _STEP_S) -> None:
-        rejections = self._engine.step(timeout_s)
-        with self._engine.lock:
+        rejections = self._counts.step(timeout_s)
+        with self._counts.lock:
             for name, examples in rejections.items():
                 self._watches[name].rejections.add(examples, self._now())
         if abs(self._now() - self._evaluated_ms) >= EVALUATE_EVERY_MS:
             self._evaluate()
-        if self._engine.is_checkpoint_due():
-            self._checkpoint()
 
     def reload(self) -> None:
         """A config that cannot be used changes nothing."""
@@ -148,14 +141,14 @@ class Daemon:
         """For any thread."""
         if not self._is_ready:
             raise Failure("The daemon is starting or stopping.")
-        with self._engine.lock:
+        with self._counts.lock:
             return Report(
                 now_ms=self._now(),
                 monitors=tuple(self._monitor_report(name, with_history) for name in self._watches),
                 problems=self._problems(),
                 reload_ok=self._reload_ok,
                 reloaded_at_ms=self._reloaded_ms,
-                checkpointed_at_ms=self._engine.checkpointed_at_ms,
+                checkpointed_at_ms=self._counts.checkpointed_at_ms,
                 sends=self._notifier.sends(),
             )
 
@@ -173,11 +166,10 @@ class Daemon:
 
     def _switch_to(self, config: Config) -> None:
         references, notifier = self._references(config), self._notifier
-        with ExitStack() as undo, self._engine.lock:
+        with ExitStack() as undo, self._counts.lock:
             if config.alertmanagers != self.config.alertmanagers:
                 notifier = undo.enter_context(closing(Notifier(config.alertmanagers, self._clock)))
-            self._checkpoint()
-            self._engine.reconfigure(config)
+            self._counts.reconfigure(config)
             undo.pop_all()
             if notifier is not self._notifier:
                 self._notifier.close()
@@ -185,36 +177,34 @@ class Daemon:
             self._watch(references)
 
     def _monitor_report(self, name: str, with_history: bool) -> MonitorReport:
-        watch, counts, source = self._watches[name], self._engine.counts(name), self._source_status
+        watch, source = self._watches[name], self._source_status
+        counts, counters, is_whole = self._counts.counts(name)
         return MonitorReport(
             name=name,
             config=watch.config,
-            snapshot=Snapshot(counts.spec, counts.tables(), self._engine.counters(name)),
+            snapshot=Snapshot(counts.spec, counts.tables(), counters),
             verdict=watch.announcer.verdict,
             timelines=tuple(counts.timeline(s) for _, s in counts.window_specs() if with_history),
             lag=source.lag.get(name, {}),
             problems=source.problems.get(name, ()),
             rejections=watch.rejections.recent(),
             caught_up=name in source.caught_up,
-            has_counts=self._engine.has_counts(name),
+            has_counts=is_whole,
         )
 
     def _references(self, config: Config) -> dict[str, Counts | None]:
         return {name: self._read_reference(own) for name, own in config.monitors.items()}
 
     def _watch(self, references: dict[str, Counts | None]) -> None:
-        watches = {}
+        before, self._watches = self._watches, {}
         for name, config in self.config.monitors.items():
-            saved = self._engine.saved_alerts(name) or {"announced": []}
-            judge = self._engine.judge(name, partial(_judge, config, references[name]))
-            rejections = (
-                self._watches[name].rejections if name in self._watches else RejectionLog(name)
-            )
-            watches[name] = _Watch(config, judge, Announcer(name, saved["announced"]), rejections)
-        self._watches = watches
+            new_evaluator = partial(_evaluator, config, references[name])
+            announcer = Announcer(name, self._counts.alerts, new_evaluator)
+            rejections = before[name].rejections if name in before else RejectionLog(name)
+            self._watches[name] = _Watch(config, announcer, rejections)
 
     def _problems(self) -> tuple[Problem, ...]:
-        problems = self._engine.problems()
+        problems = self._counts.problems()
         if not (ahead_ms := self._clock.disagreement_ms()):
             return problems
         side = "ahead of" if ahead_ms > 0 else "behind"
@@ -226,31 +216,17 @@ class Daemon:
         return (*problems, Problem("clock", "", detail))
 
     def _evaluate(self) -> None:
-        engine = self._engine
         doubt = next((problem for problem in self._problems() if problem.kind == "clock"), None)
         if doubt and not self._doubts_clock:
             log.warning("%s.", doubt.detail)
         elif self._doubts_clock and not doubt:
             log.info("The clocks agree again.")
         self._doubts_clock = doubt is not None
-        self._evaluated_ms, self._source_status = self._now(), engine.status()
+        self._evaluated_ms, self._source_status = self._now(), self._counts.status()
         for name, watch in self._watches.items():
             problems = (*self._source_status.problems.get(name, ()), *self._problems())
-            with engine.lock:
-                counters = engine.counters(name)
+            with self._counts.lock:
+                counts, counters, _ = self._counts.counts(name)
                 watch.rejections.note_unused(counters, self._now())
-                verdict = watch.judge.evaluate(
-                    engine.counts(name), counters, now_ms=self._now(), problems=problems
-                )
-                if watch.announcer.update(verdict, name in self._source_status.caught_up):
-                    # Before anyone hears of it, so that a crash cannot announce it twice.
-                    self._checkpoint()
+                watch.announcer.evaluate(counts, counters, self._now(), problems)
         self._notifier.update({n: w.announcer.verdict.alerts for n, w in self._watches.items()})
-
-    def _checkpoint(self) -> None:
-        alerts: dict[str, Any] = {
-            name: {"rules": watch.judge.state(), "announced": watch.announcer.state()}
-            for name, watch in self._watches.items()
-        }
-        with self._engine.lock:
-            self._engine.checkpoint(alerts)

@@ -59,4 +59,4 @@ class RejectionLog:
         return True
 
     def recent(self) -> tuple[Rejection, ...]:
-        return tuple(example for kept in self._recent.values() for example in kept)
+        return tuple(example for examples in self._recent.values() for example in examples)

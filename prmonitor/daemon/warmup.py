@@ -46,12 +46,8 @@ def warm_up() -> None:
     config = MonitorConfig.model_validate(_MONITOR)
     monitor = Monitor(monitor_spec(config), JoinState(_NOW_MS))
     monitor.apply(Decoder({"": config}, None, Clock()).decode(_messages(), _NOW_MS)[""])
-    CheckpointedState.restore(
-        sorted(
-            (key, bytes(value or b""))
-            for key, value in CheckpointedState(monitor, Header()).changes()
-        )
-    )
+    changes = CheckpointedState(monitor, Header()).changes()
+    CheckpointedState.restore(sorted((key, bytes(value or b"")) for key, value in changes))
     monitor.apply(Batch(watermark_ms=_NOW_MS + 60_000))
     Evaluator(config, evaluation_ms=1000).evaluate(
         monitor.counts, monitor.counters(), now_ms=_NOW_MS + 60_000

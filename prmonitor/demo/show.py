@@ -15,8 +15,8 @@ from prmonitor.clock import Clock
 from prmonitor.config.load import config_from
 from prmonitor.config.schema import Config
 from prmonitor.daemon import logs
-from prmonitor.daemon.local import LocalEngine, OpenSource
 from prmonitor.daemon.loop import Daemon
+from prmonitor.daemon.standalone import OpenSource, Standalone
 from prmonitor.daemon.warmup import warm_up
 from prmonitor.demo.source import MONITOR, SimulatedSource, producing
 from prmonitor.demo.traffic import CYCLE_S, SimulatedTraffic
@@ -52,7 +52,7 @@ def run_demo(brokers: str | None, listen: str, traffic_only: bool) -> None:
             signal.pause()
         daemon = Daemon(
             lambda: config,
-            lambda own, _: LocalEngine(own, "", open_source, clock),
+            lambda own, _: Standalone(own, "", open_source, clock),
             lambda _: None,
             clock,
         )

@@ -4,24 +4,31 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from prmonitor.cluster import parcels, records
-from prmonitor.cluster.assignor import Claim, divide
-from prmonitor.cluster.identity import fingerprint
-from prmonitor.cluster.lanes import lane_of, merge_positions, split_position
-from prmonitor.cluster.shuffle import shard_of
-from prmonitor.cluster.topics import MAX_VALUE_BYTES, Topics
+from prmonitor.cluster.kafka import records
+from prmonitor.cluster.kafka.assignor import Claim, divide, fingerprint
+from prmonitor.cluster.kafka.topics import MAX_VALUE_BYTES, InternalTopics
+from prmonitor.cluster.shuffle import batches
+from prmonitor.cluster.shuffle.exchange import shard_of
+from prmonitor.cluster.shuffle.sources import (
+    AssignmentRecord,
+    ReadStatus,
+    assigned_shard,
+    merge_positions,
+    split_position,
+)
 from prmonitor.config.load import load_config
 from prmonitor.config.schema import ClusterConfig, KafkaConfig
+from prmonitor.ingest.kafka.progress import PartitionPosition, TopicPosition
 from prmonitor.ingest.kafka.requests import Place
 from prmonitor.join.sampling import in_sample
-from prmonitor.model.batch import Batch
+from prmonitor.model.batch import Batch, Rejection
 from prmonitor.model.events import MAX_TIME_MS, Predictions, Segment
 
 
 @pytest.mark.parametrize(
     ("count", "classes", "values"), [(1, 1, 1), (90_000, 1, 90_000), (900, 400, 3)]
 )
-def test_events_of_any_size_pass_through_parcels_that_kafka_accepts(count, classes, values):
+def test_events_of_any_size_pass_through_batches_that_kafka_accepts(count, classes, values):
     rng = np.random.default_rng(count)
     names = tuple(f"value é {i}" for i in range(values))
     sent = Predictions(
@@ -32,10 +39,10 @@ def test_events_of_any_size_pass_through_parcels_that_kafka_accepts(count, class
         score=rng.normal(size=(count, classes)),
         segments=(Segment(rng.integers(values, size=count, dtype=np.int32), names),),
     )
-    packed = list(parcels.encode(Batch([sent]), parcels.Sender(), ["region"]))
+    packed = list(batches.encode(Batch([sent]), batches.BatchOrigin(), ["region"]))
     assert max(map(len, packed)) <= MAX_VALUE_BYTES
     found = Predictions.concatenate(
-        [part for p in packed for part in parcels.decode(p, ["new", "region"])[0].predictions]
+        [part for p in packed for part in batches.decode(p, ["new", "region"])[0].predictions]
     )
     for column in ("id", "time", "arrival", "weight", "score"):
         np.testing.assert_array_equal(getattr(found, column), getattr(sent, column), strict=True)
@@ -52,7 +59,7 @@ def test_shards_are_even_within_a_sample():
 
 @pytest.mark.parametrize("name", ["rows/1", "counts/1"])
 def test_an_item_larger_than_a_record_is_replaced_and_deleted_whole(name):
-    topics, stored = Topics(KafkaConfig(), ClusterConfig(name="c", shards=1)), {}
+    topics, stored = InternalTopics(KafkaConfig(), ClusterConfig(name="c", shards=1)), {}
     for size in (3 * MAX_VALUE_BYTES, MAX_VALUE_BYTES + 1, MAX_VALUE_BYTES, 10, 2_000_000, None):
         value = size and random.randbytes(size)
         for record in records.ItemWriter(topics, 0, {"m": stored}).records("m", name, value):
@@ -89,21 +96,26 @@ def test_the_config_of_most_replicas_works_and_in_a_tie_the_one_at_work():
     assert divide({"a": old, "b": Claim("new"), "c": Claim("new")}, 2) == {"b": [0], "c": [1]}
 
 
-def stored_lane(lane, partitions, topic_id="id"):
-    cursors = [{"offset": 100 * lane + i, "reached_ms": 50} for i in range(partitions)]
-    position = {"t": {"id": topic_id, "since_ms": 10, "partitions": cursors}}
-    return {"position": split_position(position, lane, 2), "clock_ms": 40}
+def committed(shard, partitions, topic_id="id"):
+    cursors = [PartitionPosition(100 * shard + i, 50) for i in range(partitions)]
+    position = split_position("t", TopicPosition(topic_id, 10, cursors), shard, 2)
+    return records.loads(AssignmentRecord, records.dumps(AssignmentRecord({"t": position}, 40)))
 
 
-def test_a_lane_that_has_not_seen_a_new_partition_reads_it_from_the_start():
-    merged = merge_positions({0: stored_lane(0, 2), 1: stored_lane(1, 4)}, 2)["t"]
-    expected = [100 + i if lane_of(Place("t", i), 2) else i * (i < 2) for i in range(4)]
-    assert [cursor["offset"] for cursor in merged["partitions"]] == expected
+def test_a_shard_that_has_not_seen_a_new_partition_reads_it_from_the_start():
+    merged = merge_positions("t", {0: committed(0, 2), 1: committed(1, 4)}, 2)
+    expected = [100 + i if assigned_shard(Place("t", i), 2) else i * (i < 2) for i in range(4)]
+    assert [cursor.offset for cursor in merged.partitions] == expected
 
 
 def test_offsets_of_a_deleted_topic_are_never_used_in_its_successor():
-    merged = merge_positions({0: stored_lane(0, 2, "old"), 1: stored_lane(1, 2, "new")}, 2)
-    assert merged["t"]["id"] not in ("old", "new", None)
+    merged = merge_positions("t", {0: committed(0, 2, "old"), 1: committed(1, 2, "new")}, 2)
+    assert merged.id not in ("old", "new", None)
+
+
+def test_a_rejection_that_quotes_half_a_character_can_be_committed():
+    status = ReadStatus({}, (), [Rejection("labels", "bad_id", "id is '\ud800'", "here")])
+    assert records.loads(ReadStatus, records.dumps(status)) == status
 
 
 def test_every_example_config_has_a_fingerprint_of_its_own():

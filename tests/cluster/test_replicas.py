@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.daemon import Gate
 from prmonitor.clock import Clock, wall_ms
-from prmonitor.cluster.engine import ClusterEngine
+from prmonitor.cluster.replica import Replica
 from prmonitor.config.load import load_config
 from prmonitor.errors import Failure
 from prmonitor.model.batch import Problem
@@ -34,7 +34,7 @@ def changed(settings, **changes):
 
 def refusal(folder, settings):
     with pytest.raises(Failure) as caught:
-        ClusterEngine(load_config(write_config(folder, settings)), "c.yaml", Clock())
+        Replica(load_config(write_config(folder, settings)), "c.yaml", Clock())
     return str(caught.value)
 
 
@@ -97,7 +97,7 @@ def test_a_rolling_change_keeps_history_and_a_reset_reads_back(kafka, settings, 
             assert sum(found.cells(view="live", threshold=0.7)) == sum(traffic.cells())
             assert "config_differs" not in found.text
 
-        with traffic:  # So that parcels are left in the shuffle.
+        with traffic:  # So that batches are left in the shuffle.
             eventually(lambda sent=traffic.sent: (old.metrics().value("events_total") or 0) > sent)
             replicas.stop(*replicas.running)
         weighted = changed(new, predictions=monitor["predictions"] | {"weight": "one"})
@@ -130,19 +130,19 @@ def test_a_replica_that_starts_without_kafka_says_so_and_then_counts(kafka, sett
             assert found.value("alert_firing") == 0 and replica.get("/-/ready").is_success
 
 
-def test_shards_wait_for_stragglers_after_an_outage_that_ended_the_term(settings, tmp_path):
+def test_shards_wait_for_stragglers_after_an_outage_that_ended_the_generation(settings, tmp_path):
     config = load_config(write_config(tmp_path, settings))
-    with closing(ClusterEngine(config, "c.yaml", Clock())) as engine:
+    with closing(Replica(config, "c.yaml", Clock())) as replica:
 
         def held_until_s():
-            engine.step(0.1)
-            monitors = worker.holding.monitors().values()
-            return engine.status().caught_up and min(
+            replica.step(0.1)
+            monitors = worker.manager.monitors().values()
+            return replica.status().caught_up and min(
                 m.join.state.settlement.hold_until_s for m in monitors
             )
 
-        worker, began_s = engine._worker, wall_ms() // 1000
-        eventually(lambda: engine.step(0.1) or engine._is_loaded)
-        engine._reader.brokers.problem = Problem("unreachable", "", "no broker answers")
-        worker.attend(dict)
+        worker, began_s = replica._worker, wall_ms() // 1000
+        eventually(lambda: replica.step(0.1) or replica.is_ready)
+        replica._reader.brokers.problem = Problem("unreachable", "", "no broker answers")
+        worker.attend()
         assert eventually(held_until_s) >= began_s + 30

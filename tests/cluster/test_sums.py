@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 
 from prmonitor.alerting.plan import monitor_spec
-from prmonitor.cluster import records
-from prmonitor.cluster.parcels import Sender
-from prmonitor.cluster.records import Record
-from prmonitor.cluster.shard import Shard
-from prmonitor.cluster.shuffle import Outbox
-from prmonitor.cluster.topics import Topics
-from prmonitor.cluster.total import Total
+from prmonitor.cluster.kafka import records
+from prmonitor.cluster.kafka.records import InternalRecord
+from prmonitor.cluster.kafka.topics import InternalTopics
+from prmonitor.cluster.shards.manager import Shard
+from prmonitor.cluster.shards.totals import GlobalCounts
+from prmonitor.cluster.shuffle.batches import BatchOrigin
+from prmonitor.cluster.shuffle.exchange import ShuffleWriter
 from prmonitor.config.schema import ClusterConfig, KafkaConfig, MonitorConfig
-from prmonitor.daemon.local import fresh_state
+from prmonitor.daemon.counting import fresh_state
 from prmonitor.ingest.kafka.progress import read_back_ms
 from prmonitor.model.batch import Batch, Loss
 from tests.support import oracle
@@ -46,7 +46,7 @@ class Paper:
 
     def __init__(self, config, shards=3, seed=0):
         self.rng, self.numbers = random.Random(seed), range(shards)
-        self.topics = Topics(KafkaConfig(), ClusterConfig(name="c", shards=shards))
+        self.topics = InternalTopics(KafkaConfig(), ClusterConfig(name="c", shards=shards))
         self.now_ms = T0 + read_back_ms(config)
         self.single = fresh_state(config, self.now_ms).monitor
         self.stored = [defaultdict(dict) for _ in self.numbers]
@@ -56,18 +56,18 @@ class Paper:
     def configure(self, config):
         self.config, self.spec = config, monitor_spec(config)
         self.single.reconfigure(self.spec)
-        self.outboxes = [
-            Outbox(self.spec, len(self.numbers), self.single.counts.watermark_ms)
+        self.writers = [
+            ShuffleWriter(self.spec, len(self.numbers), self.single.counts.watermark_ms)
             for _ in self.numbers
         ]
         self.shards = [self.restore(number) for number in self.numbers]
-        self.total, self.changed = Total(self.spec, T0), set()
+        self.total, self.changed = GlobalCounts(self.spec, T0), set()
 
     def restore(self, number, name="m"):
         return Shard(self.topics, number, {name: self.config}, self.stored[number], self.now_ms)
 
     def send(self, predictions, labels, watermark_ms, losses=()):
-        """Each event comes through any lane; the labels of one id keep their order."""
+        """Each event comes from any shard's partitions; the labels of one id keep their order."""
 
         def batch(own_predictions, own_labels, own_losses):
             fields = len(self.spec.segments)
@@ -75,18 +75,18 @@ class Paper:
             return Batch(*events, losses=list(own_losses), watermark_ms=watermark_ms)
 
         self.single.apply(batch(predictions, labels, losses))
-        lanes = [self.rng.choice(self.numbers) for _ in predictions]
-        for lane in self.rng.sample(self.numbers, len(self.numbers)):
-            own = [p for p, chosen in zip(predictions, lanes, strict=True) if chosen == lane]
-            told = [label for label in labels if label.id % len(self.numbers) == lane]
-            self.outboxes[lane].add(batch(own, told, losses if lane == 0 else ()))
-            for shard, parcel in self.outboxes[lane].empty(Sender((lane,), 1)):
-                self.shuffle[shard].append(parcel)
+        sources = [self.rng.choice(self.numbers) for _ in predictions]
+        for source in self.rng.sample(self.numbers, len(self.numbers)):
+            own = [p for p, chosen in zip(predictions, sources, strict=True) if chosen == source]
+            told = [label for label in labels if label.id % len(self.numbers) == source]
+            self.writers[source].add(batch(own, told, losses if source == 0 else ()))
+            for shard, value in self.writers[source].flush(BatchOrigin((source,), 1)):
+                self.shuffle[shard].append(value)
 
     def commit(self, *numbers):
         for number in numbers or self.numbers:
-            for offset, parcel in enumerate(self.shuffle[number]):
-                self.shards[number].receive(Record("", number, "m", parcel, offset))
+            for offset, value in enumerate(self.shuffle[number]):
+                self.shards[number].receive(InternalRecord("", number, "m", value, offset))
             self.shuffle[number].clear()
             for record in self.shards[number].save(generation=1):
                 _, monitor, name = records.parse_key(record.key)
@@ -174,7 +174,7 @@ def test_shards_come_back_from_the_future():
     paper.run(predictions, labels, T0 + MINUTE)
     paper.run([], [], T0 + 61 * MINUTE, 60 * MINUTE)
     assert not paper.total.counts.tables()[0].total.cells.any()
-    for receiver in (paper.single.apply, *(box.add for box in paper.outboxes)):
+    for receiver in (paper.single.apply, *(writer.add for writer in paper.writers)):
         receiver(Batch(rewind_ms=T0 + MINUTE))
     paper.run(predictions, labels, T0 + 3 * MINUTE)
     pairs = oracle.standing(predictions, labels, MINUTE)
@@ -206,7 +206,7 @@ def test_above_the_cap_a_value_is_shown_whole_or_not_at_all():
         assert found[1] == oracle.confusion(own, 0.5)
 
 
-def test_a_shard_that_is_behind_holds_the_clock_and_leaves_no_bucket_half_counted():
+def test_a_shard_that_is_behind_holds_the_watermark_and_leaves_no_bucket_half_counted():
     paper = Paper(make_config())
     predictions, labels = traffic(1, T0, T0 + MINUTE, 900, SECOND)
     paper.run(predictions, labels, T0 + 5 * MINUTE, MINUTE)
@@ -231,7 +231,7 @@ def test_a_new_config_keeps_history_and_is_never_added_to_the_old():
     paper.assert_same()
 
 
-def test_parcels_wait_for_a_monitor_that_left_the_config():
+def test_shuffled_events_wait_for_a_monitor_that_left_the_config():
     paper = Paper(make_config())
     predictions, labels = traffic(1, T0, T0 + MINUTE, 300, SECOND)
     paper.commit()
@@ -266,8 +266,8 @@ def test_no_alert_is_decided_while_a_window_holds_only_some_shards():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_shards_add_up_when_their_clocks_differ_by_more_than_the_window(seed):
-    """Predictions are read up to two windows ahead, and enter the counts as the clock nears."""
+def test_shards_add_up_when_their_watermarks_differ_by_more_than_the_window(seed):
+    """Predictions are read up to two windows ahead, and enter the counts as the watermark nears."""
     paper = Paper(make_config(windows=["1m"]), seed=seed)
     predictions, labels = traffic(seed, T0, T0 + 8 * MINUTE, 3000, 20 * SECOND)
     for start_ms in range(T0, T0 + 8 * MINUTE, 2 * MINUTE):

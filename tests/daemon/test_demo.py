@@ -1,6 +1,6 @@
 from prmonitor.clock import Clock
-from prmonitor.daemon.local import LocalEngine
 from prmonitor.daemon.loop import Daemon
+from prmonitor.daemon.standalone import Standalone
 from prmonitor.demo.show import demo_config
 from prmonitor.demo.source import SimulatedSource
 from prmonitor.demo.traffic import SimulatedTraffic
@@ -18,7 +18,7 @@ def test_it_starts_filled_then_drifts_alerts_and_recovers_within_a_minute(tmp_pa
     story = []
     with Daemon(
         lambda: config,
-        lambda own, clock: LocalEngine(own, "", lambda *_: source, clock),
+        lambda own, clock: Standalone(own, "", lambda *_: source, clock),
         lambda _: None,
         Clock(clock, clock),
     ) as daemon:

@@ -12,8 +12,8 @@ from pathlib import Path
 import lz4.frame
 
 from prmonitor.clock import Clock, wall_ms
-from prmonitor.cluster.engine import ClusterEngine
-from prmonitor.cluster.topics import Topics
+from prmonitor.cluster.kafka.topics import InternalTopics
+from prmonitor.cluster.replica import Replica
 from prmonitor.config.load import config_from
 from tests.support import oracle
 from tests.support.daemon import SteppedDaemon
@@ -25,9 +25,9 @@ FIXTURE = Path(__file__).with_name("formats") / "1.cluster.json.gz"
 
 def put_back(kafka, saved, config):
     """At the same offsets. The source topics have new ids, so the stored positions lose theirs."""
-    plans = {plan.name: plan.settings for plan in Topics(config.kafka, config.cluster).plans()}
+    specs = {s.name: s.settings for s in InternalTopics(config.kafka, config.cluster).specs}
     for topic, partitions in saved["topics"].items():
-        kafka.topic(len(partitions), name=topic, config=plans.get(topic, {"retention.ms": "-1"}))
+        kafka.topic(len(partitions), name=topic, config=specs.get(topic, {"retention.ms": "-1"}))
     for topic, partitions in saved["topics"].items():
         for partition, records in enumerate(partitions):
             by_offset = {offset: record for offset, *record in records}
@@ -62,7 +62,7 @@ def test_a_cluster_of_format_1_opens_whole_and_carries_on(kafka, tmp_path):
     since_ms, seen = wall_ms() - saved["saved_ms"], []
     for _ in range(2):  # The second time it is in today's format.
         clock = Clock(lambda: wall_ms() - since_ms, speed=4)
-        with SteppedDaemon(tmp_path, settings, clock, engine=ClusterEngine) as daemon:
+        with SteppedDaemon(tmp_path, settings, clock, kind=Replica) as daemon:
             metrics = daemon.until(
                 lambda m: (
                     (m.value("events_total") or 0) >= events

@@ -12,8 +12,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from prmonitor.clock import Clock
 from prmonitor.config.load import load_config
-from prmonitor.daemon.local import LocalEngine
 from prmonitor.daemon.loop import Daemon
+from prmonitor.daemon.standalone import Standalone
 from prmonitor.export.prometheus import render
 from prmonitor.ingest.kafka.source import KafkaSource
 from prmonitor.replay.reference import read_reference
@@ -124,14 +124,12 @@ class DaemonProcess:
 class SteppedDaemon(Daemon):
     """The same wiring in this process. The test calls `until`."""
 
-    def __init__(self, folder, settings, clock=None, open_source=KafkaSource, engine=None):
+    def __init__(self, folder, settings, clock=None, open_source=KafkaSource, kind=None):
         self.path = path = write_config(folder, settings)
-        engine = engine or (
-            lambda config, name, clock: LocalEngine(config, name, open_source, clock)
-        )
+        kind = kind or (lambda config, name, clock: Standalone(config, name, open_source, clock))
         super().__init__(
             lambda: load_config(path),
-            lambda config, clock: engine(config, str(path), clock),
+            lambda config, clock: kind(config, str(path), clock),
             read_reference,
             clock or Clock(),
         )

@@ -35,9 +35,9 @@ class Script:
 
 
 class _Source:
-    def __init__(self, script, config, positions, clocks, clock):
+    def __init__(self, script, config, positions, watermarks_ms, clock):
         self._script, self._config = script, config
-        self._read_to = {name: positions[name] or clock for name, clock in clocks.items()}
+        self._read_to = {name: positions[name] or ms for name, ms in watermarks_ms.items()}
         self._caught_up = set()
         script.connections += 1
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from prmonitor.clock import Clock
 from prmonitor.config.schema import Config
-from prmonitor.ingest.kafka.feed import Feed
+from prmonitor.ingest.kafka.dispatch import Dispatcher
 from prmonitor.ingest.kafka.patience import Patience, find_topics
-from prmonitor.ingest.kafka.progress import Progress
+from prmonitor.ingest.kafka.progress import ReadProgress
 from prmonitor.ingest.kafka.reader import TICK_S, Read, Reader
 from prmonitor.model.batch import Batch
 
@@ -22,14 +22,14 @@ def read_history(
 ) -> Iterator[Mapping[str, Batch]]:
     """Predictions that reached Kafka from `since_ms` up to `until_ms`, and their labels.
 
-    Labels are read for one wait more, or up to now; the clocks end there. Raises `Failure`.
+    Labels are read for one wait more, or up to now; the watermarks end there. Raises `Failure`.
     """
     started_ms = clock.now_ms()
     until_ms = started_ms if until_ms is None else min(until_ms, started_ms)
     ends_ms = {name: until_ms + config.monitors[name].labels.wait.ms for name in monitor_names}
     with closing(Reader(config.kafka, clock)) as reader:
-        monitors = {n: Progress(n, config.monitors[n], reader, since_ms) for n in monitor_names}
-        feed, patience = Feed(config, reader, monitors), Patience(clock)
+        monitors = {n: ReadProgress(n, config.monitors[n], reader, since_ms) for n in ends_ms}
+        dispatcher, patience = Dispatcher(config, reader, monitors), Patience(clock)
         find_topics(reader)
 
         def end_ms(name: str, topic: str) -> int:
@@ -43,8 +43,8 @@ def read_history(
 
         while True:
             done = reader.read(TICK_S)
-            batches = feed.deliver(replace(done, reads=[within(read) for read in done.reads]))
-            patience.bear([problem for name in monitors for problem in feed.problems(name)])
+            batches = dispatcher.deliver(replace(done, reads=list(map(within, done.reads))))
+            patience.bear([p for name in monitors for p in dispatcher.problems(name)])
             finished = [_stop_at(monitors[n], min(ends_ms[n], started_ms)) for n in monitors]
             for name, batch in batches.items():
                 batch.predictions = [p[p.arrival < until_ms] for p in batch.predictions]
@@ -54,7 +54,7 @@ def read_history(
                 return
 
 
-def _stop_at(progress: Progress, end_ms: int) -> bool:
+def _stop_at(progress: ReadProgress, end_ms: int) -> bool:
     """Pause the cursors that are past the end, and say whether there is nothing more to read."""
     for cursor in progress:
         cursor.paused |= cursor.reached_ms >= end_ms

@@ -1,28 +1,57 @@
-"""How far one monitor has read its topics: its cursors, its clock and its stored position."""
+"""How far one monitor has read its topics: its cursors, its watermark and its stored position."""
 
 import heapq
-from collections.abc import Iterator, Mapping
-from itertools import chain
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import astuple, dataclass, field
+
+from pydantic import TypeAdapter
 
 from prmonitor.config.schema import MonitorConfig
-from prmonitor.ingest.kafka.cursor import Cursor, Gap
+from prmonitor.ingest.kafka.cursor import Cursor
 from prmonitor.ingest.kafka.reader import Reader
 from prmonitor.ingest.kafka.requests import Place, Topic
-from prmonitor.model.batch import Problem
+from prmonitor.model.batch import Loss, Problem
 from prmonitor.model.events import Stream
 from prmonitor.model.spec import BUCKETS_PER_WINDOW
 
 AHEAD_MS = 10_000
 AHEAD_RECORDS = 250_000
-"""Partitions this far ahead of the clock are paused once so many records were read ahead."""
-_STORED = ("offset", "epoch", "reached_ms", "since_ms", "recreated")
+"""Partitions this far ahead of the watermark are paused once so many records were read ahead."""
+
+Assignment = Callable[[Place], bool] | None
+"""Says which partitions are ours to read. With None, all are."""
+
+
+@dataclass(frozen=True)
+class PartitionPosition:
+    """The fields of a `Cursor`, in its order. They are stored under these names."""
+
+    offset: int | None
+    reached_ms: int
+    since_ms: int = 0
+    epoch: int = -1
+    recreated: bool = False
+
+
+@dataclass(frozen=True)
+class TopicPosition:
+    id: str | None
+    since_ms: int
+    partitions: list[PartitionPosition | None]
+    """None for those that are not ours. Empty until the topic has been found."""
+
+
+POSITION = TypeAdapter(dict[str, TopicPosition])
 
 
 def read_back_ms(config: MonitorConfig) -> int:
     """Enough to fill the settled view of the longest window, with its bucket in progress."""
     window_ms = max(window.ms for window in config.windows)
     return config.labels.wait.ms + window_ms + window_ms // BUCKETS_PER_WINDOW
+
+
+def first_watermark_ms(config: MonitorConfig, now_ms: int) -> int:
+    return max(now_ms - read_back_ms(config), 0)
 
 
 def streams_by_topic(config: MonitorConfig) -> dict[str, list[Stream]]:
@@ -32,69 +61,84 @@ def streams_by_topic(config: MonitorConfig) -> dict[str, list[Stream]]:
     return streams
 
 
-class Progress:
+@dataclass
+class _TopicProgress:
+    name: str
+    since_ms: int
+    id: str | None = None
+    partitions: int = 0
+    """How many it is known to have. Each of them that is ours has a cursor."""
+    cursors: list[Cursor] = field(default_factory=list)
+    listed_ms: int = 0
+    """When a metadata refresh last listed them."""
+    missing_ms: tuple[int, int] | None = None
+    """When it was first and last seen not to exist, if it has never been read."""
+
+    def position(self) -> TopicPosition:
+        stored: list[PartitionPosition | None] = [None] * self.partitions
+        for c in self.cursors:
+            own = PartitionPosition(c.offset, c.reached_ms, c.since_ms, c.epoch, c.recreated)
+            stored[c.place.partition] = own
+        return TopicPosition(self.id, self.since_ms, stored)
+
+    def watermark_ms(self) -> int:
+        reached = [cursor.reached_ms for cursor in self.cursors]
+        if len(reached) < self.partitions:
+            # We may have no cursor here, and a partition added since the refresh may be ours.
+            reached.append(self.listed_ms)
+        return min(reached, default=0)
+
+
+class ReadProgress:
     def __init__(
         self,
         name: str,
         config: MonitorConfig,
         reader: Reader,
         watermark_ms: int,
-        position: Mapping[str, Any] | None = None,
+        position: Mapping[str, TopicPosition] | None = None,
+        assignment: Assignment = None,
     ) -> None:
-        """Without a position, reading starts at the clock."""
-        self.name = name
-        self.watermark_ms = watermark_ms
-        self.streams = streams_by_topic(config)
-        self.cursors: dict[str, list[Cursor]] = {topic: [] for topic in self.streams}
+        """Without a position, reading starts at the watermark."""
+        self.name, self.watermark_ms, self.streams = name, watermark_ms, streams_by_topic(config)
         self.held: set[str] = set()
         """Topics that must not be read for now."""
-        self._reader = reader
-        self._wait_ms = config.labels.wait.ms
+        self._reader, self._assignment, self._wait_ms = reader, assignment, config.labels.wait.ms
         self._ahead: list[tuple[int, int]] = []
         self._records_ahead = 0
-        self._missing_ms: dict[str, tuple[int, int]] = {}
-        """When each topic that has never been read was first and last seen not to exist."""
-        self._since_ms = dict.fromkeys(
-            self.streams, watermark_ms - self._wait_ms if position else watermark_ms
-        )
-        for topic, stored in (position or {}).items():
-            if topic in self.streams:
-                self._since_ms[topic] = stored["since_ms"]
-                for index, fields in enumerate(stored["partitions"]):
-                    self._add(Cursor(name, Place(topic, index), stored["id"], **fields))
+        since_ms = watermark_ms - self._wait_ms if position else watermark_ms
+        self._topics = [_TopicProgress(topic, since_ms) for topic in self.streams]
+        for topic in self._topics:
+            if position and (stored := position.get(topic.name)):
+                topic.id, topic.since_ms = stored.id, stored.since_ms
+                self._extend(topic, stored.partitions)
 
     def __iter__(self) -> Iterator[Cursor]:
-        return chain.from_iterable(self.cursors.values())
+        return (cursor for topic in self._topics for cursor in topic.cursors)
 
-    def position(self) -> dict[str, Any]:
-        return {
-            topic: {
-                "id": cursors[0].topic_id if cursors else None,
-                "since_ms": self._since_ms[topic],
-                "partitions": [{key: getattr(c, key) for key in _STORED} for c in cursors],
-            }
-            for topic, cursors in self.cursors.items()
-        }
+    def position(self) -> dict[str, TopicPosition]:
+        return {topic.name: topic.position() for topic in self._topics}
 
-    def follow(self) -> list[Gap]:
-        """Keep a cursor in every partition that the topics have now."""
-        brokers, gaps = self._reader.brokers, []
-        for name, cursors in self.cursors.items():
-            topic = brokers.topics.get(name)
-            if not isinstance(topic, Topic):
-                if topic and topic.kind == "topic_missing" and not cursors:
-                    first_ms, _ = self._missing_ms.get(name, (brokers.surveyed_ms, 0))
-                    self._missing_ms[name] = first_ms, brokers.surveyed_ms
+    def follow(self) -> list[Loss]:
+        """Keep a cursor in every partition of ours that the topics have now."""
+        brokers, losses = self._reader.brokers, []
+        for topic in self._topics:
+            found, at_ms = brokers.topics.get(topic.name), brokers.surveyed_ms
+            if not isinstance(found, Topic):
+                if found and found.kind == "topic_missing" and not topic.partitions:
+                    topic.missing_ms = topic.missing_ms[0] if topic.missing_ms else at_ms, at_ms
                 continue
-            if not cursors:
-                self._start(name, topic, self._since_ms[name], self._since_ms[name])
-                gaps += self._absence(name)
-            elif cursors[0].topic_id != topic.id:
-                self._replace(name, topic)
-            # A partition that was added is read from its first offset, whatever its dates.
-            for index in range(len(self.cursors[name]), len(topic.leaders)):
-                self._add(Cursor(self.name, Place(name, index), topic.id, 0, self.watermark_ms))
-        return gaps
+            if not topic.partitions:
+                start = PartitionPosition(None, topic.since_ms, topic.since_ms)
+                self._restart(topic, found.id, [start] * len(found.leaders))
+                losses += self._absence(topic)
+            elif topic.id != found.id:
+                self._replace(topic, found)
+            if (added := len(found.leaders) - topic.partitions) > 0:
+                # They are read from their first offsets, whatever their dates.
+                self._extend(topic, [PartitionPosition(0, self.watermark_ms)] * added)
+            topic.listed_ms = at_ms
+        return losses
 
     def note_read(self, cursor: Cursor, records: int) -> None:
         if records and cursor.reached_ms > self.watermark_ms + AHEAD_MS:
@@ -102,76 +146,77 @@ class Progress:
             self._records_ahead += records
 
     def advance(self) -> None:
-        """Move the clock to the slowest partition, and pause those that are far ahead of it.
+        """Move the watermark to the slowest partition, and pause those that are far ahead of it.
 
         The slowest is never paused for being ahead, so nothing waits in a circle.
         """
-        if all(self.cursors.values()):
-            self.watermark_ms = max(self.watermark_ms, min(cursor.reached_ms for cursor in self))
+        self.watermark_ms = max(self.watermark_ms, min(t.watermark_ms() for t in self._topics))
         horizon_ms = self.watermark_ms + AHEAD_MS
         while self._ahead and self._ahead[0][0] <= horizon_ms:
             self._records_ahead -= heapq.heappop(self._ahead)[1]
         is_full = self._records_ahead >= AHEAD_RECORDS
-        for topic, cursors in self.cursors.items():
-            is_held = topic in self.held
-            for cursor in cursors:
-                cursor.paused = is_held or (is_full and cursor.reached_ms > horizon_ms)
-                if cursor.paused:
-                    cursor.at_end = False
+        for cursor in self:
+            is_held = cursor.place.topic in self.held
+            cursor.paused = is_held or (is_full and cursor.reached_ms > horizon_ms)
+            if cursor.paused:
+                cursor.at_end = False
 
     def rewind(self, to_ms: int, read_again: bool) -> None:
         """Take back every claim to have read beyond this time."""
         self.watermark_ms, self._ahead, self._records_ahead = to_ms, [], 0
-        for topic, cursors in self.cursors.items():
-            self._since_ms[topic] = to_ms if read_again else min(self._since_ms[topic], to_ms)
-            while read_again and cursors:
-                self._reader.remove(cursors.pop())
-            for cursor in cursors:
-                cursor.reached_ms = min(cursor.reached_ms, to_ms)
+        for topic in self._topics:
+            topic.since_ms = to_ms if read_again else min(topic.since_ms, to_ms)
+            topic.listed_ms = min(topic.listed_ms, to_ms)
+            if read_again:
+                self._restart(topic, None, [])
+        for cursor in self:
+            cursor.reached_ms = min(cursor.reached_ms, to_ms)
 
     def is_at_end(self) -> bool:
-        return all(self.cursors.values()) and all(cursor.at_end for cursor in self)
+        return all(t.partitions and t.listed_ms for t in self._topics) and all(
+            c.at_end for c in self
+        )
 
     def lag(self) -> dict[str, int]:
-        lags = {t: [self._reader.lag(c) for c in cursors] for t, cursors in self.cursors.items()}
-        return {t: sum(filter(None, own)) for t, own in lags.items() if own and None not in own}
+        lags = {t.name: [*map(self._reader.lag, t.cursors)] for t in self._topics if t.partitions}
+        return {topic: sum(filter(None, own)) for topic, own in lags.items() if None not in own}
 
     def problems(self) -> list[Problem]:
-        found = [
-            p for t, cursors in self.cursors.items() for p in self._reader.problems(t, cursors)
-        ]
+        found = (p for t in self._topics for p in self._reader.problems(t.name, t.cursors))
         return list(dict.fromkeys(found))
 
-    def _add(self, cursor: Cursor) -> None:
-        self.cursors[cursor.place.topic].append(cursor)
-        self._reader.add(cursor)
-
-    def _start(
-        self, name: str, topic: Topic, since_ms: int, reached_ms: int, recreated: bool = False
+    def _extend(
+        self, topic: _TopicProgress, partitions: Sequence[PartitionPosition | None]
     ) -> None:
-        for index in range(len(topic.leaders)):
-            place = Place(name, index)
-            self._add(Cursor(self.name, place, topic.id, None, reached_ms, since_ms, -1, recreated))
+        for index, own in enumerate(partitions, topic.partitions):
+            place = Place(topic.name, index)
+            if own and (self._assignment is None or self._assignment(place)):
+                topic.cursors.append(Cursor(self.name, place, topic.id, *astuple(own)))
+                self._reader.add(topic.cursors[-1])
+        topic.partitions += len(partitions)
 
-    def _absence(self, name: str) -> list[Gap]:
+    def _restart(
+        self, topic: _TopicProgress, id: str | None, partitions: Sequence[PartitionPosition | None]
+    ) -> None:
+        while topic.cursors:
+            self._reader.remove(topic.cursors.pop())
+        topic.id, topic.partitions = id, 0
+        self._extend(topic, partitions)
+
+    def _absence(self, topic: _TopicProgress) -> list[Loss]:
         """A prediction whose whole wait passed with no topic for its label is no negative."""
-        first_ms, last_ms = self._missing_ms.pop(name, (0, 0))
-        if last_ms - first_ms <= self._wait_ms:
+        (first_ms, last_ms), topic.missing_ms = topic.missing_ms or (0, 0), None
+        if last_ms - first_ms <= self._wait_ms or "labels" not in self.streams[topic.name]:
             return []
-        period = self._since_ms[name], last_ms - self._wait_ms
-        return [Gap(cursor, "before_start", *period) for cursor in self.cursors[name]]
+        return [Loss("labels", topic.since_ms, last_ms - self._wait_ms, unread=False)]
 
-    def _replace(self, name: str, topic: Topic) -> None:
-        old, self.cursors[name] = self.cursors[name], []
-        for cursor in old:
-            self._reader.remove(cursor)
-        if old[0].topic_id is None or topic.id is None:
+    def _replace(self, topic: _TopicProgress, found: Topic) -> None:
+        if topic.id is None or found.id is None:
             # The brokers were upgraded to a version with topic ids. It is the same topic.
-            for cursor in old:
-                cursor.topic_id = topic.id
-                self._add(cursor)
-            return
+            return self._restart(topic, found.id, topic.position().partitions)
         # The new topic may be a copy of the old. Events since this time are still held, and so
         # are recognised as duplicates; earlier ones would count twice.
-        since_ms = max(self.watermark_ms - self._wait_ms, self._since_ms[name])
-        self._start(name, topic, since_ms, min(cursor.reached_ms for cursor in old), recreated=True)
+        since_ms = max(self.watermark_ms - self._wait_ms, topic.since_ms)
+        reached_ms = min((c.reached_ms for c in topic.cursors), default=self.watermark_ms)
+        start = PartitionPosition(None, reached_ms, since_ms, recreated=True)
+        self._restart(topic, found.id, [start] * len(found.leaders))

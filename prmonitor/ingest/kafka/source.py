@@ -8,9 +8,15 @@ import numpy as np
 
 from prmonitor.clock import Clock
 from prmonitor.config.schema import Config
-from prmonitor.ingest.kafka.feed import Feed
+from prmonitor.ingest.kafka.dispatch import Dispatcher
 from prmonitor.ingest.kafka.group import Group
-from prmonitor.ingest.kafka.progress import Progress, read_back_ms
+from prmonitor.ingest.kafka.progress import (
+    POSITION,
+    Assignment,
+    ReadProgress,
+    first_watermark_ms,
+    read_back_ms,
+)
 from prmonitor.ingest.kafka.reader import Reader, Round
 from prmonitor.ingest.kafka.requests import Place
 from prmonitor.model.batch import Batch, Problem, SourceStatus
@@ -33,26 +39,22 @@ class KafkaSource:
         self,
         config: Config,
         positions: Mapping[str, Any],
-        clocks: Mapping[str, int],
+        watermarks_ms: Mapping[str, int],
         clock: Clock,
-        reader: Reader | None = None,
+        assignment: Assignment = None,
     ) -> None:
         """A monitor with no position reads back."""
-        self._reader = reader or Reader(config.kafka, clock)
-        self._clock = clock
-        self._monitors: dict[str, Progress] = {}
-        for name, monitor in config.monitors.items():
-            watermark_ms = clocks.get(name, max(clock.earliest_ms() - read_back_ms(monitor), 0))
-            self._monitors[name] = Progress(
-                name, monitor, self._reader, watermark_ms, positions.get(name)
-            )
-        if resumed_ms := [clocks[name] for name in self._monitors if positions.get(name)]:
+        self._config, self._clock = config, clock
+        self._reader = reader = Reader(config.kafka, clock)
+        self._monitors: dict[str, ReadProgress] = {}
+        for name, own in config.monitors.items():
+            start_ms = watermarks_ms.get(name, first_watermark_ms(own, clock.earliest_ms()))
+            position = POSITION.validate_python(positions.get(name) or {})
+            self._monitors[name] = ReadProgress(name, own, reader, start_ms, position, assignment)
+        if resumed_ms := [watermarks_ms[name] for name in self._monitors if positions.get(name)]:
             clock.resume(max(resumed_ms))
-        self._config = config
-        self._feed = Feed(config, self._reader, self._monitors)
-        self._group = (
-            Group(config.kafka.group, self._reader.brokers) if config.kafka.group else None
-        )
+        self._dispatcher = Dispatcher(config, reader, self._monitors)
+        self._group = Group(config.kafka.group, reader.brokers) if config.kafka.group else None
         self._offsets: dict[Place, int] = {}
         self._caught_up: set[str] = set()
         self._problems: dict[str, tuple[Problem, ...]] = dict.fromkeys(self._monitors, ())
@@ -64,7 +66,7 @@ class KafkaSource:
         done = self._reader.read(timeout_s)
         self._check_clock(done)
         rewound = {name: self._rewind(name) for name in self._monitors}
-        batches = self._feed.deliver(done)
+        batches = self._dispatcher.deliver(done)
         for name, batch in batches.items():
             batch.rewind_ms = rewound[name]
         for name in self._monitors.keys() - self._caught_up:
@@ -81,7 +83,7 @@ class KafkaSource:
                 if cursor.offset is not None:
                     lowest = self._offsets.get(cursor.place, cursor.offset)
                     self._offsets[cursor.place] = min(lowest, cursor.offset)
-        return {name: progress.position() for name, progress in self._monitors.items()}
+        return {name: POSITION.dump_python(own.position()) for name, own in self._monitors.items()}
 
     def checkpointed(self) -> None:
         if self._group:
@@ -129,7 +131,7 @@ class KafkaSource:
     def _review_problems(self) -> None:
         moment = self._clock.timer_s()
         self._review_at = moment + _REVIEW_EVERY_S
-        found = {name: self._feed.problems(name) for name in self._monitors}
+        found = {name: self._dispatcher.problems(name) for name in self._monitors}
         current = {_key(problem): problem for own in found.values() for problem in own}
         # A problem that takes over from another is shown at once, with no all-clear between.
         ended = [seen for key, seen in self._first_seen.items() if key not in current]

@@ -8,7 +8,7 @@ from prmonitor.config.schema import Config
 from prmonitor.ingest.decode.decoder import Decoder, RegistryUnavailable
 from prmonitor.ingest.kafka.cursor import Gap
 from prmonitor.ingest.kafka.partition import Step
-from prmonitor.ingest.kafka.progress import Progress
+from prmonitor.ingest.kafka.progress import ReadProgress
 from prmonitor.ingest.kafka.reader import Read, Reader, Round
 from prmonitor.model.batch import Batch, Loss, Problem, Rejection
 from prmonitor.model.text import iso
@@ -23,16 +23,11 @@ _GAP_CAUSES = {
 }
 
 
-class Feed:
+class Dispatcher:
     def __init__(
-        self,
-        config: Config,
-        reader: Reader,
-        monitors: Mapping[str, Progress],
+        self, config: Config, reader: Reader, monitors: Mapping[str, ReadProgress]
     ) -> None:
-        self._reader = reader
-        self._monitors = monitors
-        self._clock = reader.clock
+        self._monitors, self._clock = monitors, reader.clock
         configs = {name: config.monitors[name] for name in monitors}
         self._decoder = Decoder(configs, config.kafka.schema_registry, self._clock)
         self._registry_retry_at = 0.0
@@ -41,7 +36,7 @@ class Feed:
         reader.watch(topic for progress in monitors.values() for topic in progress.streams)
 
     def deliver(self, done: Round) -> dict[str, Batch]:
-        """Every monitor gets a batch, if only for its clock."""
+        """Every monitor gets a batch, if only for its watermark."""
         batches = {name: Batch() for name in self._monitors}
         if self._clock.timer_s() >= self._registry_retry_at:
             for progress in self._monitors.values():
@@ -49,12 +44,12 @@ class Feed:
         for read in done.reads:
             self._decode(read, batches)
         incidents: defaultdict[tuple[str, str, str], list[Gap]] = defaultdict(list)
-        absences = [gap for progress in self._monitors.values() for gap in progress.follow()]
-        for gap in (*done.gaps, *absences):
+        for gap in done.gaps:
             incidents[gap.cursor.owner, gap.cursor.place.topic, gap.cause].append(gap)
         for (name, topic, cause), gaps in incidents.items():
             batches[name].losses += self._lose(name, topic, cause, gaps)
         for name, progress in self._monitors.items():
+            batches[name].losses += progress.follow()
             progress.advance()
             if self._registry_problems and progress.is_at_end():
                 # The messages that needed the registry may have expired instead.
@@ -83,11 +78,7 @@ class Feed:
         for name in read.owners:
             self._registry_problems.pop((name, topic), None)
         for name, part in decoded.items():
-            batch = batches[name]
-            batch.predictions += part.predictions
-            batch.labels += part.labels
-            batch.dropped += part.dropped
-            batch.rejections += part.rejections
+            batches[name].extend(part)
         for step in read.steps:
             self._monitors[step.cursor.owner].note_read(step.cursor, len(step.rows))
             if step.damage:

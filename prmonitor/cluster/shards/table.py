@@ -1,47 +1,47 @@
 """The results topic as every replica sees it: what each shard last committed, and the totals."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from typing import Any
 
-from prmonitor.clock import Clock
-from prmonitor.cluster import records
-from prmonitor.cluster.records import Record, Seal, Stored, json_of
-from prmonitor.cluster.topics import Topics
-from prmonitor.cluster.total import Total
+from prmonitor.cluster.kafka import records
+from prmonitor.cluster.kafka.records import CommitMarker, InternalRecord, Stored, load
+from prmonitor.cluster.kafka.topics import InternalTopics
+from prmonitor.cluster.shards.totals import GlobalCounts
+from prmonitor.cluster.shuffle.sources import AssignmentRecord, ReadStatus
+from prmonitor.config.schema import Config
+from prmonitor.daemon.counting import refuse_conflicts
 from prmonitor.errors import Failure
 from prmonitor.ingest.kafka.cursor import Cursor
 from prmonitor.ingest.kafka.patience import Patience
 from prmonitor.ingest.kafka.reader import TICK_S, Reader
 from prmonitor.ingest.kafka.requests import Place
 from prmonitor.model.batch import Problem, Rejection
+from prmonitor.state.checkpoint import HEADER
+from prmonitor.state.records import Header
 
-DECIDER = 0
-"""The shard whose owner decides the alerts, and stores them with it."""
 SILENT_S = 5.0
 """Owners commit every second or two."""
 
 
-class Board:
-    def __init__(self, topics: Topics, clock: Clock) -> None:
-        self._clock = clock
+class GlobalTable:
+    def __init__(self, topics: InternalTopics, reader: Reader) -> None:
+        self.topics, self.reader, self._clock = topics, reader, reader.clock
         self.cursor = Cursor("cluster", Place(topics.results, 0), None, 0, reached_ms=0)
         """It stands still until `load`."""
         self.stored = [defaultdict[str, Stored](dict) for _ in range(topics.shards)]
         """By shard and monitor."""
-        self.seals: dict[int, Seal] = {}
-        self.totals: dict[str, Total] = {}
+        self.markers: dict[int, CommitMarker] = {}
+        self.totals: dict[str, GlobalCounts] = {}
         self._staged = defaultdict[int, dict[tuple[str, str], bytes | None]](dict)
         self._changed = defaultdict[str, set[str]](set)
         self._awaited = set(range(topics.shards))
-        self._sealed_at = [self._clock.timer_s()] * topics.shards
-        self._statuses = defaultdict[str, dict[int, Any]](dict)
+        self._committed_at = [self._clock.timer_s()] * topics.shards
+        self._statuses = defaultdict[str, dict[int, ReadStatus]](dict)
         self._examples = defaultdict[str, list[Rejection]](list)
 
-    def load(self, reader: Reader) -> None:
+    def load(self) -> None:
         """Read the topic to its end. Raises `Failure`."""
-        topic = self.cursor.place.topic
+        reader, topic = self.reader, self.topics.results
         cursor = records.follow(reader, self.cursor.place, 0)
         if cursor is None:
             raise Failure(f"Topic {topic} cannot be read.")
@@ -52,26 +52,30 @@ class Board:
             patience.bear(reader.problems(topic, [cursor]))
         self._examples.clear()
 
-    def receive(self, record: Record) -> None:
+    def receive(self, record: InternalRecord) -> None:
         shard, monitor, name = records.parse_key(record.key)
         value = None if record.value is None else bytes(record.value)
         if monitor:
             self._staged[shard][monitor, name] = value
         elif value:
-            self._commit(shard, Seal(**json.loads(value)))
-
-    def show(self, totals: Mapping[str, Total]) -> None:
-        self.totals = dict(totals)
-        self._add_up()
+            self._commit(shard, records.loads(CommitMarker, value))
 
     def close_round(self) -> None:
         """Totals move only when every shard has committed again, so a missing one holds them."""
         if not self._awaited and self.cursor.at_end:
             self._awaited = set(range(len(self.stored)))
-            self._add_up()
+            self.add_up()
 
-    def alerts(self, monitor: str) -> Any:
-        return json_of(self.stored[DECIDER][monitor], records.ALERTS)
+    def add_up(self) -> None:
+        for name, total in self.totals.items():
+            total.update([shard[name] for shard in self.stored], self._changed.pop(name, ()))
+
+    def check_identity(self, config: Config, config_name: str) -> None:
+        """Raises `InputError` for a change that the stored state cannot survive."""
+        stored = (
+            (n, load(Header, shard[n], HEADER)) for n in config.monitors for shard in self.stored
+        )
+        refuse_conflicts({name: header for name, header in stored if header}, config, config_name)
 
     def take_examples(self) -> Mapping[str, list[Rejection]]:
         examples, self._examples = self._examples, defaultdict(list)
@@ -79,33 +83,29 @@ class Board:
 
     def lag(self, monitor: str) -> dict[str, int]:
         """Of the topics for which every replica knows its own."""
-        lags = [status["lag"] for status in self._statuses[monitor].values()]
+        lags = [status.lag for status in self._statuses[monitor].values()]
         known = Counter(topic for lag in lags for topic in lag)
         return {t: sum(lag[t] for lag in lags) for t, times in known.items() if times == len(lags)}
 
     def problems(self, monitor: str) -> list[Problem]:
         """Several replicas may tell of the same one."""
-        return [Problem(**p) for r in self._statuses[monitor].values() for p in r["problems"]]
+        return [p for status in self._statuses[monitor].values() for p in status.problems]
 
     def silent(self) -> list[int]:
         since = self._clock.timer_s() - SILENT_S
-        return [shard for shard, sealed_at in enumerate(self._sealed_at) if sealed_at < since]
+        return [shard for shard, at in enumerate(self._committed_at) if at < since]
 
-    def _commit(self, shard: int, seal: Seal) -> None:
+    def _commit(self, shard: int, marker: CommitMarker) -> None:
         staged = self._staged.pop(shard, {})
         for (monitor, name), value in staged.items():
             records.put(self.stored[shard][monitor], name, value)
             if monitor in self.totals:
                 self._changed[monitor].add(name)
-        for monitor in (monitor for monitor, name in staged if name == records.LANE):
+        for monitor in (monitor for monitor, name in staged if name == records.ASSIGNMENT):
             self._statuses[monitor].pop(shard, None)
-            lane = json_of(self.stored[shard][monitor], records.LANE)
-            if lane and (status := lane["status"]):
-                self._statuses[monitor][shard] = status
-                self._examples[monitor] += [Rejection(**own) for own in status["examples"]]
-        self.seals[shard], self._sealed_at[shard] = seal, self._clock.timer_s()
+            record = load(AssignmentRecord, self.stored[shard][monitor], records.ASSIGNMENT)
+            if record and record.status:
+                self._statuses[monitor][shard] = record.status
+                self._examples[monitor] += record.status.examples
+        self.markers[shard], self._committed_at[shard] = marker, self._clock.timer_s()
         self._awaited.discard(shard)
-
-    def _add_up(self) -> None:
-        for name, total in self.totals.items():
-            total.update([shard[name] for shard in self.stored], self._changed.pop(name, ()))

@@ -4,18 +4,21 @@ A page that changed in any shard is added up again from every shard's absolute c
 ever subtracted, so weights leave no rounding dust and a count that is gone leaves no trace.
 """
 
+from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from pydantic import model_validator
 
 from prmonitor.aggregate.counts import Counts
 from prmonitor.aggregate.histogram import Histogram, Page
-from prmonitor.cluster.records import REPORT, Stored, item_name, json_of, value_of
-from prmonitor.cluster.report import Layout, Report, add_counters, spec_name
+from prmonitor.cluster.kafka.assignor import spec_name
+from prmonitor.cluster.kafka.records import SUMMARY, Stored, load, value_of
 from prmonitor.join.dictionary import OVERFLOW
-from prmonitor.join.join import JoinState
-from prmonitor.model.events import Ints
+from prmonitor.model.counters import DELAY_BOUNDS_S, FATES, Counters, FeedState
+from prmonitor.model.events import STREAMS, Ints
 from prmonitor.model.spec import HistogramSpec, MonitorSpec
 from prmonitor.monitor import Monitor
 from prmonitor.state import pages
@@ -23,23 +26,92 @@ from prmonitor.state.checkpoint import RANGES
 from prmonitor.state.records import histogram_key
 
 _USUAL_SKEW_MS = 5000
-"""Shards are saved at different moments, so their clocks always differ by a few seconds."""
+"""Shards are saved at different moments, so their watermarks always differ by a few seconds."""
 
 
-class Total:
+@dataclass(frozen=True)
+class PageLayout:
+    """What the shard's pages mean."""
+
+    spec: str
+    values: dict[str, list[str]]
+    """For each segment field, by code."""
+    overflowed: list[str]
+    """The segment fields that have had more values than their dictionaries hold."""
+    inherited: list[list[tuple[float, ...]]]
+    """For each histogram of the spec, the thresholds of those that it inherited."""
+
+
+@dataclass(frozen=True)
+class ShardSummary:
+    """What a shard tells every replica about one monitor, besides its counts."""
+
+    counters: Counters
+    layout: PageLayout
+    caught_up_in: int | None
+    """The group's generation, if all source partitions have been read to their ends in it."""
+
+    @staticmethod
+    def of(monitor: Monitor, caught_up_in: int | None) -> "ShardSummary":
+        counts = monitor.counts
+        layout = PageLayout(
+            spec_name(counts.spec),
+            {field: own.names for field, own in counts.dictionaries.items()},
+            [field for field, own in counts.dictionaries.items() if own.last_held_s[OVERFLOW]],
+            [[t.spec.thresholds or () for t in counts.family(s)[1:]] for s in counts.histograms],
+        )
+        return ShardSummary(monitor.counters(), layout, caught_up_in)
+
+    @model_validator(mode="before")
+    @staticmethod
+    def _from_format_1(saved: Any) -> Any:
+        """Its spec has another name, so its counts are not shown, but its watermark is followed."""
+        if not isinstance(saved, list):
+            return saved
+        counters, layout, _ = saved
+        counters["watermark_ms"] = counters["clock_ms"]
+        counters["events"] = [[*key, count] for key, count in counters["events"]]
+        counters["feeds"] = {stream: FeedState(*own) for stream, own in counters["feeds"].items()}
+        return {"counters": counters, "layout": layout, "caught_up_in": None}
+
+
+def _add_counters(parts: Sequence[Counters], start_ms: int = 0) -> Counters:
+    """Every shard hears of the whole feeds and of every loss, so those do not add."""
+    slowest = min(parts, key=lambda part: part.watermark_ms, default=None)
+    events: Counter[Any] = Counter()
+    for part in parts:
+        events.update(part.events)
+    delays = range(len(DELAY_BOUNDS_S) + 1)
+    return Counters(
+        watermark_ms=slowest.watermark_ms if slowest else start_ms,
+        feeds=slowest.feeds if slowest else dict.fromkeys(STREAMS, FeedState(None, 1000, False)),
+        events=events,
+        fates={fate: sum(part.fates[fate] for part in parts) for fate in FATES},
+        matched_labels=sum(part.matched_labels for part in parts),
+        orphan_labels=sum(part.orphan_labels for part in parts),
+        delay_counts=tuple(sum(part.delay_counts[i] for part in parts) for i in delays),
+        delay_sum_s=sum(part.delay_sum_s for part in parts),
+        held=sum(part.held for part in parts),
+        held_bytes=sum(part.held_bytes for part in parts),
+        sample_share=min((part.sample_share for part in parts), default=1.0),
+        losses=max((part.losses for part in parts), default=0),
+        last_loss_ms=max(filter(None, (part.last_loss_ms for part in parts)), default=None),
+    )
+
+
+class GlobalCounts:
     def __init__(self, spec: MonitorSpec, start_ms: int) -> None:
-        blank = Monitor(spec, JoinState(start_ms))
-        self.counts, self.counters = blank.counts, blank.counters()
+        self.counts, self.counters = Counts(spec, start_ms), _add_counters((), start_ms)
         self.is_whole = False
         """Every shard is there, and counts what we do. Otherwise `counts` is empty."""
         self.caught_up_in: int | None = None
-        """The group's generation, if all lanes have been read to their ends in it.
+        """The group's generation, if all source partitions have been read to their ends in it.
 
         None while a shard is so far behind the others that the windows lack much of its share.
         """
         self._spec, self._furthest_ms = spec, 0
         self._skew_ms = max(_USUAL_SKEW_MS, min(ms for _, ms in spec.windows) // 10)
-        self._layouts: list[Layout] = []
+        self._layouts: list[PageLayout] = []
         self._histograms: list[dict[str, Histogram]] = []
         """For each shard, our histograms by its names for them."""
         self._codes: list[dict[str, Ints]] = []
@@ -47,15 +119,15 @@ class Total:
 
     def update(self, shards: Sequence[Stored], changed: Collection[str]) -> None:
         """`changed` names the records that were written or deleted since the last update."""
-        reports = [own for stored in shards if (own := Report.load(json_of(stored, REPORT)))]
-        if len(reports) < len(shards):
+        summaries = [own for stored in shards if (own := load(ShardSummary, stored, SUMMARY))]
+        if len(summaries) < len(shards):
             return
-        self.counters = add_counters([report.counters for report in reports])
-        furthest_ms = max(report.counters.watermark_ms for report in reports)
-        generations = {report.caught_up_in for report in reports}
+        self.counters = _add_counters([summary.counters for summary in summaries])
+        furthest_ms = max(summary.counters.watermark_ms for summary in summaries)
+        generations = {summary.caught_up_in for summary in summaries}
         is_level = furthest_ms - self.counters.watermark_ms <= self._skew_ms
         self.caught_up_in = generations.pop() if len(generations) == 1 and is_level else None
-        layouts, was_whole = [report.layout for report in reports], self.is_whole
+        layouts, was_whole = [summary.layout for summary in summaries], self.is_whole
         self.is_whole = all(layout.spec == spec_name(self._spec) for layout in layouts)
         if not self.is_whole:
             if was_whole:
@@ -72,7 +144,7 @@ class Total:
             self._match_histograms()
             changed = {name for stored in shards for name in stored}
         self.counts.watermark_ms = self.counters.watermark_ms
-        self._add_up(shards, {item_name(name) for name in changed})
+        self._add_up(shards, {name.partition("#")[0] for name in changed})
 
     def _match_values(self) -> None:
         self._codes = [{} for _ in self._layouts]
@@ -86,11 +158,11 @@ class Total:
     def _match_histograms(self) -> None:
         counts = self.counts
         self._histograms = [{} for _ in self._layouts]
-        for place, (spec, histogram) in enumerate(counts.histograms.items()):
+        for index, (spec, histogram) in enumerate(counts.histograms.items()):
             heirs: dict[tuple[float, ...], Histogram] = {}
             for named, layout in zip(self._histograms, self._layouts, strict=True):
                 named[histogram_key(spec)] = histogram
-                for generation, edges in enumerate(map(tuple, layout.inherited[place]), 1):
+                for generation, edges in enumerate(map(tuple, layout.inherited[index]), 1):
                     if edges not in heirs:
                         heirs[edges] = counts.new_histogram(replace(spec, thresholds=edges))
                     named[histogram_key(spec, generation)] = heirs[edges]
@@ -124,7 +196,7 @@ class Total:
         return page.recoded(self._codes[shard][spec.segment], len(self.counts.values(spec)))
 
 
-def _counted_everywhere(layouts: list[Layout], field: str) -> list[str]:
+def _counted_everywhere(layouts: list[PageLayout], field: str) -> list[str]:
     """A value that some shard may have put into its overflow goes there whole."""
     names = {name for layout in layouts for name in layout.values[field] if name}
     for layout in layouts:

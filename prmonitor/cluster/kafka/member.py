@@ -2,6 +2,8 @@
 
 A turn is one commit followed by a look at the group, and turns never overlap. So a rebalance
 waits for the commit in progress, and only a replica that the group has given up on is refused.
+
+Three places reach into private parts of kafka-python's clients, so its version is pinned.
 """
 
 import contextlib
@@ -22,10 +24,9 @@ from kafka import (
 )
 
 from prmonitor.clock import Clock
-from prmonitor.cluster import internals
-from prmonitor.cluster.assignor import ShardAssignor
-from prmonitor.cluster.records import Record
-from prmonitor.cluster.topics import Topics
+from prmonitor.cluster.kafka.assignor import ShardAssignor
+from prmonitor.cluster.kafka.records import InternalRecord
+from prmonitor.cluster.kafka.topics import InternalTopics
 from prmonitor.ingest.kafka.requests import Place
 
 log = logging.getLogger(__name__)
@@ -38,10 +39,11 @@ _CLOSE_S = 3.0
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
+class Generation:
     """From a rebalance or a failed commit to the next."""
 
-    generation: int
+    number: int
+    """The group's. After a failed commit it may be the same again."""
     shards: tuple[int, ...]
     ends: Mapping[Place, int]
     """Whatever earlier owners have committed, or still can, lies before these offsets."""
@@ -51,12 +53,12 @@ class Term:
 
 @dataclass(frozen=True)
 class Commit:
-    records: Sequence[Record]
+    records: Sequence[InternalRecord]
     offsets: Mapping[int, int]
     """In the shuffle, by shard."""
 
 
-def open_producer(topics: Topics, shard: int) -> Any:
+def open_producer(topics: InternalTopics, shard: int) -> Any:
     """It ends any transaction left open under the same id, and fences whoever began it."""
     producer = topics.client(
         KafkaProducer,
@@ -69,16 +71,16 @@ def open_producer(topics: Topics, shard: int) -> Any:
         linger_ms=1000,
         retry_backoff_ms=20,
     )
-    internals.survive_dead_coordinators(producer)
+    _survive_dead_coordinators(producer)
     try:
         producer.init_transactions()
     except BaseException:
-        internals.abandon(producer)
+        _abandon(producer)
         raise
     return producer
 
 
-def write(producer: Any, records: Sequence[Record]) -> None:
+def write(producer: Any, records: Sequence[InternalRecord]) -> None:
     """Begin a transaction, and return once the brokers have all of these."""
     producer.begin_transaction()
     sent = [producer.send(r.topic, r.value, r.key.encode(), partition=r.partition) for r in records]
@@ -87,33 +89,33 @@ def write(producer: Any, records: Sequence[Record]) -> None:
         future.get()
 
 
-class Member:
-    def __init__(self, topics: Topics, counting: str, clock: Clock) -> None:
+class GroupMember:
+    def __init__(self, topics: InternalTopics, counting: str, clock: Clock) -> None:
         self._topics, self._clock = topics, clock
         self._assignor = ShardAssignor(topics.shuffle, topics.shards, counting)
         self._consumer: Any = None
         self._producer: Any = None
         self._group: Any = None
-        self._turn: Future[Term] | None = None
+        self._turn: Future[Generation] | None = None
         self._trim_at = self._clock.timer_s() + TRIM_EVERY_S
         self._is_closed = False
 
     def turn(
-        self, current: Term | None, commit: Commit | None, writers: Collection[int]
-    ) -> Future[Term]:
-        """The result is `current` if that still holds, and without one, a new term.
+        self, current: Generation | None, commit: Commit | None, writers: Collection[int]
+    ) -> Future[Generation]:
+        """The result is `current` if that still holds, and without one, a new generation.
 
         `writers` are the shards whose transactional ids were last in use.
         """
-        future = self._turn = Future[Term]()
+        future = self._turn = Future[Generation]()
 
         def run() -> None:
             try:
                 if commit:
                     self._commit(commit)
                 self._join()
-                holds = current and current.generation == self._assignor.claim.generation
-                future.set_result(current if current and holds else self._begin_term(writers))
+                holds = current and current.number == self._assignor.claim.generation
+                future.set_result(current if current and holds else self._begin(writers))
             except Exception as error:
                 future.set_exception(error)
 
@@ -125,7 +127,7 @@ class Member:
 
         def run() -> None:
             if self._producer:
-                internals.abandon(self._producer)
+                _abandon(self._producer)
             if self._consumer:
                 with contextlib.suppress(errors.KafkaError):
                     self._consumer.close(autocommit=False, timeout_ms=2000)
@@ -142,10 +144,8 @@ class Member:
         # reads to the ends it finds therefore waits for, and sees, any commit that passed.
         write(self._producer, commit.records)
         offsets = {TopicPartition(self._topics.shuffle, s): o for s, o in commit.offsets.items()}
-        self._producer.send_offsets_to_transaction(
-            {place: OffsetAndMetadata(offset, "", -1) for place, offset in offsets.items()},
-            self._group,
-        )
+        consumed = {place: OffsetAndMetadata(offset, "", -1) for place, offset in offsets.items()}
+        self._producer.send_offsets_to_transaction(consumed, self._group)
         self._producer.commit_transaction()
         if self._clock.timer_s() >= self._trim_at:
             self._trim_at = self._clock.timer_s() + TRIM_EVERY_S
@@ -171,25 +171,50 @@ class Member:
             )
             self._consumer.subscribe([self._topics.shuffle])
         while not self._is_closed:
-            internals.join_group(self._consumer)
+            # This returns at once, or after a rebalance. The public `poll` would fetch too, and
+            # discards a join that ends between two of its calls.
+            self._consumer._coordinator.poll()
             self._group = self._consumer.group_metadata()
             if self._group.generation_id == self._assignor.claim.generation:
                 return
         raise errors.Cancelled
 
-    def _begin_term(self, writers: Collection[int]) -> Term:
+    def _begin(self, writers: Collection[int]) -> Generation:
         topics, assignor = self._topics, self._assignor
         shards, ends = assignor.claim.shards, {}
         if self._producer:
-            internals.abandon(self._producer)
+            _abandon(self._producer)
             self._producer = None
         if shards:
             # A transaction that a dead owner left open would block every reader until its timeout.
             for shard in set(shards[1:]).intersection(writers):
-                internals.abandon(open_producer(topics, shard))
+                _abandon(open_producer(topics, shard))
             self._producer = open_producer(topics, shards[0])
             places = [(topics.results, 0), *((topics.state, shard) for shard in shards)]
             found = self._consumer.end_offsets([TopicPartition(*place) for place in places])
             ends = {Place(*place): offset for place, offset in found.items()}
-        generation = self._group.generation_id
-        return Term(generation, shards, ends, assignor.is_outvoted, assignor.outvoted)
+        number = self._group.generation_id
+        return Generation(number, shards, ends, assignor.is_outvoted, assignor.outvoted)
+
+
+def _survive_dead_coordinators(producer: Any) -> None:
+    """The sender retries a request when `await_ready` returns False, but drops it when that
+    raises, as it does for a dead broker. The transaction would then wait for ever."""
+    client = producer._sender._client
+    stock = client.await_ready
+
+    def await_ready(node_id: Any, timeout_ms: int) -> bool:
+        try:
+            return bool(stock(node_id, timeout_ms))
+        except errors.KafkaConnectionError:
+            client.poll(timeout_ms=producer.config["retry_backoff_ms"])
+            return False
+
+    client.await_ready = await_ready
+
+
+def _abandon(producer: Any) -> None:
+    """`close` flushes first, and leaves the producer running if that fails."""
+    producer._unregister_cleanup()
+    producer._sender.force_close()
+    producer._closed = True

@@ -5,32 +5,37 @@ An item's key is SHARD/MONITOR/NAME. A value too large for one record goes on in
 
 import json
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache
 from itertools import count, takewhile
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import lz4.frame
+from pydantic import TypeAdapter
 
-from prmonitor.cluster.topics import MAX_VALUE_BYTES, Topics
+from prmonitor.cluster.kafka.topics import MAX_VALUE_BYTES, InternalTopics
 from prmonitor.ingest.kafka.cursor import Cursor
 from prmonitor.ingest.kafka.reader import Reader, Round
 from prmonitor.ingest.kafka.requests import Place, Topic
 from prmonitor.state import checkpoint, journal
 
+T = TypeVar("T")
+adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+
 OWN = "cluster/"
 """Begins the names of items that are not part of a checkpoint."""
-LANE, REPORT, ALERTS, RESET, PARCEL = (
+ASSIGNMENT, SUMMARY, ALERTS, RESET, UNREAD = (
     OWN + name for name in ("lane", "report", "alerts", "reset", "parcel/")
 )
-_FOR_THE_OWNER = (journal.PREFIX, checkpoint.MONITOR, PARCEL)
+_FOR_THE_OWNER = (journal.PREFIX, checkpoint.MONITOR, UNREAD)
 """These go to the state topic, and all other items to the topic that every replica reads."""
 
 Stored = dict[str, bytes]
 """The records of one shard and monitor, by name."""
 
 
-class Record(NamedTuple):
+class InternalRecord(NamedTuple):
     topic: str
     partition: int
     key: str
@@ -40,7 +45,7 @@ class Record(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Seal:
+class CommitMarker:
     """The last record of a shard's commit. Its items count only once this has been read."""
 
     offset: int = 0
@@ -50,16 +55,22 @@ class Seal:
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
     """Tells an owner whether the shard in its memory is still the one in Kafka."""
 
-    def record(self, topics: Topics, shard: int) -> Record:
-        return Record(topics.results, 0, f"{shard}//", dumps(asdict(self)))
+    def record(self, topics: InternalTopics, shard: int) -> InternalRecord:
+        return InternalRecord(topics.results, 0, f"{shard}//", dumps(self))
 
 
 def dumps(value: Any) -> bytes:
-    return json.dumps(value, separators=(",", ":")).encode()
+    """A typed record as JSON. Not by pydantic's encoder, which refuses some text from events."""
+    return json.dumps(adapter(type(value)).dump_python(value), separators=(",", ":")).encode()
+
+
+def loads(kind: type[T], value: bytes) -> T:
+    record: T = adapter(kind).validate_python(json.loads(value))
+    return record
 
 
 def parse_key(key: str) -> tuple[int, str, str]:
-    """Shard, monitor and name. A seal has neither of the last two."""
+    """Shard, monitor and name. A commit marker has neither of the last two."""
     shard, monitor, name = key.split("/", 2)
     return int(shard), monitor, name
 
@@ -71,31 +82,31 @@ def put(stored: Stored, name: str, value: bytes | memoryview | None) -> None:
         stored[name] = bytes(value)
 
 
-def item_name(record_name: str) -> str:
-    return record_name.partition("#")[0]
-
-
 def value_of(stored: Mapping[str, bytes], name: str) -> bytes:
     rest = takewhile(stored.__contains__, (f"{name}#{i}" for i in count(1)))
     value = b"".join(stored[part] for part in (name, *rest))
     return value if name.startswith(_FOR_THE_OWNER) else lz4.frame.decompress(value)
 
 
-def json_of(stored: Mapping[str, bytes], name: str) -> Any:
-    return json.loads(value_of(stored, name)) if name in stored else None
+def load(kind: type[T], stored: Mapping[str, bytes], name: str) -> T | None:
+    return loads(kind, value_of(stored, name)) if name in stored else None
 
 
 class ItemWriter:
     """Turns the changes of one shard into records."""
 
-    def __init__(self, topics: Topics, shard: int, stored: Mapping[str, Iterable[str]]) -> None:
+    def __init__(
+        self, topics: InternalTopics, shard: int, stored: Mapping[str, Iterable[str]]
+    ) -> None:
         """`stored` has the names of the records that exist, by monitor."""
         self._topics, self._shard = topics, shard
         self._continuations = {
             (monitor, name) for monitor, names in stored.items() for name in names if "#" in name
         }
 
-    def records(self, monitor: str, name: str, value: bytes | memoryview | None) -> list[Record]:
+    def records(
+        self, monitor: str, name: str, value: bytes | memoryview | None
+    ) -> list[InternalRecord]:
         topic, partition = self._topics.state, self._shard
         if not name.startswith(_FOR_THE_OWNER):
             topic, partition = self._topics.results, 0
@@ -114,7 +125,9 @@ class ItemWriter:
             else:
                 break
         prefix = f"{self._shard}/{monitor}/"
-        return [Record(topic, partition, prefix + part, data) for part, data in parts.items()]
+        return [
+            InternalRecord(topic, partition, prefix + part, data) for part, data in parts.items()
+        ]
 
 
 def follow(reader: Reader, place: Place, offset: int) -> Cursor | None:
@@ -126,15 +139,13 @@ def follow(reader: Reader, place: Place, offset: int) -> Cursor | None:
     return cursor
 
 
-def records_of(done: Round) -> Iterator[Record]:
+def records_of(done: Round) -> Iterator[InternalRecord]:
     """Their values last until the next read."""
     for read in done.reads:
         m, data = read.messages, read.messages.data.data
         columns = m.partition, m.offset, m.key_start, m.key_length, m.value_start, m.value_length
-        for partition, offset, key, key_size, value, size in zip(
-            *(column.tolist() for column in columns), strict=True
-        ):
+        rows = zip(*(column.tolist() for column in columns), strict=True)
+        for partition, offset, key, key_size, start, size in rows:
             text = str(data[key : key + key_size], "utf-8")
-            yield Record(
-                m.topic, partition, text, None if size < 0 else data[value : value + size], offset
-            )
+            value = None if size < 0 else data[start : start + size]
+            yield InternalRecord(m.topic, partition, text, value, offset)

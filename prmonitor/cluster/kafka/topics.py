@@ -28,32 +28,28 @@ _COMPACTED = {
 }
 # Owners delete what they have stored. A time limit would lose events while replicas are stopped.
 _UNTIL_STORED = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
-_ESSENTIAL = tuple(_UNTIL_STORED)
-"""Other settings only save space and time, and may be changed."""
 
 
 @dataclass(frozen=True)
-class Plan:
+class TopicSpec:
     name: str
     partitions: int
     settings: Mapping[str, str]
 
 
-class Topics:
+def _sizes(segment_mb: int) -> dict[str, str]:
+    return {"segment.bytes": str(segment_mb << 20), "max.message.bytes": str(_MESSAGE_BYTES)}
+
+
+class InternalTopics:
     def __init__(self, kafka: KafkaConfig, cluster: ClusterConfig) -> None:
         self.kafka, self.group, self.shards = kafka, cluster.name, cluster.shards
         self.names = [f"{cluster.name}-{role}" for role in ("shuffle", "state", "results")]
         self.shuffle, self.state, self.results = self.names
-
-    def plans(self) -> list[Plan]:
-        def plan(name: str, partitions: int, settings: dict[str, str], segment_mb: int) -> Plan:
-            sizes = {"segment.bytes": segment_mb << 20, "max.message.bytes": _MESSAGE_BYTES}
-            return Plan(name, partitions, settings | {k: str(v) for k, v in sizes.items()})
-
-        return [
-            plan(self.shuffle, self.shards, _UNTIL_STORED, 64),
-            plan(self.state, self.shards, _COMPACTED, 64),
-            plan(self.results, 1, _COMPACTED, 16),
+        self.specs = [
+            TopicSpec(self.shuffle, self.shards, _UNTIL_STORED | _sizes(segment_mb=64)),
+            TopicSpec(self.state, self.shards, _COMPACTED | _sizes(segment_mb=64)),
+            TopicSpec(self.results, 1, _COMPACTED | _sizes(segment_mb=16)),
         ]
 
     def transactional_id(self, shard: int) -> str:
@@ -75,7 +71,7 @@ class Topics:
         try:
             found = self._find_or_create(reader)
             with closing(self.client(KafkaAdminClient)) as admin:
-                faults = [f for p in self.plans() for f in self._faults(admin, p, found[p.name])]
+                faults = [f for s in self.specs for f in self._faults(admin, s, found[s.name])]
         except errors.KafkaError as error:
             raise Failure(
                 f"The topics of cluster {self.group} cannot be checked: {error}"
@@ -90,13 +86,13 @@ class Topics:
                 return find_topics(reader)
             except TopicsMissing as missing:
                 if deadline is None:
-                    self._create([plan for plan in self.plans() if plan.name in missing.topics])
+                    self._create([spec for spec in self.specs if spec.name in missing.topics])
                     deadline = reader.clock.timer_s() + 3 * PATIENCE_S
                 elif reader.clock.timer_s() > deadline:
                     raise
 
-    def _create(self, plans: list[Plan]) -> None:
-        wanted = {p.name: {"num_partitions": p.partitions, "configs": p.settings} for p in plans}
+    def _create(self, specs: list[TopicSpec]) -> None:
+        wanted = {s.name: {"num_partitions": s.partitions, "configs": s.settings} for s in specs}
         with closing(self.client(KafkaAdminClient)) as admin:
             answers = admin.create_topics(wanted, raise_errors=False)["topics"]
         # Another replica may have been quicker.
@@ -108,40 +104,41 @@ class Topics:
         if refused:
             raise Failure(
                 "\n".join(
-                    f"Topic {plan.name} cannot be created ({refused[plan.name]}). Run:\n"
-                    + self._command("topics", f"--create --topic {plan.name}")
-                    + f" --partitions {plan.partitions}"
-                    + "".join(f" --config {key}={value}" for key, value in plan.settings.items())
-                    for plan in plans
-                    if plan.name in refused
+                    f"Topic {spec.name} cannot be created ({refused[spec.name]}). Run:\n"
+                    + self._command("topics", f"--create --topic {spec.name}")
+                    + f" --partitions {spec.partitions}"
+                    + "".join(f" --config {key}={value}" for key, value in spec.settings.items())
+                    for spec in specs
+                    if spec.name in refused
                 )
             )
 
-    def _faults(self, admin: Any, plan: Plan, topic: Topic) -> list[str]:
-        if len(topic.leaders) != plan.partitions:
+    def _faults(self, admin: Any, spec: TopicSpec, topic: Topic) -> list[str]:
+        if len(topic.leaders) != spec.partitions:
             names = "|".join(self.names)
             return [
-                f"Topic {plan.name} has {len(topic.leaders)} partitions, not {plan.partitions}. "
+                f"Topic {spec.name} has {len(topic.leaders)} partitions, not {spec.partitions}. "
                 "The number of shards of a cluster is fixed. Set it back, choose a new "
                 "cluster.name, or stop all replicas and delete the cluster's history:\n"
                 + self._command("topics", f"--delete --topic '{names}'")
             ]
-        actual = self._settings(admin, plan.name)
+        actual = self._settings(admin, spec.name)
         if not actual:
             return [
-                f"The settings of topic {plan.name} cannot be read. Run:\n"
+                f"The settings of topic {spec.name} cannot be read. Run:\n"
                 + self._command("acls", "--add --allow-principal User:NAME")
-                + f" --operation DescribeConfigs --topic {plan.name}"
+                + f" --operation DescribeConfigs --topic {spec.name}"
             ]
-        wrong = [k for k in _ESSENTIAL if k in plan.settings and actual[k] != plan.settings[k]]
+        # Other settings only save space and time, and may be changed.
+        wrong = [k for k in _UNTIL_STORED if k in spec.settings and actual[k] != spec.settings[k]]
         wrong += ["max.message.bytes"] * (int(actual["max.message.bytes"]) < _MESSAGE_BYTES)
         if not wrong:
             return []
         return [
-            f"Topic {plan.name} has {', '.join(f'{key}={actual[key]}' for key in wrong)}, "
+            f"Topic {spec.name} has {', '.join(f'{key}={actual[key]}' for key in wrong)}, "
             "which would lose counts. Run:\n"
-            + self._command("configs", f"--alter --topic {plan.name} --add-config ")
-            + ",".join(f"{key}={plan.settings[key]}" for key in wrong)
+            + self._command("configs", f"--alter --topic {spec.name} --add-config ")
+            + ",".join(f"{key}={spec.settings[key]}" for key in wrong)
         ]
 
     @staticmethod

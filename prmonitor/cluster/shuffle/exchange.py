@@ -7,8 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from prmonitor.cluster import parcels
-from prmonitor.cluster.parcels import E, Sender
+from prmonitor.cluster.shuffle.batches import BatchOrigin, E, decode, encode
 from prmonitor.labels.rhythm import summarise
 from prmonitor.model.batch import Batch
 from prmonitor.model.events import Segment
@@ -39,12 +38,12 @@ def divide(parts: list[E], shards: int) -> list[list[E]]:
     return [[events[rows]] for rows in np.split(order, ends[:-1])]
 
 
-class Outbox:
+class ShuffleWriter:
     """What one monitor has read since the last commit."""
 
     def __init__(self, spec: MonitorSpec, shards: int, watermark_ms: int) -> None:
         self.watermark_ms, self.waiting = watermark_ms, Batch()
-        self._spec, self._shards = spec, shards
+        self.spec, self._shards, self.stragglers_until_ms = spec, shards, 0
 
     def add(self, batch: Batch) -> None:
         """Holds are fixed here, so that they do not depend on how long the shuffle takes."""
@@ -60,10 +59,10 @@ class Outbox:
         self.waiting.extend(Batch(predictions, labels, batch.dropped, losses=batch.losses))
         self.watermark_ms = max(since_ms, batch.watermark_ms or 0)
 
-    def empty(self, sender: Sender, stragglers_until_ms: int = 0) -> Iterator[tuple[int, bytes]]:
-        """Each parcel with the shard that it is for."""
-        spec, whole, self.waiting = self._spec, self.waiting.concatenated(), Batch()
-        whole.watermark_ms, whole.stragglers_until_ms = self.watermark_ms, stragglers_until_ms
+    def flush(self, origin: BatchOrigin) -> Iterator[tuple[int, bytes]]:
+        """Each shuffle batch with the shard that it is for."""
+        spec, whole, self.waiting = self.spec, self.waiting.concatenated(), Batch()
+        whole.watermark_ms, whole.stragglers_until_ms = self.watermark_ms, self.stragglers_until_ms
         # Each shard follows the whole feeds: its own share of them would seem to have gaps.
         summaries = [summarise(events, spec.missing_is_negative) for events in whole.parts]
         whole.arrivals = np.concatenate(summaries) if summaries else None
@@ -74,9 +73,9 @@ class Outbox:
         }
         shares = divide(whole.predictions, self._shards), divide(whole.labels, self._shards)
         for shard, (predictions, labels) in enumerate(zip(*shares, strict=True)):
-            dropped = whole.dropped if shard == sender.sources[0] else Counter()
+            dropped = whole.dropped if shard == origin.sources[0] else Counter()
             own = replace(whole, predictions=predictions, labels=labels, dropped=dropped)
-            yield from ((shard, parcel) for parcel in parcels.encode(own, sender, spec.segments))
+            yield from ((shard, value) for value in encode(own, origin, spec.segments))
 
 
 def _most_frequent(segment: Segment, limit: int) -> list[str]:
@@ -86,7 +85,7 @@ def _most_frequent(segment: Segment, limit: int) -> list[str]:
 
 
 @dataclass
-class Inbox:
+class ShuffleReader:
     """One monitor of one shard, and how far the source partitions of each shard have been read."""
 
     monitor: Monitor
@@ -96,14 +95,14 @@ class Inbox:
     def is_caught_up(self, generation: int) -> bool:
         return Counter(self.caught_up_in.values())[generation] == len(self.watermarks_ms)
 
-    def receive(self, parcel: bytes | memoryview) -> None:
-        batch, sender = parcels.decode(parcel, self.monitor.counts.spec.segments)
-        for source in sender.sources:
+    def receive(self, value: bytes | memoryview) -> None:
+        batch, origin = decode(value, self.monitor.counts.spec.segments)
+        for source in origin.sources:
             if batch.rewind_ms is not None:
                 self.watermarks_ms[source] = batch.rewind_ms
             if batch.watermark_ms is not None:
                 self.watermarks_ms[source] = max(self.watermarks_ms[source], batch.watermark_ms)
-                self.caught_up_in[source] = sender.caught_up_in
+                self.caught_up_in[source] = origin.caught_up_in
         if batch.watermark_ms is not None:
             batch.watermark_ms = min(self.watermarks_ms)
         self.monitor.apply(batch)

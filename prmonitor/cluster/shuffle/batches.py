@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import TypeAdapter
 
-from prmonitor.cluster.topics import MAX_VALUE_BYTES
+from prmonitor.cluster.kafka.records import adapter
+from prmonitor.cluster.kafka.topics import MAX_VALUE_BYTES
 from prmonitor.model.batch import Batch, Loss
 from prmonitor.model.counters import EventCounts
 from prmonitor.model.events import OTHER_SEGMENT, Labels, Predictions, Segment
@@ -20,12 +20,12 @@ E = TypeVar("E", Predictions, Labels)
 Columns = dict[str, NDArray[Any]]
 
 _SEGMENT, _ARRIVALS = "segment ", "summary"
-_ROWS_PER_PARCEL = 10_000
+_ROWS_PER_RECORD = 10_000
 """Of arrivals or losses."""
 
 
 @dataclass(frozen=True)
-class Sender:
+class BatchOrigin:
     sources: tuple[int, ...] = ()
     """The shards whose source partitions it reads. Its watermark is of those alone."""
     caught_up_in: int | None = None
@@ -36,7 +36,7 @@ class Sender:
 class _Head:
     """The fields of a batch that are no columns."""
 
-    sender: Sender = Sender()
+    sender: BatchOrigin = BatchOrigin()
     rewind_ms: int | None = None
     common_values: dict[str, list[str]] = field(default_factory=dict)
     values: dict[str, tuple[str, ...]] = field(default_factory=dict)
@@ -47,10 +47,7 @@ class _Head:
     watermark_ms: int | None = None
 
 
-_HEAD = TypeAdapter(_Head)
-
-
-def encode(batch: Batch, sender: Sender, fields: Sequence[str]) -> Iterator[bytes]:
+def encode(batch: Batch, sender: BatchOrigin, fields: Sequence[str]) -> Iterator[bytes]:
     """In parts that Kafka accepts. `fields` names the segments."""
     if batch.rewind_ms is not None:
         yield _pack(_Head(sender, batch.rewind_ms))
@@ -66,10 +63,10 @@ def encode(batch: Batch, sender: Sender, fields: Sequence[str]) -> Iterator[byte
     yield _pack(replace(last, watermark_ms=batch.watermark_ms))
 
 
-def decode(parcel: bytes | memoryview, fields: Sequence[str]) -> tuple[Batch, Sender]:
+def decode(value: bytes | memoryview, fields: Sequence[str]) -> tuple[Batch, BatchOrigin]:
     """Predictions from just before a segment field was configured count under its overflow."""
-    head, columns = _unpack(parcel)
-    shared = {name: value for name, value in vars(head).items() if name not in ("sender", "values")}
+    head, columns = _unpack(value)
+    shared = {name: own for name, own in vars(head).items() if name not in ("sender", "values")}
     batch = Batch(**shared, arrivals=columns.pop(_ARRIVALS, np.zeros((0, 3), np.int64)))
     if "score" in columns:
         unknown = Segment(np.zeros(len(columns["id"]), np.int32), (OTHER_SEGMENT,))
@@ -82,20 +79,20 @@ def decode(parcel: bytes | memoryview, fields: Sequence[str]) -> tuple[Batch, Se
 
 
 def _chunks(rows: Any) -> Iterator[Any]:
-    return (rows[at : at + _ROWS_PER_PARCEL] for at in range(0, len(rows), _ROWS_PER_PARCEL))
+    return (rows[at : at + _ROWS_PER_RECORD] for at in range(0, len(rows), _ROWS_PER_RECORD))
 
 
 def _encode_events(events: Predictions | Labels, fields: Sequence[str]) -> Iterator[bytes]:
     columns = {k: v for k, v in vars(events).items() if isinstance(v, np.ndarray)}
-    # Times and codes nearly always shrink, so this seldom leaves a parcel too large.
+    # Times and codes nearly always shrink, so this seldom leaves a record too large.
     size = sum(column.nbytes for column in columns.values()) - 7 * len(events)
     if size <= MAX_VALUE_BYTES:
         values = {}
         for name, segment in zip(fields, getattr(events, "segments", ()), strict=False):
             own = segment.compacted()
             columns[_SEGMENT + name], values[name] = own.codes, own.values
-        if (size := len(parcel := _pack(_Head(values=values), columns))) <= MAX_VALUE_BYTES:
-            yield parcel
+        if (size := len(value := _pack(_Head(values=values), columns))) <= MAX_VALUE_BYTES:
+            yield value
             return
     step = -(-len(events) // (size // MAX_VALUE_BYTES + 1))
     for start in range(0, len(events), step):
@@ -113,18 +110,18 @@ def _pack(head: _Head, columns: Columns | None = None) -> bytes:
             np.subtract(column, base, out=sent, casting="unsafe")
         layout[name] = column.dtype.str, sent.dtype.str, column.shape, base
         blocks.append(sent.data)
-    text = json.dumps([_HEAD.dump_python(head, exclude_defaults=True), layout]).encode()
+    text = json.dumps([adapter(_Head).dump_python(head, exclude_defaults=True), layout]).encode()
     return b"".join([len(text).to_bytes(4), text, *blocks])
 
 
-def _unpack(parcel: bytes | memoryview) -> tuple[_Head, Columns]:
-    at = 4 + int.from_bytes(parcel[:4])
-    head, layout = json.loads(bytes(parcel[4:at]))
+def _unpack(value: bytes | memoryview) -> tuple[_Head, Columns]:
+    at = 4 + int.from_bytes(value[:4])
+    head, layout = json.loads(bytes(value[4:at]))
     columns = {}
     for name, (dtype, sent_as, shape, base) in layout.items():
-        sent = np.ndarray(shape, sent_as, parcel, at)
+        sent = np.ndarray(shape, sent_as, value, at)
         columns[name] = sent.astype(dtype)
         if base:
             columns[name] += base
         at += sent.nbytes
-    return _HEAD.validate_python(upgrade_parcel_head(head)), columns
+    return adapter(_Head).validate_python(upgrade_parcel_head(head)), columns

@@ -1,9 +1,11 @@
 """How the group divides the shards: evenly, moving few, and among replicas that count alike."""
 
+import hashlib
 import json
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 from kafka.coordinator.assignors.abstract import AbstractPartitionAssignor
@@ -11,8 +13,12 @@ from kafka.protocol.consumer.metadata import (
     ConsumerProtocolAssignment,
     ConsumerProtocolSubscription,
 )
+from pydantic import BaseModel
 
-from prmonitor.cluster.records import dumps
+from prmonitor.alerting.plan import monitor_spec
+from prmonitor.cluster.kafka.records import adapter, dumps, loads
+from prmonitor.config.schema import Config
+from prmonitor.model.spec import MonitorSpec
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,7 @@ def divide(claims: Mapping[str, Claim], shards: int) -> dict[str, list[int]]:
     members = sorted(owned, key=lambda member: -len(owned[member]))
     due = {member: len(range(rank, shards, len(members))) for rank, member in enumerate(members)}
     for member in members:
-        # Taking every other one keeps a replica's lanes from all being those of one topic.
+        # Taking every other one keeps a replica's source partitions from all being of one topic.
         ranked = owned[member][0::2] + owned[member][1::2]
         owned[member] = ranked[: due[member]]
         free.update(ranked[due[member] :])
@@ -67,10 +73,10 @@ class ShardAssignor(AbstractPartitionAssignor):  # type: ignore[misc]
         self._topic, self._shards = topic, shards
 
     def metadata(self, topics: set[str]) -> Any:
-        return ConsumerProtocolSubscription(0, list(topics), dumps(vars(self.claim)))
+        return ConsumerProtocolSubscription(0, list(topics), dumps(self.claim))
 
     def assign(self, cluster: Any, members: list[Any]) -> dict[str, Any]:
-        claims = {m.member_id: Claim(**json.loads(m.metadata.user_data)) for m in members}
+        claims = {m.member_id: loads(Claim, m.metadata.user_data) for m in members}
         owned = divide(claims, self._shards)
         return {
             member: ConsumerProtocolAssignment(
@@ -85,3 +91,32 @@ class ShardAssignor(AbstractPartitionAssignor):  # type: ignore[misc]
         self.is_outvoted, self.outvoted = json.loads(assignment.user_data)
         shards = tuple(place.partition for place in assignment.partitions())
         self.claim = replace(self.claim, shards=shards, generation=generation)
+
+
+def fingerprint(config: Config) -> str:
+    """Of everything that decides what an event counts as. The limits of bounds do not."""
+    counting = {
+        name: [_settings((own.predictions, own.labels, own.segments)), spec_name(monitor_spec(own))]
+        for name, own in config.monitors.items()
+    }
+    return hashlib.sha256(json.dumps(counting, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _settings(value: Any) -> Any:
+    """Without defaults, so that replicas agree across a release that adds a setting."""
+    if isinstance(value, BaseModel):
+        fields = type(value).model_fields
+        return {key: _settings(own) for key, own in value if own != fields[key].default}
+    if isinstance(value, dict):
+        return {_settings(key): _settings(own) for key, own in value.items()}
+    if isinstance(value, tuple):
+        return [_settings(own) for own in value]
+    return getattr(value, "text", value)
+
+
+@cache
+def spec_name(spec: MonitorSpec) -> str:
+    """Defaults are left out, so that replicas agree across a release that adds a field."""
+    return hashlib.sha256(adapter(MonitorSpec).dump_json(spec, exclude_defaults=True)).hexdigest()[
+        :16
+    ]

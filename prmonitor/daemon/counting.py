@@ -1,0 +1,85 @@
+"""Where the daemon's counts come from, and the rules that one process and a cluster share."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from prmonitor.aggregate.counts import Counts
+from prmonitor.alerting.plan import monitor_spec
+from prmonitor.config.monitor import counting_identity
+from prmonitor.config.schema import Config, MonitorConfig
+from prmonitor.daemon.announcer import AlertStore
+from prmonitor.errors import InputError
+from prmonitor.ingest.kafka.progress import first_watermark_ms
+from prmonitor.join.join import JoinState
+from prmonitor.model.batch import Problem, Rejection, SourceStatus
+from prmonitor.model.counters import Counters
+from prmonitor.model.spec import MonitorSpec
+from prmonitor.monitor import Monitor
+from prmonitor.state.checkpoint import CheckpointedState
+from prmonitor.state.records import Header
+
+_STRAGGLERS_MS = 30_000
+
+
+class MonitorCounts(NamedTuple):
+    counts: Counts
+    counters: Counters
+    is_whole: bool = True
+    """If not, `counts` is empty and must not be shown."""
+
+
+class CountSource(Protocol):
+    """One thread drives it. Others may call `counts` and `problems` while they hold `lock`."""
+
+    lock: threading.RLock
+    alerts: AlertStore
+    """Commits in the same transactions as the counts. `reconfigure` may replace it."""
+    is_ready: bool
+    """The stored state has been read."""
+    checkpointed_at_ms: int | None
+
+    def step(self, timeout_s: float) -> Mapping[str, Sequence[Rejection]]:
+        """Count and store what is new, waiting about this long. Return examples of rejections."""
+
+    def counts(self, monitor: str) -> MonitorCounts: ...
+
+    def status(self) -> SourceStatus: ...
+
+    def problems(self) -> tuple[Problem, ...]:
+        """Of the daemon as a whole, such as a failure to store."""
+
+    def reconfigure(self, config: Config) -> None:
+        """Raises `Failure`, and then changes nothing."""
+
+    def close(self, is_clean: bool = False) -> None:
+        """After an exception the counts may not match the offsets, and must not be saved."""
+
+
+def stragglers_until_ms(spec: MonitorSpec, now_ms: int) -> int:
+    """While we cannot reach Kafka, the label producers probably cannot either."""
+    return now_ms + min(spec.wait_ms, _STRAGGLERS_MS)
+
+
+def fresh_state(config: MonitorConfig, now_ms: int) -> CheckpointedState:
+    monitor = Monitor(monitor_spec(config), JoinState(first_watermark_ms(config, now_ms)))
+    return CheckpointedState(monitor, Header(counting_identity(config)))
+
+
+def refuse_conflicts(headers: Mapping[str, Header], config: Config, config_name: str) -> None:
+    """Raise for the changes in this config that the monitors' stored state cannot survive."""
+    refusals = []
+    for name, header in headers.items():
+        conflicts = [
+            f"{key} changed from {header.identity[key]!r} to {value!r}"
+            for key, value in counting_identity(config.monitors[name]).items()
+            if value != header.identity.get(key, value)
+        ]
+        if conflicts:
+            refusals.append(
+                f"Monitor {name} cannot keep its state: {'; '.join(conflicts)}.\n"
+                f"To start it afresh, stop {'all replicas' if config.cluster else 'the daemon'} "
+                f"and run: prmonitor reset {config_name} --monitor {name}"
+            )
+    if refusals:
+        raise InputError("\n".join(refusals))

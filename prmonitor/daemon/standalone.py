@@ -1,0 +1,199 @@
+"""Counting in one process, with state in a folder."""
+
+import logging
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from typing import Any, Protocol
+
+from pydantic import TypeAdapter
+
+from prmonitor.alerting.plan import monitor_spec
+from prmonitor.clock import Clock
+from prmonitor.config.schema import Config
+from prmonitor.daemon.announcer import AlertState, AlertStore, Leadership, firing
+from prmonitor.daemon.counting import (
+    MonitorCounts,
+    fresh_state,
+    refuse_conflicts,
+    stragglers_until_ms,
+)
+from prmonitor.daemon.memory import MemoryLimit
+from prmonitor.model.batch import Batch, Problem, Rejection, SourceStatus
+from prmonitor.state.checkpoint import CheckpointedState, IncompleteState
+from prmonitor.state.sqlite import Store, WriteError
+
+log = logging.getLogger(__name__)
+
+CHECKPOINT_EVERY_MS = 5000
+# Under load, checkpoints come sooner, so that each is a short pause. In catch-up a pause harms
+# nobody, and rows that change twice between checkpoints are written once.
+_BUSY_CHECKPOINT_MS, _BUSY_EVENTS = 1000, 50_000
+_ALERT_STATE = TypeAdapter(AlertState)
+
+
+class EventSource(Protocol):
+    """All methods are called by one thread, and none raises because Kafka is unwell."""
+
+    def poll(self, timeout_s: float) -> Mapping[str, Batch]:
+        """Return what is new, by monitor, waiting at most about this long for it."""
+
+    def positions(self) -> Mapping[str, Any]:
+        """For each monitor, JSON from which to resume just after what `poll` has returned."""
+
+    def checkpointed(self) -> None:
+        """The latest `positions` are now durable."""
+
+    def status(self) -> SourceStatus: ...
+
+    def close(self) -> None: ...
+
+
+OpenSource = Callable[[Config, Mapping[str, Any], Mapping[str, int], Clock], EventSource]
+"""Given the config, and each monitor's position (None at first) and watermark."""
+
+
+def _what_is_read(config: Config) -> object:
+    return config.kafka, {
+        name: (own.predictions, own.labels, own.segments, own.classes, own.windows)
+        for name, own in config.monitors.items()
+    }
+
+
+class Standalone:
+    """A `CountSource`, and its own `AlertStore`."""
+
+    is_ready = True
+
+    def __init__(
+        self, config: Config, config_name: str, open_source: OpenSource, clock: Clock
+    ) -> None:
+        self.lock = threading.RLock()
+        self.alerts: AlertStore = self
+        self.checkpointed_at_ms: int | None = None
+        self._config_name, self._open_source = config_name, open_source
+        self._clock, self._now = clock, clock.now_ms
+        self._states: dict[str, CheckpointedState] = {}
+        self._attempted_ms, self._unsaved = self._now(), 0
+        self._write_error: str | None = None
+        self._store = Store(config.state.path)
+        try:
+            self._adopt(config)
+        except BaseException:
+            self._store.close()
+            raise
+        self._connect(config)
+
+    def step(self, timeout_s: float) -> Mapping[str, Sequence[Rejection]]:
+        if self._is_checkpoint_due():
+            self._checkpoint()
+        if self._write_error:
+            # What cannot be stored is not read: Kafka keeps it until there is room.
+            threading.Event().wait(self._clock.real_s(timeout_s))
+            return {}
+        batches, self._status = self._source.poll(timeout_s), self._source.status()
+        for name, batch in batches.items():
+            monitor = self._states[name].monitor
+            if name in self._status.caught_up and self._status.problems.get(name):
+                batch.stragglers_until_ms = stragglers_until_ms(monitor.counts.spec, self._now())
+            with self.lock:
+                monitor.apply(batch)
+            self._unsaved += batch.size
+        with self.lock:
+            self._limit.enforce({name: own.monitor for name, own in self._states.items()})
+        return {name: batch.rejections for name, batch in batches.items()}
+
+    def counts(self, monitor: str) -> MonitorCounts:
+        own = self._states[monitor].monitor
+        return MonitorCounts(own.counts, own.counters())
+
+    def status(self) -> SourceStatus:
+        return self._status
+
+    def problems(self) -> tuple[Problem, ...]:
+        return (Problem("state_not_writable", "", self._write_error),) if self._write_error else ()
+
+    def reconfigure(self, config: Config) -> None:
+        self._checkpoint()
+        if self._write_error:
+            raise WriteError(self._write_error)
+        self._adopt(config)
+        if _what_is_read(config) != self._read:
+            self._source.close()
+            self._connect(config)
+
+    def close(self, is_clean: bool = False) -> None:
+        with closing(self._store), closing(self._source):
+            if is_clean:
+                self._checkpoint()
+
+    def committed(self, monitor: str) -> AlertState:
+        return _ALERT_STATE.validate_python(self._states[monitor].header.alerts or {})
+
+    def leadership(self, monitor: str) -> Leadership:
+        return Leadership(self, monitor in self._status.caught_up)
+
+    def propose(self, monitor: str, state: AlertState) -> bool:
+        """True even if the disk is full, which is just when someone must be told."""
+        before, self._states[monitor].header.alerts = self.committed(monitor), state
+        if firing(state.announced).keys() != firing(before.announced).keys():
+            # Before anyone hears of it, so that a crash cannot announce it twice.
+            self._checkpoint()
+        return True
+
+    def _is_checkpoint_due(self) -> bool:
+        is_busy = self._unsaved >= _BUSY_EVENTS and all(
+            state.monitor.counts.watermark_ms > self._now() - CHECKPOINT_EVERY_MS
+            for state in self._states.values()
+        )
+        every_ms = _BUSY_CHECKPOINT_MS if is_busy else CHECKPOINT_EVERY_MS
+        return abs(self._now() - self._attempted_ms) >= every_ms
+
+    def _checkpoint(self) -> None:
+        positions, states = self._source.positions(), self._states
+        for name, state in states.items():
+            state.header.position = positions.get(name)
+        try:
+            with self.lock:
+                self._store.write((n, *change) for n in states for change in states[n].changes())
+                for state in states.values():
+                    state.saved()
+        except WriteError as error:
+            if not self._write_error:
+                log.error("%s Reading stops until it can be written.", error)
+            self._write_error = str(error)
+        else:
+            self._source.checkpointed()
+            if self._write_error:
+                log.info("The state can be written again. Reading resumes.")
+            self._write_error, self._unsaved, self.checkpointed_at_ms = None, 0, self._now()
+        self._attempted_ms = self._now()
+
+    def _adopt(self, config: Config) -> None:
+        stored = self._store.monitors()
+        known = {
+            name: self._states.get(name) or self._restore(name)
+            for name in config.monitors
+            if name in stored or name in self._states
+        }
+        refuse_conflicts({n: own.header for n, own in known.items()}, config, self._config_name)
+        for name, settings in config.monitors.items():
+            if name in known:
+                known[name].monitor.reconfigure(monitor_spec(settings))
+            else:
+                known[name] = fresh_state(settings, self._clock.earliest_ms())
+        for name in sorted(set(stored) - set(known)):
+            log.info("Monitor %s is not in the config. `prmonitor reset` deletes its state.", name)
+        self._states, self._limit = known, MemoryLimit(config)
+
+    def _restore(self, name: str) -> CheckpointedState:
+        try:
+            return CheckpointedState.restore(self._store.items(name))
+        except IncompleteState:
+            raise self._store.damaged(f"items of monitor {name!r} are missing") from None
+
+    def _connect(self, config: Config) -> None:
+        positions = {name: own.header.position for name, own in self._states.items()}
+        watermarks = {name: own.monitor.counts.watermark_ms for name, own in self._states.items()}
+        self._source = self._open_source(config, positions, watermarks, self._clock)
+        self._read, self._status = _what_is_read(config), self._source.status()
