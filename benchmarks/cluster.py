@@ -125,7 +125,7 @@ def resident_mib(replica: DaemonProcess) -> float:
     return int(status.split("VmRSS:")[1].split()[0]) / 1024
 
 
-def until_clock_passes(replica: DaemonProcess, since_s: float) -> float:
+def until_watermark_passes(replica: DaemonProcess, since_s: float) -> float:
     scrape_until(replica, lambda s: s.total("prmonitor_clock_timestamp_seconds") > since_s, 0.1)
     return time.time() - since_s
 
@@ -139,7 +139,7 @@ def state_rows(kafka: Kafka, workload: Workload) -> Iterator[report.Row]:
             replicas.stop(*replicas.running)
             replicas.start(count)
             replicas.wait_until_shared()
-            until_clock_passes(replicas.running[0], time.time())
+            until_watermark_passes(replicas.running[0], time.time())
             shares = [held_events(each) / workload.pairs for each in replicas.running]
             sizes = [resident_mib(each) for each in replicas.running]
             yield report.Row(
@@ -152,9 +152,9 @@ def state_rows(kafka: Kafka, workload: Workload) -> Iterator[report.Row]:
             began = time.time()
             end(replicas.running[0])
             # Later than anything that the replica can have committed.
-            until_clock_passes(replicas.running[0], time.time())
+            until_watermark_passes(replicas.running[0], time.time())
             yield report.Row(
-                f"Takeover after {signal} of 1 in 3", f"the clock holds {time.time() - began:.1f} s"
+                f"Takeover after {signal} of 1 in 3", f"the watermark holds {time.time() - began:.1f} s"
             )
             replicas.start()
             replicas.wait_until_shared()

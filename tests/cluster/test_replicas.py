@@ -5,6 +5,7 @@ import sys
 from contextlib import closing
 
 import pytest
+from confluent_kafka import Consumer
 
 from benchmarks.daemon import Gate
 from prmonitor.clock import Clock, wall_ms
@@ -128,6 +129,21 @@ def test_a_replica_that_starts_without_kafka_says_so_and_then_counts(kafka, sett
             found = replica.until(lambda metrics: metrics.value("events_total") == 10)
             assert not found.value("source_problem", kind="unreachable")
             assert found.value("alert_firing") == 0 and replica.get("/-/ready").is_success
+
+
+def test_a_replica_stands_by_while_the_group_has_another_protocol(
+    kafka, settings, tmp_path, caplog
+):
+    config = load_config(write_config(tmp_path, settings))
+    with closing(Replica(config, "c.yaml", Clock())) as replica:
+        other = Consumer({"bootstrap.servers": kafka.brokers, "group.id": config.cluster.name})
+        with closing(other):
+            other.subscribe([f"{config.cluster.name}-shuffle"])
+            eventually(lambda: other.poll(0.05) or other.assignment())
+            (problem,) = eventually(lambda: replica.step(0.1) or replica.problems())
+            assert problem.kind == "version_differs" and replica.is_ready
+        eventually(lambda: replica.step(0.1) or replica.counts("m").is_whole)
+        assert not replica.problems() and caplog.text.count("stands by") == 1
 
 
 def test_shards_wait_for_stragglers_after_an_outage_that_ended_the_generation(settings, tmp_path):

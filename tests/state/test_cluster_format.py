@@ -11,10 +11,15 @@ from pathlib import Path
 
 import lz4.frame
 
+from prmonitor.alerting.plan import monitor_spec
 from prmonitor.clock import Clock, wall_ms
+from prmonitor.cluster.kafka import records
 from prmonitor.cluster.kafka.topics import InternalTopics
 from prmonitor.cluster.replica import Replica
+from prmonitor.cluster.shards.totals import GlobalCounts
+from prmonitor.cluster.shuffle.sources import AssignmentRecord
 from prmonitor.config.load import config_from
+from prmonitor.daemon.announcer import AlertState
 from tests.support import oracle
 from tests.support.daemon import SteppedDaemon
 from tests.support.monitors import MINUTE
@@ -29,12 +34,12 @@ def put_back(kafka, saved, config):
     for topic, partitions in saved["topics"].items():
         kafka.topic(len(partitions), name=topic, config=specs.get(topic, {"retention.ms": "-1"}))
     for topic, partitions in saved["topics"].items():
-        for partition, records in enumerate(partitions):
-            by_offset = {offset: record for offset, *record in records}
+        for partition, rows in enumerate(partitions):
+            by_offset = {offset: record for offset, *record in rows}
             if topic.endswith("shuffle"):  # Transaction markers left gaps.
                 filler = [saved["saved_ms"], "gone", base64.b64encode(b"")]
-                records = [[i, *by_offset.get(i, filler)] for i in range(max(by_offset) + 2)]
-            _, times, keys, values = zip(*records, strict=True)
+                rows = [[i, *by_offset.get(i, filler)] for i in range(max(by_offset) + 2)]
+            _, times, keys, values = zip(*rows, strict=True)
             values = [value and base64.b64decode(value) for value in values]
             values = [*map(without_topic_ids(saved), keys, values)]
             kafka.produce(topic, values, keys=keys, timestamps=times, partition=partition)
@@ -50,6 +55,23 @@ def without_topic_ids(saved):
         return lz4.frame.compress(text.encode())
 
     return edit
+
+
+def test_a_replica_that_stands_by_follows_the_watermark_and_alerts_of_format_1():
+    """Or it would raise MonitorLagging during a slow upgrade."""
+    saved, shards = json.loads(gzip.decompress(FIXTURE.read_bytes())), [{}, {}]
+    (results,) = next(own for name, own in saved["topics"].items() if name.endswith("results"))
+    for _, _, key, value in results:
+        shard, _, name = records.parse_key(key)
+        records.put(shards[shard], name, value and base64.b64decode(value))
+    (monitor,) = config_from(saved["settings"]).monitors.values()
+    total = GlobalCounts(monitor_spec(monitor), 0)
+    total.update(shards, ())
+    assert 0 <= saved["saved_ms"] - total.counters.watermark_ms < MINUTE
+    assert not total.is_whole and total.caught_up_in is None
+    for kind, name in ((AlertState, records.ALERTS), (AssignmentRecord, records.ASSIGNMENT)):
+        written_again = records.dumps(records.load(kind, shards[0], name))
+        assert json.loads(written_again) == json.loads(records.value_of(shards[0], name))
 
 
 def test_a_cluster_of_format_1_opens_whole_and_carries_on(kafka, tmp_path):
