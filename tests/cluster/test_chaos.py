@@ -74,7 +74,7 @@ class Scene(ExitStack):
         labels["window"] = "2h"
 
         def has_all(metrics):
-            return metrics.value("events_total") >= self.traffic.sent
+            return (metrics.value("events_total") or 0) >= self.traffic.sent
 
         expected = self.single.until(has_all, 180)
         assert expected.cells(window="2h", view="live", threshold=0.5) == self.traffic.cells()
