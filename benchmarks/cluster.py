@@ -154,7 +154,8 @@ def state_rows(kafka: Kafka, workload: Workload) -> Iterator[report.Row]:
             # Later than anything that the replica can have committed.
             until_watermark_passes(replicas.running[0], time.time())
             yield report.Row(
-                f"Takeover after {signal} of 1 in 3", f"the watermark holds {time.time() - began:.1f} s"
+                f"Takeover after {signal} of 1 in 3",
+                f"the watermark holds {time.time() - began:.1f} s",
             )
             replicas.start()
             replicas.wait_until_shared()

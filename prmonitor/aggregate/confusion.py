@@ -101,9 +101,9 @@ class Confusion:
     def recall(self) -> Floats:
         return ratio(self.tp, self.tp + self.fn)
 
-    def f_score(self, beta: float = 1.0) -> Floats:
-        good = (1 + beta**2) * self.tp
-        return ratio(good, good + beta**2 * self.fn + self.fp)
+    @property
+    def f1(self) -> Floats:
+        return ratio(2 * self.tp, 2 * self.tp + self.fn + self.fp)
 
     @property
     def flagged_share(self) -> Floats:

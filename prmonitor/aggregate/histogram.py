@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prmonitor.aggregate.cells import CellTable, Columns, Shape
-from prmonitor.aggregate.confusion import CASES, STATES
+from prmonitor.aggregate.confusion import STATES
 from prmonitor.model.events import Floats, Ints
 from prmonitor.model.spec import HistogramSpec, bucket_at
 
@@ -22,12 +22,6 @@ class Page(NamedTuple):
     keys: Ints
     amounts: Floats
     """Shape (keys, moments). Those of a key that repeats add up."""
-
-    @staticmethod
-    def of(first: int, lowest_bin: int, cells: Floats) -> "Page":
-        amounts = cells.reshape(-1, cells.shape[-1])
-        keys = np.flatnonzero(amounts[:, CASES] != 0)
-        return Page(first, lowest_bin, cells.shape, keys, amounts[keys])
 
     def recoded(self, codes: Ints, values: int) -> "Page":
         """With `codes[v]` instead of each segment value v, among this many."""

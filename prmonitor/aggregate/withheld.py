@@ -75,14 +75,9 @@ def withheld(table: Confusion, view: View, missing_is_negative: bool) -> dict[st
         worst = ratio(table.tp, table.of(FLAGGED, POSITIVE, NEGATIVE, ASSUMED, UNLABELLED))
         precision = np.where(table.precision - worst > TOLERATED_BIAS, "labels_missed", "")
     f1 = np.where(precision != "", precision, recall)
-    found = {
-        "precision": (precision, table.precision),
-        "recall": (recall, table.recall),
-        "f1": (f1, table.f_score()),
-    }
     return {
-        metric: np.where((reason == "") & np.isnan(value), "undefined", reason)
-        for metric, (reason, value) in found.items()
+        metric: np.where((reason == "") & np.isnan(getattr(table, metric)), "undefined", reason)
+        for metric, reason in {"precision": precision, "recall": recall, "f1": f1}.items()
     }
 
 

@@ -20,7 +20,7 @@ from prmonitor.aggregate.confusion import (
 )
 from prmonitor.aggregate.query import CountRange
 from prmonitor.aggregate.withheld import withheld
-from prmonitor.config.schema import Bound, Metric, MonitorConfig
+from prmonitor.config.monitor import Bound, Metric, MonitorConfig
 from prmonitor.model.events import ASSUMED, NEGATIVE, PENDING, POSITIVE, UNLABELLED, Floats
 from prmonitor.model.spec import View
 

@@ -22,7 +22,7 @@ from prmonitor.alerting.rules.evidence import EvidenceRule
 from prmonitor.alerting.rules.gauges import GaugeRule
 from prmonitor.alerting.rules.rule import Rule
 from prmonitor.alerting.verdict import Advice, Alert, Verdict
-from prmonitor.config.schema import MonitorConfig
+from prmonitor.config.monitor import MonitorConfig
 from prmonitor.model.batch import Problem
 from prmonitor.model.counters import Counters
 from prmonitor.model.spec import BUCKETS_PER_WINDOW

@@ -9,7 +9,7 @@ import numpy as np
 
 from prmonitor.aggregate.curve import fine_grid
 from prmonitor.alerting.checks import BoundCheck, checks_of, targets_of
-from prmonitor.config.schema import MonitorConfig
+from prmonitor.config.monitor import MonitorConfig
 from prmonitor.config.values import Duration
 from prmonitor.model.spec import (
     BUCKETS_PER_WINDOW,

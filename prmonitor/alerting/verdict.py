@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+Identity = tuple[str, str, str, str, str, str]
+
 
 @dataclass(frozen=True)
 class Alert:
-    """One alert series, firing or not. The first six fields are its identity."""
+    """One alert series, firing or not."""
 
     name: str
     severity: str
@@ -25,6 +27,16 @@ class Alert:
     suggested_threshold: float | None = None
     details: Mapping[str, str] = field(default_factory=dict)
     """Further annotations: value, limit, span, counts, worst segments."""
+
+    @property
+    def identity(self) -> Identity:
+        return self.name, self.severity, self.bound, self.segment, self.segment_value, self.target
+
+    @property
+    def scope(self) -> list[str]:
+        """For people: its bound, class and segment value, as far as it has them."""
+        segment = self.segment and f"{self.segment}={self.segment_value}"
+        return [part for part in (self.bound, self.target, segment) if part]
 
 
 @dataclass(frozen=True)

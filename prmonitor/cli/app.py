@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from prmonitor.cli import check, init, replay, run, schema
+from prmonitor.cli import config, replay, run
 
 # Tracebacks stay plain: rich ones can show local variables, and so secrets.
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -31,8 +31,8 @@ app.command()(run.run)
 app.command()(run.demo)
 app.command()(replay.replay)
 app.command()(replay.suggest)
-app.command()(init.init)
-app.command()(check.check)
+app.command()(config.init)
+app.command()(config.check)
 app.command()(run.reset)
-app.command()(schema.schema)
+app.command()(config.schema)
 app.command("compile")(run.compile_kernels)

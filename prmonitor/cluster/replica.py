@@ -113,7 +113,7 @@ class Replica:
             if not self._unreachable or self._unreachable.kind != problem.kind:
                 log.warning("Waiting for Kafka, which has the counts: %s", problem.detail)
             self._unreachable = problem
-        elif reader.brokers.surveys:
+        elif reader.brokers.refreshes:
             self._topics.prepare(reader)
             table.load()
             table.check_identity(self._config, self._config_name)
@@ -136,7 +136,7 @@ class Replica:
         listed = ", ".join(map(str, silent[:20])) + ", ..." * (len(silent) > 20)
         detail = f"No replica is committing shards {listed}"
         if silent and not self._silent:
-            log.warning("%s. The clock holds until one does.", detail)
+            log.warning("%s. The watermark holds until one does.", detail)
         elif self._silent and not silent:
             log.info("Every shard is being committed again.")
         self._silent = silent

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing
 
-from kafka import KafkaAdminClient, errors
+from kafka import KafkaAdminClient, TopicPartition, errors
 
 from prmonitor.clock import Clock
 from prmonitor.cluster.kafka import records
@@ -13,9 +13,8 @@ from prmonitor.cluster.kafka.topics import InternalTopics
 from prmonitor.cluster.shards.table import GlobalTable
 from prmonitor.config.schema import Config
 from prmonitor.errors import Failure, InputError
-from prmonitor.ingest.kafka.patience import Patience, find_topics
+from prmonitor.ingest.kafka.deadline import RetryDeadline, find_topics
 from prmonitor.ingest.kafka.reader import TICK_S, Reader
-from prmonitor.ingest.kafka.requests import Place
 
 
 def reset_monitor(config: Config, monitor: str, clock: Clock) -> None:
@@ -50,9 +49,11 @@ def _deletions(topics: InternalTopics, reader: Reader, monitor: str) -> Iterator
     table, shards = GlobalTable(topics, reader), range(topics.shards)
     table.load()
     offsets = [table.markers.get(shard, CommitMarker()).offset for shard in shards]
-    cursors = [records.follow(reader, Place(topics.state, shard), 0) for shard in shards]
-    cursors += [records.follow(reader, Place(topics.shuffle, s), offsets[s]) for s in shards]
-    open_cursors, patience = [table.cursor, *filter(None, cursors)], Patience(reader.clock)
+    cursors = [records.follow(reader, TopicPartition(topics.state, shard), 0) for shard in shards]
+    cursors += [
+        records.follow(reader, TopicPartition(topics.shuffle, s), offsets[s]) for s in shards
+    ]
+    open_cursors, deadline = [table.cursor, *filter(None, cursors)], RetryDeadline(reader.clock)
     rows: dict[str, InternalRecord] = {}
     # Up to the very ends, past any transaction that is yet to time out.
     while any(reader.lag(cursor) != 0 for cursor in open_cursors):
@@ -61,7 +62,7 @@ def _deletions(topics: InternalTopics, reader: Reader, monitor: str) -> Iterator
                 table.receive(record)
             elif record.topic == topics.state and records.parse_key(record.key)[1] == monitor:
                 rows[record.key] = record._replace(value=None)
-        patience.bear([p for c in open_cursors for p in reader.problems(c.place.topic, [c])])
+        deadline.check([p for c in open_cursors for p in reader.problems(c.tp.topic, [c])])
     known = {n for shard in table.stored for n, own in shard.items() if records.ASSIGNMENT in own}
     if monitor not in known and not rows:
         raise InputError(
@@ -69,11 +70,11 @@ def _deletions(topics: InternalTopics, reader: Reader, monitor: str) -> Iterator
             f"It has: {', '.join(sorted(known)) or 'none'}."
         )
     yield from rows.values()
-    ends = {cursor.place: cursor.offset for cursor in open_cursors}
+    ends = {cursor.tp: cursor.offset for cursor in open_cursors}
     for shard in shards:
         for name in table.stored[shard][monitor]:
             yield InternalRecord(topics.results, 0, f"{shard}/{monitor}/{name}", None)
         # Batches that are still in the shuffle belong to the old state.
-        end = dumps(ends[Place(topics.shuffle, shard)])
+        end = dumps(ends[TopicPartition(topics.shuffle, shard)])
         yield from ItemWriter(topics, shard, {}).records(monitor, records.RESET, end)
         yield CommitMarker(offsets[shard]).record(topics, shard)

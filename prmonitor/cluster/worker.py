@@ -170,7 +170,7 @@ class Worker:
 
     def _take_over(self, generation: Generation) -> None:
         table, topics, shards = self._table, self._topics, generation.shards
-        if not shards or (table.cursor.offset or 0) < generation.ends[table.cursor.place]:
+        if not shards or (table.cursor.offset or 0) < generation.ends[table.cursor.tp]:
             return
         table.check_identity(self._config, self._config_name)
         try:

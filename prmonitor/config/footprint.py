@@ -11,8 +11,8 @@ from typing import NamedTuple
 from pydantic import ByteSize
 
 from prmonitor.config.load import ConfigFile
-from prmonitor.config.monitor import MAX_SEGMENT_VALUES
-from prmonitor.config.schema import Config, MonitorConfig
+from prmonitor.config.monitor import MAX_SEGMENT_VALUES, MonitorConfig
+from prmonitor.config.schema import Config
 from prmonitor.errors import InputError
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")

@@ -13,8 +13,9 @@ from prmonitor.config.monitor import (
     Limit,
     MonitorConfig,
     PredictionsConfig,
+    StreamConfig,
 )
-from prmonitor.config.schema import Config, Endpoint, KafkaConfig, StreamConfig
+from prmonitor.config.schema import Config, Endpoint, KafkaConfig
 from prmonitor.config.settings import NAME_PATTERN, Model, Scalar
 from prmonitor.config.values import DEFAULT_NEGATIVE, DEFAULT_POSITIVE, as_text, spelling
 from prmonitor.model.text import closest

@@ -10,12 +10,7 @@ from pydantic_core import core_schema
 
 from prmonitor.config.kafka_options import Options
 from prmonitor.config.monitor import (
-    Bound,
-    LabelSource,
-    Metric,
     MonitorConfig,
-    PredictionsConfig,
-    StreamConfig,
 )
 from prmonitor.config.settings import (
     Brokers,
@@ -36,8 +31,6 @@ from prmonitor.config.settings import (
     text,
     whole,
 )
-
-__all__ = ["Bound", "LabelSource", "Metric", "MonitorConfig", "PredictionsConfig", "StreamConfig"]
 
 
 class BasicAuth(Model):

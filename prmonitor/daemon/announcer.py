@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol
 
 from prmonitor.aggregate.counts import Counts
 from prmonitor.alerting.evaluator import Evaluator
-from prmonitor.alerting.verdict import Alert, Verdict
+from prmonitor.alerting.verdict import Alert, Identity, Verdict
 from prmonitor.model.batch import Problem
 from prmonitor.model.counters import Counters
 
@@ -20,8 +20,6 @@ log = logging.getLogger(__name__)
 
 ABOUT_THE_DAEMON = ("MonitorLagging", "MonitorSampling", "DataLost")
 """These are true of now, even in catch-up, and each replica raises them for itself."""
-
-Identity = tuple[str, str, str, str, str, str]
 
 
 @dataclass(frozen=True)
@@ -51,18 +49,14 @@ class AlertStore(Protocol):
         """For the leader. Return whether it may be announced before `committed` shows it."""
 
 
-def _identity(alert: Alert) -> Identity:
-    return alert.name, alert.severity, alert.bound, alert.segment, alert.segment_value, alert.target
-
-
 def firing(alerts: Iterable[Alert]) -> dict[Identity, Alert]:
-    return {_identity(alert): alert for alert in alerts if alert.firing}
+    return {alert.identity: alert for alert in alerts if alert.firing}
 
 
 def _held_to(verdict: Verdict, announced: Iterable[Alert]) -> Verdict:
     """The same series, of which only these fire, and those about the daemon."""
-    quiet = {_identity(a): Alert(*_identity(a)) for a in verdict.alerts}
-    current = {_identity(a): a for a in verdict.alerts if a.name in ABOUT_THE_DAEMON}
+    quiet = {a.identity: Alert(*a.identity) for a in verdict.alerts}
+    current = {a.identity: a for a in verdict.alerts if a.name in ABOUT_THE_DAEMON}
     return replace(verdict, alerts=tuple((quiet | firing(announced) | current).values()))
 
 
@@ -104,8 +98,7 @@ class Announcer:
             self._log(logging.INFO, "resolved", replace(before[key], summary=""))
 
     def _log(self, level: int, state: str, alert: Alert) -> None:
-        segment = alert.segment and f"{alert.segment}={alert.segment_value}"
-        scope = ", ".join(filter(None, (self._monitor, alert.bound, alert.target, segment)))
+        scope = ", ".join([self._monitor, *alert.scope])
         fields = {"monitor": self._monitor, "alert": alert.name, "bound": alert.bound}
         message = f"{alert.name} (%s) is {state}. %s"
         log.log(level, message, scope, alert.summary, extra={"fields": fields | {"state": state}})

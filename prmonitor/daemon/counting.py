@@ -6,8 +6,8 @@ from typing import NamedTuple, Protocol
 
 from prmonitor.aggregate.counts import Counts
 from prmonitor.alerting.plan import monitor_spec
-from prmonitor.config.monitor import counting_identity
-from prmonitor.config.schema import Config, MonitorConfig
+from prmonitor.config.monitor import MonitorConfig, counting_identity
+from prmonitor.config.schema import Config
 from prmonitor.daemon.announcer import AlertStore
 from prmonitor.errors import InputError
 from prmonitor.ingest.kafka.progress import first_watermark_ms

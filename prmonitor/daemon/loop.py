@@ -14,7 +14,8 @@ from typing import Any
 from prmonitor.aggregate.counts import Counts, Snapshot
 from prmonitor.alerting.evaluator import Evaluator
 from prmonitor.clock import Clock
-from prmonitor.config.schema import Config, MonitorConfig
+from prmonitor.config.monitor import MonitorConfig
+from prmonitor.config.schema import Config
 from prmonitor.daemon.announcer import Announcer
 from prmonitor.daemon.counting import CountSource
 from prmonitor.daemon.rejections import RejectionLog

@@ -8,7 +8,7 @@ from kafka.record.default_records import DefaultRecordBatchBuilder
 from prmonitor.alerting.evaluator import Evaluator
 from prmonitor.alerting.plan import monitor_spec
 from prmonitor.clock import Clock
-from prmonitor.config.schema import MonitorConfig
+from prmonitor.config.monitor import MonitorConfig
 from prmonitor.ingest.decode.decoder import Decoder
 from prmonitor.ingest.kafka.batches import Fetched, Splitter
 from prmonitor.ingest.messages import Messages

@@ -43,7 +43,7 @@ def run_demo(brokers: str | None, listen: str, traffic_only: bool) -> None:
             with Console(stderr=True).status("Starting. The first start compiles for a minute."):
                 warm_up()
         traffic = SimulatedTraffic(clock.now_ms(), read_back_ms(config.monitors[MONITOR]))
-        open_source: OpenSource = lambda *_: SimulatedSource(traffic, clock.now_ms)  # noqa: E731
+        open_source: OpenSource = lambda *_: SimulatedSource(config, traffic, clock)  # noqa: E731
         if brokers:
             stack.enter_context(producing(config, traffic, clock.now_ms))
             open_source = KafkaSource

@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any
 
-import numpy as np
 from kafka import KafkaAdminClient, KafkaProducer
 from kafka.errors import KafkaError
 
+from prmonitor.clock import Clock
 from prmonitor.config.schema import Config
-from prmonitor.demo.traffic import Event, SimulatedTraffic
+from prmonitor.demo.traffic import SimulatedTraffic
 from prmonitor.errors import Failure
-from prmonitor.ingest.decode.values.ids import hash_ids
+from prmonitor.ingest.decode.mapping import Role
+from prmonitor.ingest.decode.table import TableDecoder
 from prmonitor.ingest.kafka.client import client_options
 from prmonitor.model.batch import Batch, SourceStatus
-from prmonitor.model.events import Labels, Predictions, Segment
 
 MONITOR = "fraud"
 _SEND_EVERY_S = 0.1
@@ -24,15 +24,16 @@ _TIMEOUT_MS = 10_000
 
 
 class SimulatedSource:
-    def __init__(self, traffic: SimulatedTraffic, now: Callable[[], int]) -> None:
-        self._traffic, self._now = traffic, now
+    def __init__(self, config: Config, traffic: SimulatedTraffic, clock: Clock) -> None:
+        self._monitor, self._traffic, self._clock = config.monitors[MONITOR], traffic, clock
 
     def poll(self, timeout_s: float) -> Mapping[str, Batch]:
-        threading.Event().wait(timeout_s)
-        now_ms = self._now()
-        events = dict(self._traffic.until(now_ms))
-        predictions, labels = _predictions(events["predictions"]), _labels(events["labels"])
-        return {MONITOR: Batch([predictions], [labels], watermark_ms=now_ms)}
+        threading.Event().wait(self._clock.real_s(timeout_s))
+        batch = Batch(watermark_ms=(now_ms := self._clock.now_ms()))
+        for stream, events in self._traffic.until(now_ms):
+            decoder = TableDecoder(self._monitor, now_ms, [Role(0 if stream == "labels" else None)])
+            batch.extend(decoder.decode("\n".join(map(json.dumps, events)).encode(), str))
+        return {MONITOR: batch}
 
     def positions(self) -> Mapping[str, Any]:
         return {}
@@ -45,25 +46,6 @@ class SimulatedSource:
 
     def close(self) -> None:
         pass
-
-
-def _columns(events: list[Event]) -> dict[str, Any]:
-    time = np.array([event["timestamp"] for event in events], np.int64)
-    return {"id": hash_ids([event["id"] for event in events]), "time": time, "arrival": time}
-
-
-def _predictions(events: list[Event]) -> Predictions:
-    countries, codes = np.unique([event["country"] for event in events], return_inverse=True)
-    return Predictions(
-        **_columns(events),
-        score=np.array([event["score"] for event in events]).reshape(-1, 1),
-        segments=(Segment(codes.astype(np.int32), tuple(countries.tolist())),),
-    )
-
-
-def _labels(events: list[Event]) -> Labels:
-    value = np.array([event["label"] for event in events], np.int16)
-    return Labels(**_columns(events), value=value, source=np.zeros(len(events), np.uint8))
 
 
 @contextmanager

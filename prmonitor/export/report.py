@@ -1,7 +1,7 @@
 """Everything that is shown, at one instant: the daemon, its monitors, and their windows.
 
 /metrics, the API, the page, the terminal and replay only render this, so all withhold the same
-ratios. A report is made from snapshots, which is all that happens under the engine's lock. Its
+ratios. A report is made from snapshots, which is all that happens under the daemon's lock. Its
 ratios are worked out as they are read, so a scrape pays nothing for the page's curves.
 """
 
@@ -16,7 +16,7 @@ from prmonitor.aggregate.confusion import CASES, WEIGHT, Confusion
 from prmonitor.aggregate.counts import Snapshot, Timeline, WindowCounts
 from prmonitor.aggregate.withheld import Reasons, curve_withheld, withheld
 from prmonitor.alerting.verdict import Advice, Alert, Verdict
-from prmonitor.config.schema import Bound, MonitorConfig
+from prmonitor.config.monitor import Bound, MonitorConfig
 from prmonitor.model.batch import Problem, Rejection
 from prmonitor.model.events import Floats
 from prmonitor.model.spec import FOREVER_MS, MonitorSpec, View
@@ -93,8 +93,7 @@ def _ratio_table(
         for metric, own in reasons.items():
             inherited = (own == "") & (whole.reasons[metric] == "uneven_labels")
             reasons[metric] = np.where(inherited, "uneven_labels", own)
-    values = {"precision": counts.precision, "recall": counts.recall, "f1": counts.f_score()}
-    shown = {metric: np.where(reasons[metric] == "", v, np.nan) for metric, v in values.items()}
+    shown = {m: np.where(why == "", getattr(counts, m), np.nan) for m, why in reasons.items()}
     return RatioTable(rows, counts, shown, reasons)
 
 
@@ -165,7 +164,7 @@ class TopClassReport:
 
 def _top_class(tops: Sequence[Confusion], view: View, spec: MonitorSpec) -> TopClassReport:
     """The macro average passes over classes whose ratio is 0/0."""
-    counts = Confusion(np.stack([top.cells for top in tops]))
+    counts = Confusion.stack(tops)
     each = _ratio_table(spec.classes, counts, view, spec, None)
     macro, micro = {}, {}
     for metric in PAIR:

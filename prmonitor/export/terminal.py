@@ -58,8 +58,7 @@ def alerts(fired: Sequence[Alert]) -> RenderableType:
     grid.add_column(no_wrap=True)
     grid.add_column(overflow="fold")
     for alert in sorted(fired, key=lambda alert: alert.fired_at_ms or 0):
-        segment = alert.segment and f"{alert.segment}={alert.segment_value}"
-        scope = ", ".join(filter(None, (alert.bound, alert.target, segment)))
+        scope = ", ".join(alert.scope)
         lines = [_text(f"{alert.name} ({scope})" if scope else alert.name, "bold")]
         if alert.fired_at_ms is not None:
             lines[0].append(f" from {iso(alert.fired_at_ms, 'seconds')}", "not bold dim")

@@ -1,5 +1,6 @@
 """Kafka records in columns, still undecoded."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -33,3 +34,12 @@ class Messages:
     def __getitem__(self, rows: Rows) -> "Messages":
         columns = {k: v[rows] for k, v in vars(self).items() if k not in ("topic", "data")}
         return replace(self, **columns)
+
+    @staticmethod
+    def concatenate(parts: Sequence["Messages"]) -> "Messages":
+        """Of one or more parts of one topic."""
+        shifts = np.cumsum([0, *(len(part.data) for part in parts[:-1])])
+        columns = {name: [vars(p)[name] for p in parts] for name in list(vars(parts[0]))[1:]}
+        for name in ("key_start", "value_start", "headers_start"):
+            columns[name] = [own + shift for own, shift in zip(columns[name], shifts, strict=True)]
+        return Messages(parts[0].topic, *map(np.concatenate, columns.values()))

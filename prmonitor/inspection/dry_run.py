@@ -8,12 +8,13 @@ import numpy as np
 
 from prmonitor.clock import Clock
 from prmonitor.config.document import Location
-from prmonitor.config.schema import Endpoint, MonitorConfig, StreamConfig
+from prmonitor.config.monitor import MonitorConfig, StreamConfig
+from prmonitor.config.schema import Endpoint
 from prmonitor.ingest.decode.decoder import Decoder
 from prmonitor.ingest.decode.mapping import LabelMapping, Role, StreamMapping, mapping_for
 from prmonitor.ingest.decode.values.categories import categories
 from prmonitor.ingest.decode.values.ids import id_texts
-from prmonitor.inspection.sampling import Sample
+from prmonitor.ingest.kafka.sample import Sample
 from prmonitor.inspection.summaries import Separation, separation
 from prmonitor.join.join import Changes, JoinState
 from prmonitor.join.rows import LABEL, REMOVED, TIME

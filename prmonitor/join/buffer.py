@@ -155,7 +155,7 @@ def _sweep(t: Arrays, block: int, before_s: int, counted_to: int) -> int:
 
 
 @kernel
-def _survey(t: Arrays, before_s: int) -> None:
+def _recount(t: Arrays, before_s: int) -> None:
     """Work out USED and the blocks from the rows, clearing those held since before `before_s`."""
     t.registers[USED] = 0
     for block in range(t.blocks.shape[1]):
@@ -281,7 +281,7 @@ class JoinBuffer:
         """Derive everything else from the rows."""
         self.table = self.table._replace(vacant=np.zeros(0, np.int64))
         self.table.registers[NEXT_VACANT] = 0
-        _survey(self.table, before_s)
+        _recount(self.table, before_s)
         self._reindex(len(self))
 
     def _claim(self, rows: int) -> None:

@@ -209,9 +209,9 @@ class Join:
         held += 999
         held //= 1000
         codes = self._encode(events, int(held.max())) if isinstance(events, Predictions) else []
-        patience_s = spec.wait_s + LONGEST_HOLD_S * spec.missing_is_negative
+        longest_hold_s = spec.wait_s + LONGEST_HOLD_S * spec.missing_is_negative
         words = layout.first_score, layout.end_of_scores, layout.end_of_prediction
-        rules = Rules(spec.wait_ms, spec.wait_s, patience_s, self._oldest_ms, *words)
+        rules = Rules(spec.wait_ms, spec.wait_s, longest_hold_s, self._oldest_ms, *words)
         outcomes = np.zeros(len(OUTCOMES), np.int64)
         work = Work(self._found, outcomes, np.zeros(len(DELAY_BOUNDS_S) + 2, np.int64))
         for start in range(0, len(events), BATCH):

@@ -45,7 +45,7 @@ _DELAY_BOUNDS_MS = tuple(1000 * bound for bound in DELAY_BOUNDS_S)
 class Rules(NamedTuple):
     wait_ms: int
     wait_s: int
-    patience_s: int
+    longest_hold_s: int
     """How long after a prediction's hold began an eligible label meets it, if it is still held.
 
     Longer than the wait where the label may be the backlog of an outage."""
@@ -78,7 +78,7 @@ def _meets(rows: Ints, prediction: int, others: Ints, other: int, rules: Rules) 
         after_s += MAX_AHEAD_MS // 1000
     elif not others[other, TIME] & PREDICTION:
         is_eligible = _is_eligible(rows, prediction, others[other, LABEL], rules)
-        after_s = rules.patience_s if is_eligible else after_s
+        after_s = rules.longest_hold_s if is_eligible else after_s
     return -before_s <= hold_of(others, other) - hold_of(rows, prediction) <= after_s
 
 

@@ -95,6 +95,6 @@ class SourceStatus:
     lag: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     """Unread messages by topic, where known."""
     problems: Mapping[str, tuple[Problem, ...]] = field(default_factory=dict)
-    """What holds the clock now."""
+    """What holds the watermark now."""
     caught_up: frozenset[str] = frozenset()
     """Those that have, since this start, once read every partition to its end."""

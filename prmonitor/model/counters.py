@@ -29,7 +29,7 @@ DELAY_BOUNDS_S = (
 @dataclass(frozen=True)
 class FeedState:
     last_ms: int | None
-    """When the latest event before the clock arrived; None if none ever has."""
+    """When the latest event before the watermark arrived; None if none ever has."""
     usual_gap_ms: int
     """The longest silence that the feed's own history shows to be normal."""
     stopped: bool
@@ -59,4 +59,4 @@ class Counters:
     losses: int
     """How often events were deleted or damaged in Kafka before they were read."""
     last_loss_ms: int | None
-    """The clock at the latest loss."""
+    """The watermark at the latest loss."""

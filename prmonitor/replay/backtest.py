@@ -13,7 +13,7 @@ from prmonitor.aggregate.counts import Counts
 from prmonitor.alerting.evaluator import Evaluator
 from prmonitor.alerting.plan import CATCH_UP_BUCKETS, monitor_spec
 from prmonitor.alerting.verdict import Alert, Verdict
-from prmonitor.config.schema import MonitorConfig
+from prmonitor.config.monitor import MonitorConfig
 from prmonitor.ingest.files.reading import Progress
 from prmonitor.labels.settlement import Outlook
 from prmonitor.model.batch import Batch

@@ -13,7 +13,8 @@ from prmonitor.alerting.plan import monitor_spec
 from prmonitor.alerting.verdict import Verdict
 from prmonitor.clock import Clock
 from prmonitor.config.load import config_from, load_config
-from prmonitor.config.schema import Config, MonitorConfig
+from prmonitor.config.monitor import MonitorConfig
+from prmonitor.config.schema import Config
 from prmonitor.errors import InputError
 from prmonitor.export.report import MonitorReport
 from prmonitor.ingest.files.formats.frames import from_pandas

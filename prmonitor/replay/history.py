@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from prmonitor.clock import wall_ms
-from prmonitor.config.schema import MonitorConfig
+from prmonitor.config.monitor import MonitorConfig
 from prmonitor.errors import InputError
 from prmonitor.ingest.files.reading import Input, InputReader, Progress, read_ahead
 from prmonitor.join.join import Changes, JoinState

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 from prmonitor.aggregate.counts import Counts
 from prmonitor.alerting.plan import reference_spec
-from prmonitor.config.schema import MonitorConfig
+from prmonitor.config.monitor import MonitorConfig
 from prmonitor.errors import InputError
 
 log = logging.getLogger(__name__)

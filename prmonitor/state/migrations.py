@@ -23,7 +23,7 @@ def read_monitor_record(value: bytes) -> MonitorRecord:
     return MONITOR.validate_python(_from_1(record) if version == 1 else record)
 
 
-def upgrade_parcel_head(head: dict[str, Any]) -> dict[str, Any]:
+def upgrade_shuffle_head(head: dict[str, Any]) -> dict[str, Any]:
     """Of a record in a cluster's shuffle. In format 1, each had a kind."""
     match head:
         case {"kind": "common", "field": name, "values": values}:

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from kafka import TopicPartition
 
 from prmonitor.cluster.kafka import records
 from prmonitor.cluster.kafka.assignor import Claim, divide, fingerprint
@@ -19,7 +20,6 @@ from prmonitor.cluster.shuffle.sources import (
 from prmonitor.config.load import load_config
 from prmonitor.config.schema import ClusterConfig, KafkaConfig
 from prmonitor.ingest.kafka.progress import PartitionPosition, TopicPosition
-from prmonitor.ingest.kafka.requests import Place
 from prmonitor.join.sampling import in_sample
 from prmonitor.model.batch import Batch, Rejection
 from prmonitor.model.events import MAX_TIME_MS, Predictions, Segment
@@ -104,7 +104,9 @@ def committed(shard, partitions, topic_id="id"):
 
 def test_a_shard_that_has_not_seen_a_new_partition_reads_it_from_the_start():
     merged = merge_positions("t", {0: committed(0, 2), 1: committed(1, 4)}, 2)
-    expected = [100 + i if assigned_shard(Place("t", i), 2) else i * (i < 2) for i in range(4)]
+    expected = [
+        100 + i if assigned_shard(TopicPartition("t", i), 2) else i * (i < 2) for i in range(4)
+    ]
     assert [cursor.offset for cursor in merged.partitions] == expected
 
 

@@ -15,7 +15,8 @@ from prmonitor.cluster.shards.manager import Shard
 from prmonitor.cluster.shards.totals import GlobalCounts
 from prmonitor.cluster.shuffle.batches import BatchOrigin
 from prmonitor.cluster.shuffle.exchange import ShuffleWriter
-from prmonitor.config.schema import ClusterConfig, KafkaConfig, MonitorConfig
+from prmonitor.config.monitor import MonitorConfig
+from prmonitor.config.schema import ClusterConfig, KafkaConfig
 from prmonitor.daemon.counting import fresh_state
 from prmonitor.ingest.kafka.progress import read_back_ms
 from prmonitor.model.batch import Batch, Loss

@@ -13,8 +13,8 @@ def test_it_starts_filled_then_drifts_alerts_and_recovers_within_a_minute(tmp_pa
     def clock():
         return now
 
-    source = SimulatedSource(SimulatedTraffic(now, 310_000), clock)
     config = demo_config(str(tmp_path), "127.0.0.1:0", None)
+    source = SimulatedSource(config, SimulatedTraffic(now, 310_000), Clock(clock, clock))
     story = []
     with Daemon(
         lambda: config,

@@ -15,9 +15,10 @@ from prmonitor.clock import Clock
 from prmonitor.config.schema import Endpoint
 from prmonitor.errors import InputError
 from prmonitor.ingest.decode.column import MAX_MESSAGE_BYTES
-from prmonitor.ingest.decode.decoder import Decoder, RegistryUnavailable
+from prmonitor.ingest.decode.decoder import Decoder
 from prmonitor.ingest.decode.json.tree import PathCache
 from prmonitor.ingest.decode.registry import transcoder
+from prmonitor.ingest.decode.registry.client import RegistryUnavailable
 from prmonitor.ingest.decode.topic import TopicRecords
 from tests.support.decoding import NOW, decode, hashed, monitor
 from tests.support.kafka import eventually

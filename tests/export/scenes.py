@@ -7,7 +7,7 @@ import numpy as np
 
 from prmonitor.alerting.evaluator import Evaluator
 from prmonitor.alerting.plan import monitor_spec
-from prmonitor.config.schema import MonitorConfig
+from prmonitor.config.monitor import MonitorConfig
 from prmonitor.export.report import MonitorReport, Report, Sends
 from prmonitor.join.join import JoinState
 from prmonitor.model.batch import Batch, Problem, Rejection

@@ -6,11 +6,11 @@ import sys
 import pytest
 
 from prmonitor.config.load import read_config
+from prmonitor.ingest.kafka.sample import Sample
 from prmonitor.inspection.check.findings import monitor_notes
 from prmonitor.inspection.check.notes import Fact, Finding, report
 from prmonitor.inspection.check.online import memory_notes
 from prmonitor.inspection.dry_run import dry_run
-from prmonitor.inspection.sampling import Sample
 from tests.support import unfamiliar
 from tests.support.configs import LABELS, config_text
 

@@ -5,9 +5,9 @@ import numpy as np
 from prmonitor.config.values import Path
 from prmonitor.ingest.decode.json.tree import PathCache
 from prmonitor.ingest.decode.topic import TopicRecords
+from prmonitor.ingest.kafka.sample import Sample
 from prmonitor.inspection.dry_run import bare_events, dry_run, match
 from prmonitor.inspection.init.events import EventSet
-from prmonitor.inspection.sampling import Sample
 from tests.support.decoding import NOW, monitor
 from tests.support.messages import make_messages
 

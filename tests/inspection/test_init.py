@@ -9,8 +9,8 @@ from prmonitor.clock import Clock
 from prmonitor.config.load import load_config
 from prmonitor.errors import Failure, InputError
 from prmonitor.ingest.decode.decoder import Decoder
+from prmonitor.ingest.kafka.sample import Sample
 from prmonitor.inspection.init.command import first_config, text_for
-from prmonitor.inspection.sampling import Sample
 from prmonitor.join.join import JoinState
 from prmonitor.model.batch import Batch
 from prmonitor.monitor import Monitor

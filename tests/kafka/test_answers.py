@@ -8,7 +8,6 @@ from kafka import errors
 from kafka.protocol.consumer import FetchRequest, ListOffsetsRequest
 from kafka.protocol.metadata import MetadataRequest
 
-from prmonitor.ingest.kafka import partition
 from tests.support.kafka_batches import seal
 from tests.support.kafka_relay import Relay
 from tests.support.kafka_tap import Tap, config, labels, monitor
@@ -141,7 +140,7 @@ class Election:
 
     def __init__(self):
         self.is_deposed_named = False
-        self.surveys = 0
+        self.refreshes = 0
         self.edits = {
             MetadataRequest: self._describe,
             FetchRequest: self._fetch,
@@ -149,7 +148,7 @@ class Election:
         }
 
     def _describe(self, _, response):
-        self.surveys += 1
+        self.refreshes += 1
         for topic in response.topics:
             topic.partitions[0].leader_epoch = 0 if self.is_deposed_named else 5
 
@@ -179,8 +178,8 @@ def test_metadata_older_than_a_leader_already_seen_is_ignored(kafka, topics):
     election = Election()
     with relayed(kafka, topics, election.edits) as tap:
         tap.sync()
-        election.is_deposed_named, election.surveys = True, 0
-        tap.until(lambda: election.surveys > 5)
+        election.is_deposed_named, election.refreshes = True, 0
+        tap.until(lambda: election.refreshes > 5)
         tap.sync()
     assert_whole(tap)
 
@@ -195,7 +194,6 @@ def test_a_leader_older_than_the_stored_offset_is_believed_only_in_time(kafka, t
         tap.until(lambda: tap["m"].losses or tap.source.status().problems["m"])
         assert_whole(tap)
         assert tap.problem().kind == "no_leader"
-        monkeypatch.setattr(partition, "STALE_SURVEYS", 5)
         tap.until(lambda: tap["m"].losses)
 
 

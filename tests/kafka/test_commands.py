@@ -7,8 +7,9 @@ import pytest
 from prmonitor.clock import wall_ms
 from prmonitor.config.schema import KafkaConfig
 from prmonitor.errors import Failure
+from prmonitor.ingest.kafka.deadline import TopicsMissing
 from prmonitor.ingest.kafka.history import read_history
-from prmonitor.ingest.kafka.sample import TopicsMissing, sample_topics
+from prmonitor.ingest.kafka.sample import sample_topics
 from tests.support.kafka_cluster import free_ports
 from tests.support.kafka_tap import (
     MINUTE,
@@ -68,8 +69,8 @@ def test_a_sample_has_the_newest_messages(kafka, past):
     )
     assert ids(samples[topic]) == list(range(2400, 3000))
     assert samples[topic].total == 3000
-    assert samples[topic].start_ms == start_ms + 2402_000
-    assert (len(samples[empty].messages), samples[empty].total) == (0, 0)
+    assert samples[topic].since_ms == start_ms + 2402_000
+    assert (samples[empty].messages, samples[empty].total) == (None, 0)
 
 
 def test_a_sample_can_start_at_a_time(kafka, past):

@@ -11,12 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 from confluent_kafka import Consumer, TopicPartition
+from kafka import TopicPartition
 
 from prmonitor.config.schema import KafkaConfig
 from prmonitor.ingest.kafka.cursor import Cursor
-from prmonitor.ingest.kafka.patience import find_topics
+from prmonitor.ingest.kafka.deadline import find_topics
 from prmonitor.ingest.kafka.reader import Reader
-from prmonitor.ingest.kafka.requests import Place
 from tests.support.kafka import eventually
 from tests.support.kafka_tap import FastClock
 
@@ -60,7 +60,9 @@ class Ours:
         self.reader = Reader(KafkaConfig(brokers=kafka.brokers, options=options), FastClock())
         self.reader.watch([topic])
         topic_id = find_topics(self.reader)[topic].id
-        self.cursors = [Cursor("test", Place(topic, i), topic_id, 0, 0) for i in range(PARTITIONS)]
+        self.cursors = [
+            Cursor("test", TopicPartition(topic, i), topic_id, 0, 0) for i in range(PARTITIONS)
+        ]
         for cursor in self.cursors:
             self.reader.add(cursor)
 
@@ -118,9 +120,9 @@ def test_the_same_records_as_librdkafka_under_live_transactions(kafka):
 
         def is_finished():
             poll()
-            reached_ms = min(cursor.reached_ms for cursor in whole.cursors + piecemeal.cursors)
+            watermark_ms = min(cursor.watermark_ms for cursor in whole.cursors + piecemeal.cursors)
             counts = (sum(map(len, c.records.values())) for c in (theirs, whole, piecemeal))
-            return reached_ms > written_ms and min(counts) >= kept
+            return watermark_ms > written_ms and min(counts) >= kept
 
         writers = [pool.submit(write, kafka, topic, *producer) for producer in PRODUCERS]
         while not all(writer.done() for writer in writers):

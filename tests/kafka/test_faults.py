@@ -229,15 +229,17 @@ def test_a_label_topic_is_created_after_the_start(kafka, tmp_path, monkeypatch, 
     story = Story(kafka, tmp_path)
     kafka.delete_topic(story.labels)
     kafka.produce(story.predictions, predictions(PENDING))
-    surveys, describe = [], brokers.describe
-    monkeypatch.setattr(brokers, "describe", lambda *a, **k: surveys.append(1) or describe(*a, **k))
+    refreshes, describe = [], brokers.describe
+    monkeypatch.setattr(
+        brokers, "describe", lambda *a, **k: refreshes.append(1) or describe(*a, **k)
+    )
     story.start()
     with ExitStack() as stack:
         stack.callback(story.stop)
         story.until(lambda m: m.find("source_problem", kind="topic_missing"))
         story.clock.ahead_ms += minutes * MINUTE
-        surveys.clear()
-        story.until(lambda _: len(surveys) > 3)
+        refreshes.clear()
+        story.until(lambda _: len(refreshes) > 3)
         kafka.topic(name=story.labels)
         kafka.produce(story.labels, labels([999]), timestamps=[story.clock.now_ms()])
         story.sync()

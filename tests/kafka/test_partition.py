@@ -4,11 +4,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from kafka import TopicPartition
 
-from prmonitor.ingest.kafka.batches import Piece
+from prmonitor.ingest.kafka.batches import FetchOutcome
 from prmonitor.ingest.kafka.cursor import Cursor
 from prmonitor.ingest.kafka.partition import Partition
-from prmonitor.ingest.kafka.requests import Place
 
 START, HOUR = 10**12, 3_600_000
 NOW = START + HOUR
@@ -19,17 +19,17 @@ def hour_of(count):
 
 
 def clocks(times, per_fetch):
-    """Each offset at which a fetch ends short of the mark, and the time reached there."""
-    partition = Partition(Place("t", 0), None)
-    partition.cursors.append(cursor := Cursor("m", partition.place, None, 0, START))
-    partition.mark(len(times), NOW, NOW)
+    """Each offset at which a fetch ends short of the end offset, and the time reached there."""
+    partition = Partition(TopicPartition("t", 0), None)
+    partition.cursors.append(cursor := Cursor("m", partition.tp, None, 0, START))
+    partition.note_end_offset(len(times), NOW, NOW)
     reached = {}
     for start in range(0, len(times), per_fetch):
-        reached[start] = cursor.reached_ms
+        reached[start] = cursor.watermark_ms
         own = times[start : start + per_fetch]
-        piece = Piece(range(len(own)), start + len(own), -1)
+        piece = FetchOutcome(range(len(own)), start + len(own), -1)
         partition.advance(start, piece, SimpleNamespace(timestamp=own))
-    assert cursor.reached_ms == NOW
+    assert cursor.watermark_ms == NOW
     return reached
 
 
@@ -39,8 +39,8 @@ def clocks(times, per_fetch):
 def test_one_misdated_record_neither_hurries_nor_holds_the_clock(per_fetch, date, offset):
     true = hour_of(1000)
     dated = np.where(np.arange(1000) == offset, date, true)
-    for read, reached_ms in clocks(dated, per_fetch).items():
-        assert true[max(read - 51, 0)] <= reached_ms <= true[read]
+    for read, watermark_ms in clocks(dated, per_fetch).items():
+        assert true[max(read - 51, 0)] <= watermark_ms <= true[read]
 
 
 def test_a_large_batch_from_a_producer_with_a_fast_clock_does_not_hurry_it():

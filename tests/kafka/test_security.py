@@ -210,7 +210,7 @@ def test_a_sasl_session_that_ends_under_a_throttle_is_renewed(site):
     host, port = address.split(":")
     with Relay(address, {MetadataRequest: throttle}) as relay:
         options = DEFAULTS | client_options(site.config("CLEAR", CLEAR | relay.options).kafka)
-        line, started = connection.Line(options, answers), time.monotonic()
+        line, started = connection.ConnectionWorker(options, answers), time.monotonic()
         for _ in range(2):
             job = partial(describe, names=site.topics)
             line.submit(connection.Address(host, int(port)), job, results.append, results.append)

@@ -5,8 +5,9 @@ import pytest
 from confluent_kafka import Consumer, ConsumerGroupTopicPartitions
 
 from prmonitor.clock import wall_ms
-from prmonitor.ingest.decode.decoder import Decoder, RegistryUnavailable
-from prmonitor.ingest.kafka import batches, brokers, fetcher, progress
+from prmonitor.ingest.decode.decoder import Decoder
+from prmonitor.ingest.decode.registry.client import RegistryUnavailable
+from prmonitor.ingest.kafka import batches, fetcher, progress
 from prmonitor.model.batch import Loss
 from tests.support.kafka import eventually
 from tests.support.kafka_cluster import RELEASE
@@ -121,7 +122,6 @@ def test_a_silent_broker_is_asked_less_often_and_still_read(kafka, topics, monke
     monkeypatch.setattr(fetcher, "fetch", lambda *a, **k: fetches.append(1) or fetch(*a, **k))
     ticks, ask = set(), fetcher.Fetcher.ask
     monkeypatch.setattr(fetcher.Fetcher, "ask", lambda *a: ticks.add(a[1]) or ask(*a))
-    monkeypatch.setattr(brokers, "SURVEY_EVERY_S", 0.5)
     with Tap(config(kafka.brokers, {"m": monitor(*topics)})) as tap:
         tap.until(lambda: len(fetches) > 20)
         fetches.clear()

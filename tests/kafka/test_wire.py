@@ -3,14 +3,14 @@
 from contextlib import closing
 
 import pytest
+from kafka import TopicPartition
 
 from prmonitor.clock import wall_ms
 from prmonitor.config.schema import KafkaConfig
 from prmonitor.ingest.decode.topic import all_headers
 from prmonitor.ingest.kafka.cursor import Cursor
-from prmonitor.ingest.kafka.patience import find_topics
+from prmonitor.ingest.kafka.deadline import find_topics
 from prmonitor.ingest.kafka.reader import Reader
-from prmonitor.ingest.kafka.requests import Place
 from tests.support.kafka import MockKafka, eventually
 from tests.support.kafka_relay import Relay
 from tests.support.kafka_tap import FastClock, Tap, config, labels, monitor, predictions
@@ -39,11 +39,11 @@ def test_records_arrive_as_they_were_produced(broker, codec):
                 value = m.data[m.value_start[i] :][: m.value_length[i]].tobytes()
                 found.append((m.timestamp[i], key, value if m.value_length[i] >= 0 else None))
                 assert all_headers(m.data, int(m.headers_start[i])) == headers[m.offset[i]]
-        return cursor.reached_ms >= started_ms
+        return cursor.watermark_ms >= started_ms
 
     with closing(Reader(KafkaConfig(brokers=broker.brokers), FastClock())) as reader:
         reader.watch([topic])
-        cursor = Cursor("test", Place(topic, 0), find_topics(reader)[topic].id, 13, 0)
+        cursor = Cursor("test", TopicPartition(topic, 0), find_topics(reader)[topic].id, 13, 0)
         reader.add(cursor)
         eventually(read)
     assert found == sent[13:]

@@ -8,14 +8,25 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from prmonitor.aggregate.histogram import Histogram, Page
+from prmonitor.aggregate.histogram import Histogram
 from prmonitor.join.join import JoinState
 from prmonitor.model.batch import Batch
 from prmonitor.model.spec import HistogramSpec
 from prmonitor.monitor import Monitor
 from prmonitor.state.checkpoint import CheckpointedState
 from prmonitor.state.records import Header
-from tests.support.monitors import DAY, HOUR, MINUTE, T0, cells, label, make_spec, predict, table
+from tests.support.monitors import (
+    DAY,
+    HOUR,
+    MINUTE,
+    T0,
+    cells,
+    label,
+    make_spec,
+    page_of,
+    predict,
+    table,
+)
 from tests.support.oracle import Label, Prediction
 
 THRESHOLDS = tuple(i / 101 for i in range(1, 101))
@@ -83,7 +94,7 @@ def test_a_histogram_counts_the_same_as_it_fills_widens_slides_and_empties():
         shape = (20, 2 + step // 3, 40 + step, 5, 4 if step > 8 else 1)
         block = (rng.random((*shape[:4], 1)) < share) * rng.integers(1, 4, shape).astype(float)
         first, lowest_bin = histogram.first + int(rng.integers(-5, 55)), 100 - step
-        histogram.merge(Page.of(first, lowest_bin, block))
+        histogram.merge(page_of(first, lowest_bin, block))
         for b, v, s, state in np.argwhere(block[..., 0]).tolist():
             for moment in range(4) if first + b < histogram.first + 61 else ():
                 amount = block[b, v, s, state, min(moment, shape[4] - 1)]
@@ -109,9 +120,9 @@ def test_replacing_buckets_marks_only_those_that_differ(values):
     histogram = Histogram(HistogramSpec("settled", HOUR, (0.5,), segment="s"), T0, 0)
     block = np.zeros((3, values, 2, 5, 1))
     block[:, -1, 1, 2] = 2
-    histogram.merge(Page.of(histogram.first, 0, block))
+    histogram.merge(page_of(histogram.first, 0, block))
     version, half = histogram.version, block / 2
     half[1] = 0
-    histogram.replace([Page.of(histogram.first, 0, half)] * 2)
+    histogram.replace([page_of(histogram.first, 0, half)] * 2)
     assert histogram.block(slice(None))[:3, -1, 1, 2, 0].tolist() == [2, 0, 2]
     assert np.flatnonzero(histogram.stamps > version).tolist() == [1]

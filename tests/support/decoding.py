@@ -1,9 +1,10 @@
 """Decode a few events under settings given as keywords."""
 
 from prmonitor.clock import Clock
-from prmonitor.config.schema import MonitorConfig
+from prmonitor.config.monitor import MonitorConfig
+from prmonitor.ingest.decode.column import Column
 from prmonitor.ingest.decode.decoder import Decoder
-from prmonitor.ingest.decode.values.ids import hash_ids
+from prmonitor.ingest.decode.values.ids import hashes as column_hashes
 from prmonitor.model.events import Labels, Predictions
 from tests.support.messages import make_messages
 
@@ -61,4 +62,4 @@ def labels(values, keys=None, headers=None, **settings):
 
 
 def hashed(*ids):
-    return hash_ids(ids).tolist()
+    return column_hashes(Column.of_bytes([text.encode() for text in ids])).tolist()

@@ -7,6 +7,8 @@ from operator import attrgetter
 
 import numpy as np
 
+from prmonitor.aggregate.confusion import CASES
+from prmonitor.aggregate.histogram import Page
 from prmonitor.model.batch import Batch
 from prmonitor.model.events import RETRACTED, Labels, Predictions, Segment
 from prmonitor.model.spec import MonitorSpec
@@ -136,3 +138,9 @@ def picture(monitor):
         for t in monitor.snapshot().tables
     ]
     return monitor.counters(), tables
+
+
+def page_of(first, lowest_bin, cells):
+    amounts = cells.reshape(-1, cells.shape[-1])
+    keys = np.flatnonzero(amounts[:, CASES] != 0)
+    return Page(first, lowest_bin, cells.shape, keys, amounts[keys])

@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 
 from prmonitor.aggregate.confusion import BELOW, FLAGGED, STATES
-from prmonitor.aggregate.histogram import Page
 from prmonitor.alerting.checks import checks_of
 from prmonitor.alerting.evaluator import Evaluator
 from prmonitor.alerting.plan import baseline_histogram, monitor_spec, scanned_histograms
@@ -16,6 +15,7 @@ from prmonitor.join.join import JoinState
 from prmonitor.model.batch import Batch
 from prmonitor.model.events import NEGATIVE, POSITIVE
 from prmonitor.monitor import Monitor
+from tests.support.monitors import page_of
 from tests.support.scenes import MINUTE, START, World, make_config, make_events
 
 MONTH = 30 * 24 * 60
@@ -59,7 +59,7 @@ class Trials:
             cells = self._draw(shares)
             for histogram in self._histograms:
                 end_ms = min(watermark_ms, self._counts.end_ms(histogram.spec.view))
-                histogram.merge(Page.of(histogram.bucket(end_ms), 0, cells))
+                histogram.merge(page_of(histogram.bucket(end_ms), 0, cells))
             verdict = self._evaluator.evaluate(
                 self._counts,
                 replace(self._counters, watermark_ms=watermark_ms),

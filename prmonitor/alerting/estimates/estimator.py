@@ -11,7 +11,7 @@ from prmonitor.alerting.checks import BoundCheck, Outcomes
 from prmonitor.alerting.estimates.calibration import Calibration, calibrate
 from prmonitor.alerting.plan import calibration_histograms, score_histograms
 from prmonitor.alerting.verdict import Estimate
-from prmonitor.config.schema import MonitorConfig
+from prmonitor.config.monitor import MonitorConfig
 from prmonitor.config.values import Duration
 from prmonitor.model.events import Floats
 from prmonitor.model.spec import FOREVER_MS, HistogramSpec, bucket_at, start_of

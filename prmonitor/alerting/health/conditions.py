@@ -15,7 +15,7 @@ from prmonitor.alerting.health.shares import (
 )
 from prmonitor.alerting.plan import window_histogram
 from prmonitor.alerting.verdict import Alert
-from prmonitor.config.schema import MonitorConfig
+from prmonitor.config.monitor import MonitorConfig
 from prmonitor.model.batch import Problem
 from prmonitor.model.counters import Counters
 from prmonitor.model.events import NEGATIVE, POSITIVE, Stream

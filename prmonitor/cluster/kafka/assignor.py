@@ -89,7 +89,7 @@ class ShardAssignor(AbstractPartitionAssignor):  # type: ignore[misc]
 
     def on_assignment(self, assignment: Any, generation: int) -> None:
         self.is_outvoted, self.outvoted = json.loads(assignment.user_data)
-        shards = tuple(place.partition for place in assignment.partitions())
+        shards = tuple(tp.partition for tp in assignment.partitions())
         self.claim = replace(self.claim, shards=shards, generation=generation)
 
 

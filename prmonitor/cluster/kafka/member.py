@@ -1,4 +1,4 @@
-"""A replica's place in the consumer group, and its transactions. All of it may block on Kafka.
+"""A replica's membership of the consumer group, and its transactions. All of it may block on Kafka.
 
 A turn is one commit followed by a look at the group, and turns never overlap. So a rebalance
 waits for the commit in progress, and only a replica that the group has given up on is refused.
@@ -27,7 +27,6 @@ from prmonitor.clock import Clock
 from prmonitor.cluster.kafka.assignor import ShardAssignor
 from prmonitor.cluster.kafka.records import InternalRecord
 from prmonitor.cluster.kafka.topics import InternalTopics
-from prmonitor.ingest.kafka.requests import Place
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +44,7 @@ class Generation:
     number: int
     """The group's. After a failed commit it may be the same again."""
     shards: tuple[int, ...]
-    ends: Mapping[Place, int]
+    ends: Mapping[TopicPartition, int]
     """Whatever earlier owners have committed, or still can, lies before these offsets."""
     is_outvoted: bool
     outvoted: int
@@ -144,7 +143,7 @@ class GroupMember:
         # reads to the ends it finds therefore waits for, and sees, any commit that passed.
         write(self._producer, commit.records)
         offsets = {TopicPartition(self._topics.shuffle, s): o for s, o in commit.offsets.items()}
-        consumed = {place: OffsetAndMetadata(offset, "", -1) for place, offset in offsets.items()}
+        consumed = {tp: OffsetAndMetadata(offset, "", -1) for tp, offset in offsets.items()}
         self._producer.send_offsets_to_transaction(consumed, self._group)
         self._producer.commit_transaction()
         if self._clock.timer_s() >= self._trim_at:
@@ -190,9 +189,8 @@ class GroupMember:
             for shard in set(shards[1:]).intersection(writers):
                 _abandon(open_producer(topics, shard))
             self._producer = open_producer(topics, shards[0])
-            places = [(topics.results, 0), *((topics.state, shard) for shard in shards)]
-            found = self._consumer.end_offsets([TopicPartition(*place) for place in places])
-            ends = {Place(*place): offset for place, offset in found.items()}
+            state = [TopicPartition(topics.state, shard) for shard in shards]
+            ends = self._consumer.end_offsets([TopicPartition(topics.results, 0), *state])
         number = self._group.generation_id
         return Generation(number, shards, ends, assignor.is_outvoted, assignor.outvoted)
 

@@ -12,12 +12,13 @@ from itertools import count, takewhile
 from typing import Any, NamedTuple, TypeVar
 
 import lz4.frame
+from kafka import TopicPartition
 from pydantic import TypeAdapter
 
 from prmonitor.cluster.kafka.topics import MAX_VALUE_BYTES, InternalTopics
 from prmonitor.ingest.kafka.cursor import Cursor
-from prmonitor.ingest.kafka.reader import Reader, Round
-from prmonitor.ingest.kafka.requests import Place, Topic
+from prmonitor.ingest.kafka.reader import Poll, Reader
+from prmonitor.ingest.kafka.requests import Topic
 from prmonitor.state import checkpoint, journal
 
 T = TypeVar("T")
@@ -131,16 +132,16 @@ class ItemWriter:
         ]
 
 
-def follow(reader: Reader, place: Place, offset: int) -> Cursor | None:
+def follow(reader: Reader, tp: TopicPartition, offset: int) -> Cursor | None:
     """Start reading an internal partition, unless its topic cannot be seen just now."""
-    topic = reader.brokers.topics.get(place.topic)
+    topic = reader.brokers.topics.get(tp.topic)
     if not isinstance(topic, Topic):
         return None
-    reader.add(cursor := Cursor("cluster", place, topic.id, offset, reached_ms=0))
+    reader.add(cursor := Cursor("cluster", tp, topic.id, offset, watermark_ms=0))
     return cursor
 
 
-def records_of(done: Round) -> Iterator[InternalRecord]:
+def records_of(done: Poll) -> Iterator[InternalRecord]:
     """Their values last until the next read."""
     for read in done.reads:
         m, data = read.messages, read.messages.data.data

@@ -12,7 +12,7 @@ from kafka.admin import ConfigResource
 from prmonitor.config.schema import ClusterConfig, KafkaConfig
 from prmonitor.errors import Failure
 from prmonitor.ingest.kafka.client import client_options
-from prmonitor.ingest.kafka.patience import PATIENCE_S, TopicsMissing, find_topics
+from prmonitor.ingest.kafka.deadline import RETRY_FOR_S, TopicsMissing, find_topics
 from prmonitor.ingest.kafka.reader import Reader
 from prmonitor.ingest.kafka.requests import Topic
 
@@ -87,7 +87,7 @@ class InternalTopics:
             except TopicsMissing as missing:
                 if deadline is None:
                     self._create([spec for spec in self.specs if spec.name in missing.topics])
-                    deadline = reader.clock.timer_s() + 3 * PATIENCE_S
+                    deadline = reader.clock.timer_s() + 3 * RETRY_FOR_S
                 elif reader.clock.timer_s() > deadline:
                     raise
 

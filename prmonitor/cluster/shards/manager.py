@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
 
+from kafka import TopicPartition
+
 from prmonitor.alerting.plan import monitor_spec
 from prmonitor.cluster.kafka import records
 from prmonitor.cluster.kafka.member import Generation
@@ -13,12 +15,12 @@ from prmonitor.cluster.kafka.topics import InternalTopics
 from prmonitor.cluster.shards.table import GlobalTable
 from prmonitor.cluster.shards.totals import ShardSummary
 from prmonitor.cluster.shuffle.exchange import ShuffleReader
-from prmonitor.config.schema import Config, MonitorConfig
+from prmonitor.config.monitor import MonitorConfig
+from prmonitor.config.schema import Config
 from prmonitor.daemon.counting import fresh_state
 from prmonitor.errors import Failure
 from prmonitor.ingest.kafka.cursor import Cursor
-from prmonitor.ingest.kafka.reader import Round
-from prmonitor.ingest.kafka.requests import Place
+from prmonitor.ingest.kafka.reader import Poll
 from prmonitor.model.batch import Batch, Loss, Problem
 from prmonitor.model.events import STREAMS
 from prmonitor.monitor import Monitor
@@ -132,9 +134,9 @@ class ShardManager:
             if number not in markers or own.marker.token != markers[number].token:
                 self._reader.remove(self.owned.pop(number).cursor)
         for number in markers.keys() - self.owned.keys():
-            place = Place(self._topics.state, number)
-            if cursor := records.follow(self._reader, place, 0):
-                restoring = _Restoring(deepcopy(self._table.stored[number]), generation.ends[place])
+            tp = TopicPartition(self._topics.state, number)
+            if cursor := records.follow(self._reader, tp, 0):
+                restoring = _Restoring(deepcopy(self._table.stored[number]), generation.ends[tp])
                 self.owned[number] = OwnedShard(markers[number], cursor, restoring)
         for number, own in list(self.owned.items()):
             if isinstance(own.shard, _Restoring) and (own.cursor.offset or 0) >= own.shard.end:
@@ -154,17 +156,17 @@ class ShardManager:
     def receive(self, record: InternalRecord) -> None:
         self.owned[record.partition].shard.receive(record)
 
-    def note_damage(self, done: Round) -> None:
+    def note_damage(self, done: Poll) -> None:
         """A former owner finds the shuffle trimmed by its successor, but cannot commit that."""
-        damaged = [step.cursor for read in done.reads for step in read.steps if step.damage]
+        damaged = [move.cursor for read in done.reads for move in read.moves if move.damage]
         for cursor in (*damaged, *(gap.cursor for gap in done.gaps)):
-            if cursor.place.topic == self._topics.shuffle:
-                self.shards()[cursor.place.partition].lose(self._clock.latest_ms())
+            if cursor.tp.topic == self._topics.shuffle:
+                self.shards()[cursor.tp.partition].lose(self._clock.latest_ms())
 
     def problems(self) -> list[Problem]:
         found = []
         for topic in (self._topics.state, self._topics.shuffle):
-            cursors = [own.cursor for own in self.owned.values() if own.cursor.place.topic == topic]
+            cursors = [own.cursor for own in self.owned.values() if own.cursor.tp.topic == topic]
             found += self._reader.problems(topic, cursors)
         return found
 
@@ -173,8 +175,8 @@ class ShardManager:
             self._reader.remove(self.owned.popitem()[1].cursor)
 
     def _restore(self, number: int, own: OwnedShard, stored: Mapping[str, Stored]) -> None:
-        place = Place(self._topics.shuffle, number)
-        if not (cursor := records.follow(self._reader, place, own.marker.offset)):
+        tp = TopicPartition(self._topics.shuffle, number)
+        if not (cursor := records.follow(self._reader, tp, own.marker.offset)):
             return
         self._reader.remove(own.cursor)
         own.cursor = cursor

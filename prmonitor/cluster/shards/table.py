@@ -3,6 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
+from kafka import TopicPartition
+
 from prmonitor.cluster.kafka import records
 from prmonitor.cluster.kafka.records import CommitMarker, InternalRecord, Stored, load
 from prmonitor.cluster.kafka.topics import InternalTopics
@@ -12,9 +14,8 @@ from prmonitor.config.schema import Config
 from prmonitor.daemon.counting import refuse_conflicts
 from prmonitor.errors import Failure
 from prmonitor.ingest.kafka.cursor import Cursor
-from prmonitor.ingest.kafka.patience import Patience
+from prmonitor.ingest.kafka.deadline import RetryDeadline
 from prmonitor.ingest.kafka.reader import TICK_S, Reader
-from prmonitor.ingest.kafka.requests import Place
 from prmonitor.model.batch import Problem, Rejection
 from prmonitor.state.checkpoint import HEADER
 from prmonitor.state.records import Header
@@ -26,7 +27,7 @@ SILENT_S = 5.0
 class GlobalTable:
     def __init__(self, topics: InternalTopics, reader: Reader) -> None:
         self.topics, self.reader, self._clock = topics, reader, reader.clock
-        self.cursor = Cursor("cluster", Place(topics.results, 0), None, 0, reached_ms=0)
+        self.cursor = Cursor("cluster", TopicPartition(topics.results, 0), None, 0, watermark_ms=0)
         """It stands still until `load`."""
         self.stored = [defaultdict[str, Stored](dict) for _ in range(topics.shards)]
         """By shard and monitor."""
@@ -42,14 +43,14 @@ class GlobalTable:
     def load(self) -> None:
         """Read the topic to its end. Raises `Failure`."""
         reader, topic = self.reader, self.topics.results
-        cursor = records.follow(reader, self.cursor.place, 0)
+        cursor = records.follow(reader, self.cursor.tp, 0)
         if cursor is None:
             raise Failure(f"Topic {topic} cannot be read.")
-        self.cursor, patience = cursor, Patience(self._clock)
+        self.cursor, deadline = cursor, RetryDeadline(self._clock)
         while not cursor.at_end:
             for record in records.records_of(reader.read(TICK_S)):
                 self.receive(record)
-            patience.bear(reader.problems(topic, [cursor]))
+            deadline.check(reader.problems(topic, [cursor]))
         self._examples.clear()
 
     def receive(self, record: InternalRecord) -> None:

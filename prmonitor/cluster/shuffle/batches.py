@@ -14,7 +14,7 @@ from prmonitor.cluster.kafka.topics import MAX_VALUE_BYTES
 from prmonitor.model.batch import Batch, Loss
 from prmonitor.model.counters import EventCounts
 from prmonitor.model.events import OTHER_SEGMENT, Labels, Predictions, Segment
-from prmonitor.state.migrations import upgrade_parcel_head
+from prmonitor.state.migrations import upgrade_shuffle_head
 
 E = TypeVar("E", Predictions, Labels)
 Columns = dict[str, NDArray[Any]]
@@ -124,4 +124,4 @@ def _unpack(value: bytes | memoryview) -> tuple[_Head, Columns]:
         if base:
             columns[name] += base
         at += sent.nbytes
-    return adapter(_Head).validate_python(upgrade_parcel_head(head)), columns
+    return adapter(_Head).validate_python(upgrade_shuffle_head(head)), columns

@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+from kafka import TopicPartition
+
 from prmonitor.alerting.plan import monitor_spec
 from prmonitor.clock import Clock
 from prmonitor.cluster.shuffle.batches import BatchOrigin
@@ -18,7 +20,6 @@ from prmonitor.ingest.kafka.progress import (
     TopicPosition,
     first_watermark_ms,
 )
-from prmonitor.ingest.kafka.requests import Place
 from prmonitor.ingest.kafka.source import KafkaSource
 from prmonitor.model.batch import Problem, Rejection
 
@@ -57,16 +58,16 @@ class AssignmentRecord:
     """Of the whole replica, so only its first shard has one."""
 
 
-def assigned_shard(place: Place, shards: int) -> int:
+def assigned_shard(tp: TopicPartition, shards: int) -> int:
     """Each topic starts at another shard, so that small ones do not all fall to the first."""
-    return (place.partition + zlib.crc32(place.topic.encode())) % shards
+    return (tp.partition + zlib.crc32(tp.topic.encode())) % shards
 
 
 def split_position(topic: str, whole: TopicPosition, shard: int, shards: int) -> AssignedPosition:
     partitions = {
         index: own
         for index, own in enumerate(whole.partitions)
-        if own and assigned_shard(Place(topic, index), shards) == shard
+        if own and assigned_shard(TopicPartition(topic, index), shards) == shard
     }
     return AssignedPosition(whole.id, whole.since_ms, len(whole.partitions), partitions)
 
@@ -80,7 +81,7 @@ def merge_positions(
     since_ms = min(own.since_ms for own in known.values())
 
     def partition(index: int) -> PartitionPosition:
-        own = known.get(shard := assigned_shard(Place(topic, index), shards))
+        own = known.get(shard := assigned_shard(TopicPartition(topic, index), shards))
         if own is None or not own.count:
             return PartitionPosition(None, since_ms, since_ms)
         return own.partitions.get(index) or PartitionPosition(0, stored[shard].clock_ms)
@@ -165,5 +166,5 @@ class SourceTask:
                 own = {t: split_position(t, whole, shard, self._shards) for t, whole in topics}
                 yield name, shard, AssignmentRecord(own, writer.watermark_ms, said.get(shard))
 
-    def _is_assigned(self, place: Place) -> bool:
-        return assigned_shard(place, self._shards) in self._ours
+    def _is_assigned(self, tp: TopicPartition) -> bool:
+        return assigned_shard(tp, self._shards) in self._ours

@@ -6,17 +6,15 @@ from collections.abc import Collection, Iterator, Mapping
 from pydantic import BaseModel
 
 from prmonitor.clock import Clock
-from prmonitor.config.schema import Endpoint, MonitorConfig
+from prmonitor.config.monitor import MonitorConfig
+from prmonitor.config.schema import Endpoint
 from prmonitor.config.values import Field, Path
 from prmonitor.ingest.decode.json.tree import PathCache
 from prmonitor.ingest.decode.mapping import Role, StreamMapping, mapping_for
-from prmonitor.ingest.decode.registry.client import RegistryUnavailable
 from prmonitor.ingest.decode.registry.transcoder import Transcoder, require_extra
 from prmonitor.ingest.decode.topic import TopicRecords
 from prmonitor.ingest.messages import Messages
 from prmonitor.model.batch import Batch
-
-__all__ = ["Decoder", "RegistryUnavailable"]
 
 _IMPLIED_NAMES = ("timestamp", "shape")
 """Read although no setting names them."""

@@ -15,7 +15,7 @@ from typing import TypeVar
 
 import polars as pl
 
-from prmonitor.config.schema import MonitorConfig
+from prmonitor.config.monitor import MonitorConfig
 from prmonitor.errors import InputError
 from prmonitor.ingest.decode.table import TableDecoder
 from prmonitor.ingest.files.formats.delimited import DelimitedTable

@@ -1,1 +1,1 @@
-"""Reading Kafka: whole record batches in, columns and a clock out."""
+"""Reading Kafka: whole record batches in, columns and a watermark out."""

@@ -61,7 +61,7 @@ class Damage:
 
 
 @dataclass(frozen=True)
-class Piece:
+class FetchOutcome:
     """What became of one `Fetched`."""
 
     rows: range
@@ -91,19 +91,19 @@ class Splitter:
     def is_full(self) -> bool:
         return self._bytes + self._wasted >= ROUND_BYTES or self._records >= ROUND_RECORDS
 
-    def split(self, topic: str, fetches: Sequence[Fetched]) -> tuple[Messages, list[Piece]]:
+    def split(self, topic: str, fetches: Sequence[Fetched]) -> tuple[Messages, list[FetchOutcome]]:
         origin = self._bytes
         tables = [self._unpack(fetched.records, _find(fetched), origin) for fetched in fetches]
         data = self._data[origin : self._bytes]
         room = sum(int(table["records"][table["fate"] == READ].sum()) for table in tables)
         columns = np.empty((7, room), np.int64)
         partition = np.empty(room, np.int32)
-        pieces, row = [], 0
+        outcomes, row = [], 0
         for fetched, table in zip(fetches, tables, strict=True):
             first, row = row, layout.split_records(data, table, columns, row)
             partition[first:row] = fetched.partition
-            pieces.append(_piece(fetched, table, range(first, row)))
-        return Messages(topic, data, partition[:row], *columns[:, :row]), pieces
+            outcomes.append(_outcome(fetched, table, range(first, row)))
+        return Messages(topic, data, partition[:row], *columns[:, :row]), outcomes
 
     def _unpack(self, records: memoryview, table: Batches, origin: int) -> Batches:
         """Put the records of as many batches as fit into the buffer, and return those batches."""
@@ -200,9 +200,9 @@ def _skip_aborted(table: Batches, aborted: Sequence[tuple[int, int]]) -> None:
             table["fate"][row] = SKIP
 
 
-def _piece(fetched: Fetched, table: Batches, rows: range) -> Piece:
+def _outcome(fetched: Fetched, table: Batches, rows: range) -> FetchOutcome:
     if not len(table):
-        return Piece(rows, fetched.offset, -1)
+        return FetchOutcome(rows, fetched.offset, -1)
     last = table[-1]
     if last["fate"] >= CORRUPT and last["next_offset"] > fetched.log_end:
         last["next_offset"] = last["first_offset"] + 1
@@ -217,4 +217,4 @@ def _piece(fetched: Fetched, table: Batches, rows: range) -> Piece:
     expected, stated = [fetched.offset, *table["next_offset"][-2:-1].tolist()], table["base_offset"]
     edges = zip(expected, (int(stated[0]), int(stated[-1])), strict=False)
     jumps = tuple(edge for edge in edges if edge[0] != edge[1])
-    return Piece(rows, int(last["next_offset"]), epoch, damage, jumps)
+    return FetchOutcome(rows, int(last["next_offset"]), epoch, damage, jumps)

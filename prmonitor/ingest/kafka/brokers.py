@@ -1,6 +1,7 @@
-"""The lines to a cluster's brokers, and what it last said about our topics."""
+"""The connections to a cluster's brokers, and what it last said about our topics."""
 
 import contextlib
+import math
 import queue
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
@@ -9,12 +10,12 @@ from prmonitor.clock import Clock
 from prmonitor.config.schema import KafkaConfig
 from prmonitor.ingest.kafka import internals
 from prmonitor.ingest.kafka.client import client_options
-from prmonitor.ingest.kafka.connection import Address, Connection, Line, Result
+from prmonitor.ingest.kafka.connection import Address, Connection, ConnectionWorker, Result
 from prmonitor.ingest.kafka.faults import LASTING, Fault
 from prmonitor.ingest.kafka.requests import Metadata, Topic, describe
 from prmonitor.model.batch import Problem
 
-SURVEY_EVERY_S = 1.0
+METADATA_REFRESH_S = 1.0
 _SECOND_OPINION_EVERY = 20
 DEFAULTS = {
     **internals.CONNECTION_DEFAULTS,
@@ -33,42 +34,47 @@ class Brokers:
         self.watched: frozenset[str] = frozenset()
         """The topics to ask about."""
         self.topics: Mapping[str, Topic | Problem] = {}
-        self.surveyed_ms = self.surveyed_by_ms = 0
+        self.refreshed_ms = self.refreshed_by_ms = 0
         """`topics` lists every partition that existed at the first time. The true time may have
         been as late as the second."""
-        self.surveys = 0
+        self.refreshes = 0
         self.problem: Problem | None = None
         """Why no broker answers."""
         self.is_doubted = False
         """Set while a leader is not where `topics` says."""
         # Not SimpleQueue: if a signal delays it past its timeout, it waits for ever.
         self._answers: queue.Queue[Callable[[], None]] = queue.Queue()
-        self._lines: dict[Address | str, Line] = {}
+        self._workers: dict[Address | str, ConnectionWorker] = {}
         seeds = internals.parse_addresses(self.options["bootstrap_servers"])
         self._seeds = [Address(*seed) for seed in dict.fromkeys(seeds)]
         self._contacts = list(self._seeds)
         self._faults: dict[Address, Problem] = {}
-        self._survey_at = 0.0
+        self._refresh_at = 0.0
 
     @property
     def contact(self) -> Address:
         """The broker to ask about the cluster: one that answered, if any did."""
         return self._contacts[0]
 
-    def line(self, key: Address | str) -> Line:
-        if key not in self._lines:
-            self._lines[key] = Line(self.options, self._answers)
-        return self._lines[key]
+    def worker(self, key: Address | str) -> ConnectionWorker:
+        if key not in self._workers:
+            self._workers[key] = ConnectionWorker(self.options, self._answers)
+        return self._workers[key]
 
-    def survey(self) -> None:
+    def refresh_metadata(self) -> None:
         """Ask about the watched topics, if it is time to."""
-        line = self.line("metadata")
-        if line.busy or self.clock.timer_s() < self._survey_at:
+        worker = self.worker("metadata")
+        if worker.busy or self.clock.timer_s() < self._refresh_at:
             return
-        self._survey_at = self.clock.timer_s() + 0.95 * SURVEY_EVERY_S
+        self._refresh_at = self.clock.timer_s() + 0.95 * METADATA_REFRESH_S
         job = partial(describe, names=self.watched)
-        done = partial(self._surveyed, self.clock.earliest_ms(), self.clock.now_ms())
-        line.submit(self.contact, job, done, self._survey_failed)
+        done = partial(self._refreshed, self.clock.earliest_ms(), self.clock.now_ms())
+        worker.submit(self.contact, job, done, self._refresh_failed)
+
+    def wait_while(self, is_pending: Callable[[], bool], timeout_s: float = math.inf) -> None:
+        deadline = self.clock.timer_s() + timeout_s
+        while is_pending() and (left_s := deadline - self.clock.timer_s()) > 0:
+            self.wait(min(left_s, 1))
 
     def wait(self, timeout_s: float) -> None:
         """Wait for one answer, then handle all there are."""
@@ -81,41 +87,40 @@ class Brokers:
         """Run a job and wait for it, raising its `Fault`. This is for commands, not the daemon."""
         results: list[Result] = []
         faults: list[Fault] = []
-        line = self.line(f"call {address}")
-        line.submit(address, job, results.append, faults.append)
-        while line.busy:
-            self.wait(1)
+        worker = self.worker(f"call {address}")
+        worker.submit(address, job, results.append, faults.append)
+        self.wait_while(lambda: worker.busy)
         if faults:
             raise faults[0]
         return results[0]
 
     def close(self) -> None:
-        for line in self._lines.values():
-            line.close()
+        for worker in self._workers.values():
+            worker.close()
 
-    def _surveyed(self, asked_ms: int, asked_by_ms: int, metadata: Metadata) -> None:
+    def _refreshed(self, asked_ms: int, asked_by_ms: int, metadata: Metadata) -> None:
         self.topics, self.problem = metadata.topics, None
-        self.surveyed_ms, self.surveyed_by_ms = asked_ms, asked_by_ms
-        self.surveys += 1
+        self.refreshed_ms, self.refreshed_by_ms = asked_ms, asked_by_ms
+        self.refreshes += 1
         self._faults.clear()
         known = dict.fromkeys([self.contact, *self._seeds, *metadata.brokers])
         self._contacts = list(dict.fromkeys([*filter(known.__contains__, self._contacts), *known]))
         # A broker that is cut off from the others goes on answering with what it last knew.
-        if self.is_doubted and self.surveys % _SECOND_OPINION_EVERY == 0:
+        if self.is_doubted and self.refreshes % _SECOND_OPINION_EVERY == 0:
             self._contacts.append(self._contacts.pop(0))
         self._retire(metadata.brokers)
 
-    def _survey_failed(self, fault: Fault) -> None:
+    def _refresh_failed(self, fault: Fault) -> None:
         self._faults[self.contact] = fault.problem
         self._contacts.append(self._contacts.pop(0))
         if self.contact not in self._faults:
-            self._survey_at = 0.0
+            self._refresh_at = 0.0
             return
         problems = [self._faults[seed] for seed in self._seeds]
         self.problem = max(problems, key=lambda problem: problem.kind in LASTING)
 
     def _retire(self, brokers: Iterable[Address]) -> None:
         """Brokers that are replaced come back under new addresses."""
-        for key in self._lines.keys() - set(brokers):
-            if isinstance(key, Address) and not self._lines[key].busy:
-                self._lines.pop(key).close()
+        for key in self._workers.keys() - set(brokers):
+            if isinstance(key, Address) and not self._workers[key].busy:
+                self._workers.pop(key).close()

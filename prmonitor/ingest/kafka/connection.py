@@ -152,7 +152,7 @@ class Connection:
             self._session_ends = time.monotonic() + 0.8 * answer.session_lifetime_ms / 1000
 
 
-class Line:
+class ConnectionWorker:
     """Runs one job at a time against a broker, so that a slow broker delays nothing else.
 
     The outcome of a job is put on `answers` as a function, for the owning thread to call.

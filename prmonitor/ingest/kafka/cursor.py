@@ -1,11 +1,13 @@
-"""A place in a partition, and how it is found again when Kafka no longer has it."""
+"""An offset in a partition, and how it is found again when Kafka no longer has it."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from kafka import TopicPartition
+
 from prmonitor.ingest.kafka.connection import Connection
-from prmonitor.ingest.kafka.requests import EARLIEST, LATEST, Found, Place, list_offsets
+from prmonitor.ingest.kafka.requests import EARLIEST, LATEST, OffsetAndTime, list_offsets
 from prmonitor.model.batch import Problem
 
 Cause = Literal["before_start", "expired", "truncated", "recreated"]
@@ -16,11 +18,11 @@ class Cursor:
     """The reader moves it. Several may follow one partition, each for a different owner."""
 
     owner: str
-    place: Place
+    tp: TopicPartition
     topic_id: str | None
     offset: int | None
     """The next one to read. None until it is found by `since_ms`."""
-    reached_ms: int
+    watermark_ms: int
     """Everything that reached the partition before this time has been read."""
     since_ms: int = 0
     epoch: int = -1
@@ -37,7 +39,7 @@ class Cursor:
         return self.offset is not None and not self.out_of_range
 
     def seek_time_ms(self) -> int:
-        return self.since_ms if self.offset is None else self.reached_ms
+        return self.since_ms if self.offset is None else self.watermark_ms
 
 
 @dataclass(frozen=True)
@@ -63,16 +65,16 @@ class Extent:
 
 
 def measure(
-    connection: Connection, epochs: Mapping[Place, int], times_ms: Collection[int]
-) -> dict[Place, Extent | Problem]:
+    connection: Connection, epochs: Mapping[TopicPartition, int], times_ms: Collection[int]
+) -> dict[TopicPartition, Extent | Problem]:
     # The end comes first: a record written between the questions must not be skipped.
     questions = dict.fromkeys([LATEST, EARLIEST, 0, *(max(time_ms, 0) for time_ms in times_ms)])
     answers = {time_ms: list_offsets(connection, epochs, time_ms) for time_ms in questions}
 
-    def extent(place: Place) -> Extent | Problem:
-        found: dict[int, Found] = {}
-        for time_ms, by_place in answers.items():
-            answer = by_place[place]
+    def extent(tp: TopicPartition) -> Extent | Problem:
+        found: dict[int, OffsetAndTime] = {}
+        for time_ms, by_partition in answers.items():
+            answer = by_partition[tp]
             if isinstance(answer, Problem):
                 return answer
             found[time_ms] = answer
@@ -81,7 +83,7 @@ def measure(
         offsets = {t: end if offset < 0 else offset for t, offset in offsets.items()}
         return Extent(start, end, found[0].time_ms, offsets)
 
-    return {place: extent(place) for place in epochs}
+    return {tp: extent(tp) for tp in epochs}
 
 
 def place_cursor(cursor: Cursor, extent: Extent, now_ms: int) -> Gap | None:
@@ -96,10 +98,10 @@ def place_cursor(cursor: Cursor, extent: Extent, now_ms: int) -> Gap | None:
     elif cursor.offset < extent.start:
         cursor.offset, cause = extent.start, "expired"
     elif cursor.offset > extent.end:
-        cursor.offset, cause = extent.offsets[cursor.reached_ms], "truncated"
+        cursor.offset, cause = extent.offsets[cursor.watermark_ms], "truncated"
     cursor.epoch, cursor.recreated, cursor.out_of_range = -1, False, False
     if cause is None:
         return None
     # What is gone came before the first record that is left, if that one's time can be believed.
-    end_ms = extent.first_ms if cursor.reached_ms <= extent.first_ms <= now_ms else now_ms
-    return Gap(cursor, cause, cursor.reached_ms, max(end_ms, cursor.reached_ms))
+    end_ms = extent.first_ms if cursor.watermark_ms <= extent.first_ms <= now_ms else now_ms
+    return Gap(cursor, cause, cursor.watermark_ms, max(end_ms, cursor.watermark_ms))

@@ -5,11 +5,12 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from prmonitor.config.schema import Config
-from prmonitor.ingest.decode.decoder import Decoder, RegistryUnavailable
+from prmonitor.ingest.decode.decoder import Decoder
+from prmonitor.ingest.decode.registry.client import RegistryUnavailable
 from prmonitor.ingest.kafka.cursor import Gap
-from prmonitor.ingest.kafka.partition import Step
+from prmonitor.ingest.kafka.partition import CursorMove
 from prmonitor.ingest.kafka.progress import ReadProgress
-from prmonitor.ingest.kafka.reader import Read, Reader, Round
+from prmonitor.ingest.kafka.reader import Poll, Read, Reader
 from prmonitor.model.batch import Batch, Loss, Problem, Rejection
 from prmonitor.model.text import iso
 
@@ -35,7 +36,7 @@ class Dispatcher:
         """By monitor and topic, until its messages have been decoded."""
         reader.watch(topic for progress in monitors.values() for topic in progress.streams)
 
-    def deliver(self, done: Round) -> dict[str, Batch]:
+    def deliver(self, done: Poll) -> dict[str, Batch]:
         """Every monitor gets a batch, if only for its watermark."""
         batches = {name: Batch() for name in self._monitors}
         if self._clock.timer_s() >= self._registry_retry_at:
@@ -45,7 +46,7 @@ class Dispatcher:
             self._decode(read, batches)
         incidents: defaultdict[tuple[str, str, str], list[Gap]] = defaultdict(list)
         for gap in done.gaps:
-            incidents[gap.cursor.owner, gap.cursor.place.topic, gap.cause].append(gap)
+            incidents[gap.cursor.owner, gap.cursor.tp.topic, gap.cause].append(gap)
         for (name, topic, cause), gaps in incidents.items():
             batches[name].losses += self._lose(name, topic, cause, gaps)
         for name, progress in self._monitors.items():
@@ -79,20 +80,20 @@ class Dispatcher:
             self._registry_problems.pop((name, topic), None)
         for name, part in decoded.items():
             batches[name].extend(part)
-        for step in read.steps:
-            self._monitors[step.cursor.owner].note_read(step.cursor, len(step.rows))
-            if step.damage:
-                self._reject(step, batches[step.cursor.owner])
+        for move in read.moves:
+            self._monitors[move.cursor.owner].note_read(move.cursor, len(move.rows))
+            if move.damage:
+                self._reject(move, batches[move.cursor.owner])
 
-    def _reject(self, step: Step, batch: Batch) -> None:
+    def _reject(self, move: CursorMove, batch: Batch) -> None:
         """The records of damaged batches are rejected, and labels among them are missed."""
-        (topic, partition), first = step.cursor.place, step.damage[0]
+        (topic, partition), first = move.cursor.tp, move.damage[0]
         where = f"{topic} partition {partition} offset {first.first_offset}"
-        start_ms, end_ms = first.first_ms, max(damage.last_ms for damage in step.damage)
-        if not step.reached_ms <= start_ms <= end_ms <= self._clock.latest_ms():
-            start_ms, end_ms = step.reached_ms, self._clock.latest_ms()
-        for stream in self._monitors[step.cursor.owner].streams[topic]:
-            for damage in step.damage:
+        start_ms, end_ms = first.first_ms, max(damage.last_ms for damage in move.damage)
+        if not move.watermark_ms <= start_ms <= end_ms <= self._clock.latest_ms():
+            start_ms, end_ms = move.watermark_ms, self._clock.latest_ms()
+        for stream in self._monitors[move.cursor.owner].streams[topic]:
+            for damage in move.damage:
                 count = damage.next_offset - damage.first_offset
                 batch.dropped[stream, "rejected", damage.reason] += count
             batch.losses.append(Loss(stream, start_ms, end_ms))
@@ -103,7 +104,7 @@ class Dispatcher:
         period = min(gap.start_ms for gap in gaps), max(gap.end_ms for gap in gaps)
         if cause == "before_start":
             return [Loss("labels", *period, unread=False)] if "labels" in streams else []
-        partitions = ", ".join(str(gap.cursor.place.partition) for gap in gaps)
+        partitions = ", ".join(str(gap.cursor.tp.partition) for gap in gaps)
         log.warning(
             "Monitor %s, %s partition %s: %s. Events from %s to %s may be lost.",
             *(name, topic, partitions, _GAP_CAUSES[cause], *(iso(t, "seconds") for t in period)),

@@ -43,7 +43,7 @@ def explain(error: Exception, address: str, options: Mapping[str, Any]) -> Fault
     return Fault("broker_error", f"Kafka at {address} cannot be read: {error!r}")
 
 
-def refusal(code: int, topic: str, partition: int | None = None) -> Problem:
+def problem_of(code: int, topic: str, partition: int | None = None) -> Problem:
     """The problem behind an error code in a response."""
     error = errors.for_code(code)
     if error is errors.TopicAuthorizationFailedError:
@@ -54,7 +54,7 @@ def refusal(code: int, topic: str, partition: int | None = None) -> Problem:
         errors.InvalidTopicError,
     ):
         return Problem("topic_missing", topic, f"topic {topic} does not exist")
-    place = f"topic {topic}" if partition is None else f"{topic} partition {partition}"
+    tp = f"topic {topic}" if partition is None else f"{topic} partition {partition}"
     if error.invalid_metadata:
-        return Problem("no_leader", topic, f"{place} has no leader ({error.message})")
-    return Problem("broker_error", topic, f"{place} cannot be read ({error.message})")
+        return Problem("no_leader", topic, f"{tp} has no leader ({error.message})")
+    return Problem("broker_error", topic, f"{tp} cannot be read ({error.message})")

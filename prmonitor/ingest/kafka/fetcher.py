@@ -5,12 +5,20 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from kafka import TopicPartition
+
 from prmonitor.ingest.kafka.brokers import Brokers
 from prmonitor.ingest.kafka.connection import Address
 from prmonitor.ingest.kafka.cursor import Cursor, Extent, Gap, measure, place_cursor
 from prmonitor.ingest.kafka.faults import Fault
 from prmonitor.ingest.kafka.partition import Partition
-from prmonitor.ingest.kafka.requests import LATEST, Found, Place, Want, fetch, list_offsets
+from prmonitor.ingest.kafka.requests import (
+    LATEST,
+    OffsetAndTime,
+    PartitionFetch,
+    fetch,
+    list_offsets,
+)
 from prmonitor.model.batch import Problem
 
 RETRY_AFTER_S = 1.0
@@ -18,12 +26,12 @@ _MAX_FRUITLESS = 3
 _IDLE_AFTER_FETCHES, _IDLE_TICKS = 20, 4
 """A broker that has had nothing for so many fetches is asked only once in so many ticks."""
 
-Answer = tuple[Partition, Want, Any]
+Answer = tuple[Partition, PartitionFetch, Any]
 """A partition, what was asked of it, and its part of the fetch response."""
 
 
 class Fetcher:
-    """Asks one broker for marks after each survey, then for missing offsets, then for records."""
+    """Asks one broker for end offsets after each metadata refresh, missing offsets, and records."""
 
     def __init__(self, address: Address, brokers: Brokers) -> None:
         self.partitions: list[Partition] = []
@@ -36,8 +44,8 @@ class Fetcher:
         self._address = address
         self._brokers = brokers
         self._clock = brokers.clock
-        self._marked_survey = 0
-        self._marked_tick = self._sought_tick = self._fetched_tick = -1
+        self._listed_refresh = 0
+        self._listed_tick = self._sought_tick = self._fetched_tick = -1
         self._retry_at = 0.0
 
     def assign(self, partitions: list[Partition]) -> None:
@@ -48,15 +56,15 @@ class Fetcher:
         """Send what is due: each request at most once a tick, and fetches at once when behind."""
         if not self.partitions or self.answers or self._clock.timer_s() < self._retry_at:
             return
-        if self._brokers.line(self._address).busy:
+        if self._brokers.worker(self._address).busy:
             return
         # Not twice in a row, or a slow broker would be asked for nothing else.
-        is_turn = self._fetched_tick >= self._marked_tick
-        if self._marked_survey < self._brokers.surveys and is_turn:
-            self._marked_survey, self._marked_tick = self._brokers.surveys, tick
+        is_turn = self._fetched_tick >= self._listed_tick
+        if self._listed_refresh < self._brokers.refreshes and is_turn:
+            self._listed_refresh, self._listed_tick = self._brokers.refreshes, tick
             job = partial(list_offsets, epochs=_epochs(self.partitions), time_ms=LATEST)
-            done = partial(self._marked, self._brokers.surveyed_ms, self._brokers.surveyed_by_ms)
-            self._submit("mark", job, done, self.partitions)
+            done = partial(self._listed, self._brokers.refreshed_ms, self._brokers.refreshed_by_ms)
+            self._submit("ends", job, done, self.partitions)
         elif self._sought_tick < tick and (unplaced := self._unplaced(tick)):
             times_ms = {c.seek_time_ms() for p in unplaced for c in p.cursors if not c.is_placed()}
             seek = partial(measure, epochs=_epochs(unplaced), times_ms=times_ms)
@@ -66,9 +74,9 @@ class Fetcher:
             self._fetch()
 
     def _is_due(self, tick: int) -> bool:
-        # The next mark waits for a fetch, and the clock must not wait for it.
+        # The next end offsets wait for a fetch, and the watermark must not wait for them.
         is_idle = self.fruitless_fetches >= _IDLE_AFTER_FETCHES
-        ticks = _IDLE_TICKS if is_idle and self._fetched_tick >= self._marked_tick else 1
+        ticks = _IDLE_TICKS if is_idle and self._fetched_tick >= self._listed_tick else 1
         return tick >= self._fetched_tick + ticks
 
     def _is_behind(self) -> bool:
@@ -89,9 +97,9 @@ class Fetcher:
             if partition not in wants:
                 partition.problems.pop("fetch", None)
 
-        def fetched(_: list[Partition], found: Mapping[Place, Any]) -> None:
+        def fetched(found: Mapping[Partition, Any]) -> None:
             self.is_fetching = False
-            self.answers = [(p, w, found[p.place]) for p, w in wants.items() if p.place in found]
+            self.answers = [(p, wants[p], answer) for p, answer in found.items()]
 
         if wants:
             self.is_fetching = True
@@ -105,57 +113,44 @@ class Fetcher:
         self,
         request: str,
         job: Callable[..., Any],
-        done: Callable[[list[Partition], Any], None],
+        done: Callable[[dict[Partition, Any]], None],
         partitions: list[Partition],
     ) -> None:
         def still_ours() -> list[Partition]:
             return [p for p in partitions if p.leader.address == self._address]
 
-        def succeeded(result: Any) -> None:
+        def succeeded(result: Mapping[TopicPartition, Any]) -> None:
             for partition in still_ours():
                 partition.problems.pop(request, None)
-            done(still_ours(), result)
+                if isinstance(answer := result.get(partition.tp), Problem):
+                    partition.problems[request] = answer
+            found = {p: result[p.tp] for p in still_ours() if p.tp in result}
+            done({p: answer for p, answer in found.items() if request not in p.problems})
 
         def failed(fault: Fault) -> None:
             self.is_fetching = False
             self._retry_at = self._clock.timer_s() + RETRY_AFTER_S
             for partition in still_ours():
-                topic = partition.place.topic
+                topic = partition.tp.topic
                 detail = f"{fault} (this is the address that a leader of {topic} advertises)"
                 partition.problems[request] = replace(fault.problem, topic=topic, detail=detail)
 
-        self._brokers.line(self._address).submit(self._address, job, succeeded, failed)
+        self._brokers.worker(self._address).submit(self._address, job, succeeded, failed)
 
-    def _marked(
-        self,
-        time_ms: int,
-        by_ms: int,
-        partitions: list[Partition],
-        ends: Mapping[Place, Found | Problem],
-    ) -> None:
+    def _listed(self, time_ms: int, by_ms: int, ends: Mapping[Partition, OffsetAndTime]) -> None:
         self.has_news = True
-        for partition in partitions:
-            end = ends[partition.place]
-            if isinstance(end, Problem):
-                partition.problems["mark"] = end
-            else:
-                partition.mark(end.offset, time_ms, by_ms)
+        for partition, end in ends.items():
+            partition.note_end_offset(end.offset, time_ms, by_ms)
 
-    def _measured(
-        self, partitions: list[Partition], extents: Mapping[Place, Extent | Problem]
-    ) -> None:
+    def _measured(self, extents: Mapping[Partition, Extent]) -> None:
         self.has_news = True
-        for partition in partitions:
-            extent = extents[partition.place]
-            if isinstance(extent, Problem):
-                partition.problems["seek"] = extent
-                continue
+        for partition, extent in extents.items():
             for cursor in partition.cursors:
                 if not cursor.is_placed() and cursor.seek_time_ms() in extent.offsets:
                     if gap := place_cursor(cursor, extent, self._clock.now_ms()):
                         self.gaps.append(gap)
-                    partition.update_clock(cursor)
+                    partition.update_watermark(cursor)
 
 
-def _epochs(partitions: list[Partition]) -> dict[Place, int]:
-    return {partition.place: partition.leader.epoch for partition in partitions}
+def _epochs(partitions: list[Partition]) -> dict[TopicPartition, int]:
+    return {partition.tp: partition.leader.epoch for partition in partitions}

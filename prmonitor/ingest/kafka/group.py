@@ -4,10 +4,12 @@ import logging
 from collections.abc import Mapping
 from functools import partial
 
+from kafka import TopicPartition
+
 from prmonitor.ingest.kafka.brokers import Brokers
 from prmonitor.ingest.kafka.connection import Address
 from prmonitor.ingest.kafka.faults import Fault
-from prmonitor.ingest.kafka.requests import Place, commit, find_coordinator
+from prmonitor.ingest.kafka.requests import commit, find_coordinator
 
 log = logging.getLogger(__name__)
 
@@ -21,31 +23,28 @@ class Group:
     def __init__(self, name: str, brokers: Brokers) -> None:
         self._name = name
         self._brokers = brokers
-        self._line = brokers.line("group")
+        self._worker = brokers.worker("group")
         self._coordinator: Address | None = None
-        self._waiting: Mapping[Place, int] = {}
+        self._waiting: Mapping[TopicPartition, int] = {}
         self._failures = 0
 
-    def commit(self, offsets: Mapping[Place, int]) -> None:
+    def commit(self, offsets: Mapping[TopicPartition, int]) -> None:
         self._waiting = offsets
         self._send()
 
     def flush(self, timeout_s: float) -> None:
-        timer_s = self._brokers.clock.timer_s
-        deadline = timer_s() + timeout_s
-        while self._line.busy and timer_s() < deadline:
-            self._brokers.wait(deadline - timer_s())
+        self._brokers.wait_while(lambda: self._worker.busy, timeout_s)
 
     def _send(self) -> None:
-        if self._line.busy or not self._waiting:
+        if self._worker.busy or not self._waiting:
             return
         if self._coordinator is None:
             find = partial(find_coordinator, group=self._name)
-            self._line.submit(self._brokers.contact, find, self._found, self._failed)
+            self._worker.submit(self._brokers.contact, find, self._found, self._failed)
         else:
             job = partial(commit, group=self._name, offsets=self._waiting)
             self._waiting = {}
-            self._line.submit(self._coordinator, job, self._committed, self._failed)
+            self._worker.submit(self._coordinator, job, self._committed, self._failed)
 
     def _found(self, coordinator: Address) -> None:
         self._coordinator = coordinator

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from prmonitor.clock import Clock
 from prmonitor.config.schema import Config
+from prmonitor.ingest.kafka.deadline import RetryDeadline, find_topics
 from prmonitor.ingest.kafka.dispatch import Dispatcher
-from prmonitor.ingest.kafka.patience import Patience, find_topics
 from prmonitor.ingest.kafka.progress import ReadProgress
 from prmonitor.ingest.kafka.reader import TICK_S, Read, Reader
 from prmonitor.model.batch import Batch
@@ -29,7 +29,7 @@ def read_history(
     ends_ms = {name: until_ms + config.monitors[name].labels.wait.ms for name in monitor_names}
     with closing(Reader(config.kafka, clock)) as reader:
         monitors = {n: ReadProgress(n, config.monitors[n], reader, since_ms) for n in ends_ms}
-        dispatcher, patience = Dispatcher(config, reader, monitors), Patience(clock)
+        dispatcher, deadline = Dispatcher(config, reader, monitors), RetryDeadline(clock)
         find_topics(reader)
 
         def end_ms(name: str, topic: str) -> int:
@@ -44,7 +44,7 @@ def read_history(
         while True:
             done = reader.read(TICK_S)
             batches = dispatcher.deliver(replace(done, reads=list(map(within, done.reads))))
-            patience.bear([p for name in monitors for p in dispatcher.problems(name)])
+            deadline.check([p for name in monitors for p in dispatcher.problems(name)])
             finished = [_stop_at(monitors[n], min(ends_ms[n], started_ms)) for n in monitors]
             for name, batch in batches.items():
                 batch.predictions = [p[p.arrival < until_ms] for p in batch.predictions]
@@ -57,5 +57,5 @@ def read_history(
 def _stop_at(progress: ReadProgress, end_ms: int) -> bool:
     """Pause the cursors that are past the end, and say whether there is nothing more to read."""
     for cursor in progress:
-        cursor.paused |= cursor.reached_ms >= end_ms
-    return all(cursor.reached_ms >= end_ms or cursor.at_end for cursor in progress)
+        cursor.paused |= cursor.watermark_ms >= end_ms
+    return all(cursor.watermark_ms >= end_ms or cursor.at_end for cursor in progress)

@@ -4,12 +4,13 @@ import heapq
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, field
 
+from kafka import TopicPartition
 from pydantic import TypeAdapter
 
-from prmonitor.config.schema import MonitorConfig
+from prmonitor.config.monitor import MonitorConfig
 from prmonitor.ingest.kafka.cursor import Cursor
 from prmonitor.ingest.kafka.reader import Reader
-from prmonitor.ingest.kafka.requests import Place, Topic
+from prmonitor.ingest.kafka.requests import Topic
 from prmonitor.model.batch import Loss, Problem
 from prmonitor.model.events import Stream
 from prmonitor.model.spec import BUCKETS_PER_WINDOW
@@ -18,7 +19,7 @@ AHEAD_MS = 10_000
 AHEAD_RECORDS = 250_000
 """Partitions this far ahead of the watermark are paused once so many records were read ahead."""
 
-Assignment = Callable[[Place], bool] | None
+Assignment = Callable[[TopicPartition], bool] | None
 """Says which partitions are ours to read. With None, all are."""
 
 
@@ -28,6 +29,7 @@ class PartitionPosition:
 
     offset: int | None
     reached_ms: int
+    """The cursor's watermark."""
     since_ms: int = 0
     epoch: int = -1
     recreated: bool = False
@@ -77,16 +79,16 @@ class _TopicProgress:
     def position(self) -> TopicPosition:
         stored: list[PartitionPosition | None] = [None] * self.partitions
         for c in self.cursors:
-            own = PartitionPosition(c.offset, c.reached_ms, c.since_ms, c.epoch, c.recreated)
-            stored[c.place.partition] = own
+            own = PartitionPosition(c.offset, c.watermark_ms, c.since_ms, c.epoch, c.recreated)
+            stored[c.tp.partition] = own
         return TopicPosition(self.id, self.since_ms, stored)
 
     def watermark_ms(self) -> int:
-        reached = [cursor.reached_ms for cursor in self.cursors]
-        if len(reached) < self.partitions:
+        marks = [cursor.watermark_ms for cursor in self.cursors]
+        if len(marks) < self.partitions:
             # We may have no cursor here, and a partition added since the refresh may be ours.
-            reached.append(self.listed_ms)
-        return min(reached, default=0)
+            marks.append(self.listed_ms)
+        return min(marks, default=0)
 
 
 class ReadProgress:
@@ -123,7 +125,7 @@ class ReadProgress:
         """Keep a cursor in every partition of ours that the topics have now."""
         brokers, losses = self._reader.brokers, []
         for topic in self._topics:
-            found, at_ms = brokers.topics.get(topic.name), brokers.surveyed_ms
+            found, at_ms = brokers.topics.get(topic.name), brokers.refreshed_ms
             if not isinstance(found, Topic):
                 if found and found.kind == "topic_missing" and not topic.partitions:
                     topic.missing_ms = topic.missing_ms[0] if topic.missing_ms else at_ms, at_ms
@@ -141,8 +143,8 @@ class ReadProgress:
         return losses
 
     def note_read(self, cursor: Cursor, records: int) -> None:
-        if records and cursor.reached_ms > self.watermark_ms + AHEAD_MS:
-            heapq.heappush(self._ahead, (cursor.reached_ms, records))
+        if records and cursor.watermark_ms > self.watermark_ms + AHEAD_MS:
+            heapq.heappush(self._ahead, (cursor.watermark_ms, records))
             self._records_ahead += records
 
     def advance(self) -> None:
@@ -156,8 +158,8 @@ class ReadProgress:
             self._records_ahead -= heapq.heappop(self._ahead)[1]
         is_full = self._records_ahead >= AHEAD_RECORDS
         for cursor in self:
-            is_held = cursor.place.topic in self.held
-            cursor.paused = is_held or (is_full and cursor.reached_ms > horizon_ms)
+            is_held = cursor.tp.topic in self.held
+            cursor.paused = is_held or (is_full and cursor.watermark_ms > horizon_ms)
             if cursor.paused:
                 cursor.at_end = False
 
@@ -170,7 +172,7 @@ class ReadProgress:
             if read_again:
                 self._restart(topic, None, [])
         for cursor in self:
-            cursor.reached_ms = min(cursor.reached_ms, to_ms)
+            cursor.watermark_ms = min(cursor.watermark_ms, to_ms)
 
     def is_at_end(self) -> bool:
         return all(t.partitions and t.listed_ms for t in self._topics) and all(
@@ -189,9 +191,9 @@ class ReadProgress:
         self, topic: _TopicProgress, partitions: Sequence[PartitionPosition | None]
     ) -> None:
         for index, own in enumerate(partitions, topic.partitions):
-            place = Place(topic.name, index)
-            if own and (self._assignment is None or self._assignment(place)):
-                topic.cursors.append(Cursor(self.name, place, topic.id, *astuple(own)))
+            tp = TopicPartition(topic.name, index)
+            if own and (self._assignment is None or self._assignment(tp)):
+                topic.cursors.append(Cursor(self.name, tp, topic.id, *astuple(own)))
                 self._reader.add(topic.cursors[-1])
         topic.partitions += len(partitions)
 
@@ -217,6 +219,6 @@ class ReadProgress:
         # The new topic may be a copy of the old. Events since this time are still held, and so
         # are recognised as duplicates; earlier ones would count twice.
         since_ms = max(self.watermark_ms - self._wait_ms, topic.since_ms)
-        reached_ms = min((c.reached_ms for c in topic.cursors), default=self.watermark_ms)
-        start = PartitionPosition(None, reached_ms, since_ms, recreated=True)
+        watermark_ms = min((c.watermark_ms for c in topic.cursors), default=self.watermark_ms)
+        start = PartitionPosition(None, watermark_ms, since_ms, recreated=True)
         self._restart(topic, found.id, [start] * len(found.leaders))

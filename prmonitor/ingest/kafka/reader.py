@@ -1,4 +1,4 @@
-"""Reads partitions from given offsets, with a clock for each. It knows nothing of monitors."""
+"""Reads partitions from given offsets, with a watermark for each. It knows nothing of monitors."""
 
 import itertools
 from collections import defaultdict
@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from kafka import TopicPartition
 from kafka.errors import OffsetOutOfRangeError
 
 from prmonitor.clock import Clock
@@ -15,10 +16,10 @@ from prmonitor.ingest.kafka.batches import Fetched, Splitter
 from prmonitor.ingest.kafka.brokers import Brokers
 from prmonitor.ingest.kafka.connection import Address
 from prmonitor.ingest.kafka.cursor import Cursor, Gap
-from prmonitor.ingest.kafka.faults import refusal
+from prmonitor.ingest.kafka.faults import problem_of
 from prmonitor.ingest.kafka.fetcher import Answer, Fetcher
-from prmonitor.ingest.kafka.partition import Partition, Step
-from prmonitor.ingest.kafka.requests import Place, Topic, Want
+from prmonitor.ingest.kafka.partition import CursorMove, Partition
+from prmonitor.ingest.kafka.requests import PartitionFetch, Topic
 from prmonitor.ingest.messages import Messages
 from prmonitor.model.batch import Problem
 
@@ -36,22 +37,17 @@ class Read:
 
     messages: Messages
     owners: tuple[str, ...]
-    steps: tuple[Step, ...]
+    moves: tuple[CursorMove, ...]
 
     def undo(self) -> None:
         """Put the cursors back, so that the messages come again."""
-        for step in self.steps:
-            cursor = step.cursor
-            cursor.offset, cursor.epoch, cursor.reached_ms = (
-                step.offset,
-                step.epoch,
-                step.reached_ms,
-            )
-            cursor.at_end = False
+        for move in self.moves:
+            move.cursor.offset, move.cursor.epoch = move.offset, move.epoch
+            move.cursor.watermark_ms, move.cursor.at_end = move.watermark_ms, False
 
 
 @dataclass(frozen=True)
-class Round:
+class Poll:
     reads: list[Read] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
 
@@ -62,10 +58,10 @@ class Reader:
     def __init__(self, config: KafkaConfig, clock: Clock) -> None:
         self.brokers = Brokers(config, clock)
         self.clock = clock
-        self._partitions: dict[tuple[Place, str | None], Partition] = {}
+        self._partitions: dict[tuple[TopicPartition, str | None], Partition] = {}
         self._fetchers: dict[Address, Fetcher] = {}
         self._splitter = Splitter()
-        self._assigned_survey = -1
+        self._assigned_refresh = -1
         self._tick, self._tick_at, self._tick_s = 0, 0.0, TICK_S
         self._turns = itertools.count(1)
 
@@ -73,16 +69,16 @@ class Reader:
         self.brokers.watched = frozenset(topics)
 
     def add(self, cursor: Cursor) -> None:
-        key = cursor.place, cursor.topic_id
+        key = cursor.tp, cursor.topic_id
         self._partitions.setdefault(key, Partition(*key)).cursors.append(cursor)
-        self._assigned_survey = -1
+        self._assigned_refresh = -1
 
     def remove(self, cursor: Cursor) -> None:
         partition = self._partition(cursor)
         partition.cursors.remove(cursor)
         if not partition.cursors:
-            del self._partitions[cursor.place, cursor.topic_id]
-            self._assigned_survey = -1
+            del self._partitions[cursor.tp, cursor.topic_id]
+            self._assigned_refresh = -1
 
     def lag(self, cursor: Cursor) -> int | None:
         end = self._partition(cursor).end
@@ -100,17 +96,17 @@ class Reader:
                 found.setdefault(problem.kind, problem)
         return list(found.values())
 
-    def read(self, timeout_s: float) -> Round:
-        """Return when there are records, clocks or topics have news, or the time is up."""
+    def read(self, timeout_s: float) -> Poll:
+        """Return when there are records, watermarks or topics have news, or the time is up."""
         deadline = self.clock.timer_s() + timeout_s
         self._splitter.start_round()
         while True:
             self._ask()
-            surveys = self.brokers.surveys
+            refreshes = self.brokers.refreshes
             self._wait(deadline)
             done = self._collect()
             has_news = any(fetcher.has_news for fetcher in self._fetchers.values())
-            has_news |= self.brokers.surveys > surveys
+            has_news |= self.brokers.refreshes > refreshes
             if done.reads or done.gaps or has_news or self.clock.timer_s() >= deadline:
                 break
         for fetcher in self._fetchers.values():
@@ -123,43 +119,39 @@ class Reader:
         self.brokers.close()
 
     def _partition(self, cursor: Cursor) -> Partition:
-        return self._partitions[cursor.place, cursor.topic_id]
+        return self._partitions[cursor.tp, cursor.topic_id]
 
     def _ask(self) -> None:
         if self.clock.timer_s() >= self._tick_at:
             self._tick += 1
             self._tick_at, self._tick_s = self.clock.timer_s() + self._tick_s, TICK_S
-            self.brokers.survey()
-        if self._assigned_survey != self.brokers.surveys:
+            self.brokers.refresh_metadata()
+        if self._assigned_refresh != self.brokers.refreshes:
             self._assign()
         for fetcher in self._fetchers.values():
             fetcher.ask(self._tick)
 
     def _assign(self) -> None:
         """Give each partition to the fetcher of its leader."""
-        self._assigned_survey = self.brokers.surveys
+        self._assigned_refresh = self.brokers.refreshes
         led: defaultdict[Address, list[Partition]] = defaultdict(list)
         for partition in self._partitions.values():
-            topic = self.brokers.topics.get(partition.place.topic)
+            topic = self.brokers.topics.get(partition.tp.topic)
             leaders = (
                 topic.leaders if isinstance(topic, Topic) and topic.id == partition.topic_id else ()
             )
-            index = partition.place.partition
-            partition.follow(leaders[index] if index < len(leaders) else None, self.brokers.surveys)
+            index = partition.tp.partition
+            partition.follow(
+                leaders[index] if index < len(leaders) else None, self.brokers.refreshes
+            )
             if partition.leader.address:
                 led[partition.leader.address].append(partition)
         for address in led.keys() - self._fetchers.keys():
             self._fetchers[address] = Fetcher(address, self.brokers)
         for address, fetcher in self._fetchers.items():
             fetcher.assign(led[address])
-        self.brokers.is_doubted = any(
-            partition.stale_since
-            or (
-                (problem := partition.problem(self.clock.now_ms()))
-                and problem.kind in ("no_leader", "unreachable")
-            )
-            for partition in self._partitions.values()
-        )
+        now_ms = self.clock.now_ms()
+        self.brokers.is_doubted = any(p.is_leaderless(now_ms) for p in self._partitions.values())
 
     def _wait(self, deadline: float) -> None:
         fetchers = self._fetchers.values()
@@ -167,12 +159,11 @@ class Reader:
             self.brokers.wait(min(deadline, self._tick_at) - self.clock.timer_s())
         is_behind = any(p.is_behind() for f in fetchers for p, _, _ in f.answers)
         if any(fetcher.answers for fetcher in fetchers) and not is_behind:
-            deadline = min(deadline, self.clock.timer_s() + GATHER_S)
-            while any(f.is_fetching for f in fetchers) and self.clock.timer_s() < deadline:
-                self.brokers.wait(deadline - self.clock.timer_s())
+            left_s = min(deadline - self.clock.timer_s(), GATHER_S)
+            self.brokers.wait_while(lambda: any(f.is_fetching for f in fetchers), left_s)
 
-    def _collect(self) -> Round:
-        done = Round()
+    def _collect(self) -> Poll:
+        done = Poll()
         topics: defaultdict[str, list[Answer]] = defaultdict(list)
         size = 0
         for address, fetcher in list(self._fetchers.items()):
@@ -186,7 +177,7 @@ class Reader:
             for partition, want, answer in answers:
                 is_current = partition.leader.address == address
                 if is_current and self._accept(partition, want, answer, done):
-                    topics[want.place.topic].append((partition, want, answer))
+                    topics[want.tp.topic].append((partition, want, answer))
                     size += len(answer.records)
         for topic, answers in topics.items():
             done.reads.extend(self._split(topic, answers))
@@ -194,10 +185,10 @@ class Reader:
             self._tick_s = BUSY_TICK_S
         return done
 
-    def _accept(self, partition: Partition, want: Want, answer: Any, done: Round) -> bool:
+    def _accept(self, partition: Partition, want: PartitionFetch, answer: Any, done: Poll) -> bool:
         """Deal with everything in an answer but its records, and say whether it has any."""
         if answer.error_code and answer.error_code != OffsetOutOfRangeError.errno:
-            partition.problems["fetch"] = refusal(answer.error_code, *want.place)
+            partition.problems["fetch"] = problem_of(answer.error_code, *want.tp)
             # Or it would stay first in every fetch, and tiered storage serves only the first.
             partition.serve(next(self._turns))
             return False
@@ -218,7 +209,7 @@ class Reader:
             partition.serve(next(self._turns))
         return bool(answer.records)
 
-    def _displace(self, partition: Partition, offset: int, diverges_at: int, done: Round) -> None:
+    def _displace(self, partition: Partition, offset: int, diverges_at: int, done: Poll) -> None:
         """The log does not have this offset, or has other records before it than those we read."""
         for cursor in (cursor for cursor in partition.cursors if cursor.offset == offset):
             cursor.at_end = False
@@ -226,12 +217,12 @@ class Reader:
                 cursor.out_of_range = True
             else:
                 cursor.offset, cursor.epoch = min(offset, diverges_at), -1
-                done.gaps.append(Gap(cursor, "truncated", cursor.reached_ms, self.clock.now_ms()))
+                done.gaps.append(Gap(cursor, "truncated", cursor.watermark_ms, self.clock.now_ms()))
 
     def _split(self, topic: str, answers: list[Answer]) -> list[Read]:
         fetches = [
             Fetched(
-                want.place.partition,
+                want.tp.partition,
                 want.offset,
                 answer.high_watermark,
                 memoryview(answer.records),
@@ -239,24 +230,24 @@ class Reader:
             )
             for _, want, answer in answers
         ]
-        messages, pieces = self._splitter.split(topic, fetches)
-        steps: defaultdict[str, list[Step]] = defaultdict(list)
-        for (partition, want, _), piece in zip(answers, pieces, strict=True):
-            if piece.next_offset > want.offset:
-                piece = partition.confirmed(piece, messages)
-            if piece.next_offset > want.offset and partition.leader.address:
+        messages, outcomes = self._splitter.split(topic, fetches)
+        moves: defaultdict[str, list[CursorMove]] = defaultdict(list)
+        for (partition, want, _), outcome in zip(answers, outcomes, strict=True):
+            if outcome.next_offset > want.offset:
+                outcome = partition.confirmed(outcome, messages)
+            if outcome.next_offset > want.offset and partition.leader.address:
                 partition.serve(next(self._turns))
                 self._fetchers[partition.leader.address].fruitless_fetches = 0
-            for step in partition.advance(want.offset, piece, messages):
-                steps[step.cursor.owner].append(step)
-        return _share(messages, steps)
+            for move in partition.advance(want.offset, outcome, messages):
+                moves[move.cursor.owner].append(move)
+        return _share(messages, moves)
 
 
-def _share(messages: Messages, steps: dict[str, list[Step]]) -> list[Read]:
+def _share(messages: Messages, moves: dict[str, list[CursorMove]]) -> list[Read]:
     """One read for each set of owners that take the same rows: nearly always all of them."""
     groups: defaultdict[tuple[range, ...], list[str]] = defaultdict(list)
-    for owner, own in steps.items():
-        groups[tuple(step.rows for step in own if step.rows)].append(owner)
+    for owner, own in moves.items():
+        groups[tuple(move.rows for move in own if move.rows)].append(owner)
     reads = []
     for spans, owners in groups.items():
         taken = messages
@@ -265,5 +256,5 @@ def _share(messages: Messages, steps: dict[str, list[Step]]) -> list[Read]:
             for span in spans:
                 wanted[span.start : span.stop] = True
             taken = messages[wanted]
-        reads.append(Read(taken, tuple(owners), tuple(s for owner in owners for s in steps[owner])))
+        reads.append(Read(taken, tuple(owners), tuple(s for owner in owners for s in moves[owner])))
     return reads

@@ -1,26 +1,21 @@
-"""The questions we ask a broker. Each blocks, so each runs on a `Line`."""
+"""The questions we ask a broker. Each blocks, so each runs on a `ConnectionWorker`."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-from kafka import errors
+from kafka import TopicPartition, errors
 from kafka.protocol.consumer import FetchRequest, ListOffsetsRequest, OffsetCommitRequest
 from kafka.protocol.metadata import FindCoordinatorRequest, MetadataRequest
 
 from prmonitor.ingest.kafka.connection import Address, Connection, Options
-from prmonitor.ingest.kafka.faults import Fault, refusal
+from prmonitor.ingest.kafka.faults import Fault, problem_of
 from prmonitor.model.batch import Problem
 
 LATEST, EARLIEST = -1, -2
 READ_COMMITTED = 1
 _SEARCHES_PER_REQUEST = 4
 """A broker searches one partition after another, and each may have to read remote storage."""
-
-
-class Place(NamedTuple):
-    topic: str
-    partition: int
 
 
 @dataclass(frozen=True)
@@ -44,7 +39,7 @@ class Metadata:
 
 
 @dataclass(frozen=True)
-class Found:
+class OffsetAndTime:
     """Both are -1 when no record is as late as the time asked for."""
 
     offset: int
@@ -52,10 +47,10 @@ class Found:
 
 
 @dataclass(frozen=True)
-class Want:
+class PartitionFetch:
     """One partition of a fetch."""
 
-    place: Place
+    tp: TopicPartition
     topic_id: str | None
     leader_epoch: int
     offset: int
@@ -78,7 +73,7 @@ def describe(connection: Connection, names: Iterable[str] | None) -> Metadata:
 
     def read(topic: Any) -> Topic | Problem:
         if topic.error_code:
-            return refusal(topic.error_code, topic.name)
+            return problem_of(topic.error_code, topic.name)
         partitions = sorted(topic.partitions, key=lambda partition: partition.partition_index)
         leaders = tuple(
             Leader(brokers.get(p.leader_id), p.leader_epoch if has_epochs else -1)
@@ -90,51 +85,53 @@ def describe(connection: Connection, names: Iterable[str] | None) -> Metadata:
 
 
 def list_offsets(
-    connection: Connection, epochs: Mapping[Place, int], time_ms: int
-) -> dict[Place, Found | Problem]:
+    connection: Connection, epochs: Mapping[TopicPartition, int], time_ms: int
+) -> dict[TopicPartition, OffsetAndTime | Problem]:
     """The first offset at or after a time, or LATEST or EARLIEST. Open transactions count."""
     topic = ListOffsetsRequest.ListOffsetsTopic
 
-    def entry(place: Place) -> Any:
+    def entry(tp: TopicPartition) -> Any:
         return topic.ListOffsetsPartition(
-            partition_index=place.partition, current_leader_epoch=epochs[place], timestamp=time_ms
+            partition_index=tp.partition, current_leader_epoch=epochs[tp], timestamp=time_ms
         )
 
-    def ask(places: Iterable[Place]) -> Any:
-        topics = [topic(name=n, partitions=[*map(entry, own)]) for n, own in _by_topic(places)]
+    def ask(tps: Iterable[TopicPartition]) -> Any:
+        topics = [topic(name=n, partitions=[*map(entry, own)]) for n, own in _by_topic(tps)]
         return connection.ask(
             ListOffsetsRequest(isolation_level=0, topics=topics, min_version=1, max_version=5)
         )
 
-    places, step = list(epochs), _SEARCHES_PER_REQUEST if time_ms >= 0 else len(epochs)
+    tps, step = list(epochs), _SEARCHES_PER_REQUEST if time_ms >= 0 else len(epochs)
     return {
-        Place(t.name, p.partition_index): refusal(p.error_code, t.name, p.partition_index)
+        TopicPartition(t.name, p.partition_index): problem_of(
+            p.error_code, t.name, p.partition_index
+        )
         if p.error_code
-        else Found(p.offset, p.timestamp)
-        for start in range(0, len(places), step)
-        for t in ask(places[start : start + step]).topics
+        else OffsetAndTime(p.offset, p.timestamp)
+        for start in range(0, len(tps), step)
+        for t in ask(tps[start : start + step]).topics
         for p in t.partitions
     }
 
 
 def fetch(
-    connection: Connection, wants: Sequence[Want], options: Options, is_behind: bool
-) -> dict[Place, Any]:
+    connection: Connection, wants: Sequence[PartitionFetch], options: Options, is_behind: bool
+) -> dict[TopicPartition, Any]:
     """Committed records, without waiting for more. Earlier wants are filled first.
 
     Asked for no bytes at least, Kafka answers at once. Before 3.8, `max_wait_ms` still limits a
     read of remote storage. It is short when up to date, for brokers that wait it out regardless.
     """
     topic = FetchRequest.FetchTopic
-    asked = {want.place: want for want in wants}
-    ids = {want.place.topic: want.topic_id for want in wants}
+    asked = {want.tp: want for want in wants}
+    ids = {want.tp.topic: want.topic_id for want in wants}
 
-    def entry(place: Place) -> Any:
+    def entry(tp: TopicPartition) -> Any:
         return topic.FetchPartition(
-            partition=place.partition,
-            current_leader_epoch=asked[place].leader_epoch,
-            fetch_offset=asked[place].offset,
-            last_fetched_epoch=asked[place].last_epoch,
+            partition=tp.partition,
+            current_leader_epoch=asked[tp].leader_epoch,
+            fetch_offset=asked[tp].offset,
+            last_fetched_epoch=asked[tp].last_epoch,
             partition_max_bytes=options["max_partition_fetch_bytes"],
         )
 
@@ -145,8 +142,8 @@ def fetch(
         max_bytes=options["fetch_max_bytes"],
         isolation_level=READ_COMMITTED,
         topics=[
-            topic(topic=name, topic_id=ids[name], partitions=[*map(entry, places)])
-            for name, places in _by_topic(asked)
+            topic(topic=name, topic_id=ids[name], partitions=[*map(entry, tps)])
+            for name, tps in _by_topic(asked)
         ],
         min_version=4,
         # Asking by topic id, from version 13, cannot read a recreated topic at the old offsets.
@@ -157,7 +154,7 @@ def fetch(
         raise errors.for_code(response.error_code)()
     names = {topic_id: name for name, topic_id in ids.items()}
     return {
-        Place(t.topic or names[str(t.topic_id)], p.partition_index): p
+        TopicPartition(t.topic or names[str(t.topic_id)], p.partition_index): p
         for t in response.responses
         for p in t.partitions
     }
@@ -169,17 +166,15 @@ def find_coordinator(connection: Connection, group: str) -> Address:
     return Address(response.host, response.port)
 
 
-def commit(connection: Connection, group: str, offsets: Mapping[Place, int]) -> None:
+def commit(connection: Connection, group: str, offsets: Mapping[TopicPartition, int]) -> None:
     topic = OffsetCommitRequest.OffsetCommitRequestTopic
 
-    def entry(place: Place) -> Any:
+    def entry(tp: TopicPartition) -> Any:
         return topic.OffsetCommitRequestPartition(
-            partition_index=place.partition, committed_offset=offsets[place], committed_metadata=""
+            partition_index=tp.partition, committed_offset=offsets[tp], committed_metadata=""
         )
 
-    topics = [
-        topic(name=name, partitions=[*map(entry, places)]) for name, places in _by_topic(offsets)
-    ]
+    topics = [topic(name=name, partitions=[*map(entry, tps)]) for name, tps in _by_topic(offsets)]
     request = OffsetCommitRequest(group_id=group, member_id="", topics=topics, max_version=7)
     for answered in connection.ask(request).topics:
         for partition in answered.partitions:
@@ -194,9 +189,9 @@ def _check_group(code: int) -> None:
         raise Fault("group", error.message)
 
 
-def _by_topic(places: Iterable[Place]) -> list[tuple[str, list[Place]]]:
+def _by_topic(tps: Iterable[TopicPartition]) -> list[tuple[str, list[TopicPartition]]]:
     """Topics come in the order of their first partitions."""
-    topics: dict[str, list[Place]] = {}
-    for place in places:
-        topics.setdefault(place.topic, []).append(place)
+    topics: dict[str, list[TopicPartition]] = {}
+    for tp in tps:
+        topics.setdefault(tp.topic, []).append(tp)
     return list(topics.items())

@@ -1,23 +1,21 @@
 """A bounded look at topics, for `check` and `init`."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from contextlib import closing
-from dataclasses import dataclass, fields, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
+from kafka import TopicPartition
 
 from prmonitor.clock import Clock
 from prmonitor.config.schema import KafkaConfig
 from prmonitor.ingest.kafka.cursor import Cursor
-from prmonitor.ingest.kafka.patience import Patience, TopicsMissing, find_topics
+from prmonitor.ingest.kafka.deadline import RetryDeadline, find_topics
 from prmonitor.ingest.kafka.reader import TICK_S, Read, Reader
-from prmonitor.ingest.kafka.requests import Place, Topic
+from prmonitor.ingest.kafka.requests import Topic
 from prmonitor.ingest.messages import Messages
 from prmonitor.model.batch import Problem
-
-__all__ = ["TopicSample", "TopicsMissing", "sample_topics"]
 
 MAX_SAMPLE_BYTES = 128 << 20
 """For each topic."""
@@ -25,17 +23,21 @@ _FETCH_BYTES = 256 << 10
 
 
 @dataclass(frozen=True)
-class TopicSample:
-    messages: Messages
-    total: int
-    """What the topic holds, from the time asked for if there was one.
-
-    It counts transaction markers and gaps left by compaction.
-    """
-    start_ms: int
-    """Of the newest messages, none since this time was left out."""
-    damaged: int
+class Sample:
+    messages: Messages | None = None
+    """None if there are none."""
+    total: int = 0
+    """What the topic holds, from the time asked for if any, with markers and compacted gaps."""
+    since_ms: int | None = None
+    """Of the newest messages, none since this time was left out. None if it is the whole topic."""
+    damaged: int = 0
     """Records in batches that could not be read."""
+    problem: str = ""
+    """Why there is no sample."""
+
+    @property
+    def complete_from_ms(self) -> int:
+        return self.since_ms or (int(self.messages.timestamp.min()) if self.messages else 0)
 
 
 def sample_topics(
@@ -44,7 +46,7 @@ def sample_topics(
     topics: Collection[str],
     limit: int = 50_000,
     since_ms: int | None = None,
-) -> dict[str, TopicSample]:
+) -> dict[str, Sample]:
     """The newest `limit` messages of each topic, or the first `limit` since a time.
 
     Raises `Failure` if Kafka cannot be read, and `TopicsMissing` if topics do not exist.
@@ -56,9 +58,9 @@ def sample_topics(
             name: _Sampler(reader, name, topic, limit, since_ms)
             for name, topic in find_topics(reader).items()
         }
-        patience = Patience(clock)
+        deadline = RetryDeadline(clock)
         while unfinished := [sampler for sampler in samplers.values() if not sampler.advance()]:
-            patience.bear([problem for sampler in unfinished for problem in sampler.problems()])
+            deadline.check([problem for sampler in unfinished for problem in sampler.problems()])
             for read in reader.read(TICK_S).reads:
                 samplers[read.messages.topic].keep(read)
         return {name: sampler.result() for name, sampler in samplers.items()}
@@ -73,7 +75,9 @@ class _Sampler:
         self._reader, self._name, self._limit, self._since_ms = reader, name, limit, since_ms
         self._started_ms = reader.clock.now_ms()
         self._cursors = [
-            Cursor("sample", Place(name, index), topic.id, None, 0, since_ms or 0, paused=True)
+            Cursor(
+                "sample", TopicPartition(name, index), topic.id, None, 0, since_ms or 0, paused=True
+            )
             for index in range(len(topic.leaders))
         ]
         self._available: list[range] = []
@@ -100,19 +104,20 @@ class _Sampler:
         stops = np.array([wanted.stop for wanted in self._wanted])
         kept = messages[messages.offset < stops[messages.partition]]
         self._parts.append(replace(kept, data=kept.data.copy()))
-        self._damaged += sum(d.next_offset - d.first_offset for s in read.steps for d in s.damage)
+        self._damaged += sum(d.next_offset - d.first_offset for s in read.moves for d in s.damage)
 
-    def result(self) -> TopicSample:
-        messages = _concatenate(self._name, self._parts)
-        first_ms = int(messages.timestamp.min(initial=self._started_ms))
-        starts = [first_ms]
-        for index, (available, wanted) in enumerate(
-            zip(self._available, self._wanted, strict=True)
-        ):
+    def result(self) -> Sample:
+        if not any(self._parts):
+            return Sample(damaged=self._damaged)
+        messages, total = Messages.concatenate(self._parts), sum(map(len, self._available))
+        if total <= self._limit and len(messages.data) < MAX_SAMPLE_BYTES:
+            return Sample(messages, total, None, self._damaged)
+        starts = [int(messages.timestamp.min(initial=self._started_ms))]
+        for index, wanted in enumerate(self._wanted):
             times = messages.timestamp[messages.partition == index]
-            if len(times) and wanted.start > available.start:
+            if len(times) and wanted.start > self._available[index].start:
                 starts.append(int(times[0]))
-        return TopicSample(messages, sum(map(len, self._available)), max(starts), self._damaged)
+        return Sample(messages, total, max(starts), self._damaged)
 
     def _choose(self) -> bool:
         available = []
@@ -130,16 +135,3 @@ class _Sampler:
             self._wanted.append(wanted)
             cursor.offset, cursor.at_end = wanted.start, False
         return True
-
-
-def _concatenate(topic: str, parts: Sequence[Messages]) -> Messages:
-    shifts = np.cumsum([0, *(len(part.data) for part in parts)])
-
-    def column(name: str, dtype: type = np.int64) -> Any:
-        arrays = [getattr(part, name) for part in parts]
-        if name.endswith("_start"):
-            arrays = [array + shift for array, shift in zip(arrays, shifts, strict=False)]
-        return np.concatenate([np.empty(0, dtype), *arrays])
-
-    rest = (column(field.name) for field in fields(Messages)[3:])
-    return Messages(topic, column("data", np.uint8), column("partition", np.int32), *rest)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from kafka import TopicPartition
 
 from prmonitor.clock import Clock
 from prmonitor.config.schema import Config
@@ -17,8 +18,7 @@ from prmonitor.ingest.kafka.progress import (
     first_watermark_ms,
     read_back_ms,
 )
-from prmonitor.ingest.kafka.reader import Reader, Round
-from prmonitor.ingest.kafka.requests import Place
+from prmonitor.ingest.kafka.reader import Poll, Reader
 from prmonitor.model.batch import Batch, Problem, SourceStatus
 from prmonitor.model.text import iso
 
@@ -55,7 +55,7 @@ class KafkaSource:
             clock.resume(max(resumed_ms))
         self._dispatcher = Dispatcher(config, reader, self._monitors)
         self._group = Group(config.kafka.group, reader.brokers) if config.kafka.group else None
-        self._offsets: dict[Place, int] = {}
+        self._offsets: dict[TopicPartition, int] = {}
         self._caught_up: set[str] = set()
         self._problems: dict[str, tuple[Problem, ...]] = dict.fromkeys(self._monitors, ())
         self._first_seen: dict[_Key, float] = {}
@@ -81,8 +81,8 @@ class KafkaSource:
         for progress in self._monitors.values():
             for cursor in progress:
                 if cursor.offset is not None:
-                    lowest = self._offsets.get(cursor.place, cursor.offset)
-                    self._offsets[cursor.place] = min(lowest, cursor.offset)
+                    lowest = self._offsets.get(cursor.tp, cursor.offset)
+                    self._offsets[cursor.tp] = min(lowest, cursor.offset)
         return {name: POSITION.dump_python(own.position()) for name, own in self._monitors.items()}
 
     def checkpointed(self) -> None:
@@ -98,14 +98,14 @@ class KafkaSource:
             self._group.flush(1)
         self._reader.close()
 
-    def _check_clock(self, done: Round) -> None:
+    def _check_clock(self, done: Poll) -> None:
         is_caught_up = len(self._caught_up) == len(self._monitors)
         for read in done.reads:
             if len(messages := read.messages):
                 # The first and the last record of each partition.
                 ends = np.flatnonzero(np.diff(messages.partition, append=-1))
                 first_ms = int(messages.timestamp[np.append(0, ends[:-1] + 1)].min())
-                delay_ms = min(step.reached_ms for step in read.steps) - first_ms
+                delay_ms = min(move.watermark_ms for move in read.moves) - first_ms
                 last_ms = int(messages.timestamp[ends].max())
                 self._clock.note_record(messages.topic, last_ms, delay_ms, is_caught_up)
         self._clock.review(is_caught_up)
@@ -113,7 +113,7 @@ class KafkaSource:
     def _rewind(self, name: str) -> int | None:
         """Bring back a monitor that has followed a wrong clock into the future."""
         progress, now_ms = self._monitors[name], self._clock.earliest_ms()
-        furthest_ms = max([progress.watermark_ms, *(cursor.reached_ms for cursor in progress)])
+        furthest_ms = max([progress.watermark_ms, *(cursor.watermark_ms for cursor in progress)])
         if not self._clock.is_in_the_future(furthest_ms):
             return None
         back_ms = read_back_ms(self._config.monitors[name])

@@ -6,7 +6,7 @@ from prmonitor.clock import Clock
 from prmonitor.config.footprint import memory_limit, size_text
 from prmonitor.config.schema import Config
 from prmonitor.errors import Failure
-from prmonitor.ingest.decode.decoder import RegistryUnavailable
+from prmonitor.ingest.decode.registry.client import RegistryUnavailable
 from prmonitor.inspection.check.findings import expected_bytes, monitor_notes
 from prmonitor.inspection.check.notes import Fact, Finding, Notes
 from prmonitor.inspection.dry_run import dry_run

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from prmonitor.config.load import section_from
-from prmonitor.config.schema import MonitorConfig
+from prmonitor.config.monitor import MonitorConfig
 from prmonitor.config.values import DEFAULT_NEGATIVE, DEFAULT_POSITIVE, Duration, Path, spelling
 from prmonitor.errors import Failure
 from prmonitor.inspection.dry_run import DryRun

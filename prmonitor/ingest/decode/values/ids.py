@@ -24,10 +24,6 @@ from prmonitor.model.events import Ints
 _MAX_EXPONENT_DIGITS = 3
 
 
-def hash_ids(ids: Sequence[str]) -> Hashes:
-    return hashes(Column.of_bytes([text.encode() for text in ids]))
-
-
 def hashes(column: Column) -> Hashes:
     out = np.empty(len(column), np.uint64)
     hash_spans(column.data, column.start, column.end, out)

@@ -11,7 +11,7 @@ from prmonitor.ingest.kafka.requests import Topic, describe
 from prmonitor.model.batch import Problem
 from prmonitor.model.text import closest
 
-PATIENCE_S = 10.0
+RETRY_FOR_S = 10.0
 """Long enough for a new leader to be elected."""
 
 
@@ -22,23 +22,23 @@ class TopicsMissing(Failure):
         """A message for each."""
 
 
-class Patience:
+class RetryDeadline:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._well_at = self._clock.timer_s()
 
-    def bear(self, problems: Sequence[Problem]) -> None:
+    def check(self, problems: Sequence[Problem]) -> None:
         """Raise `Failure` for a problem that will not pass, or has not."""
         if not problems:
             self._well_at = self._clock.timer_s()
         for problem in problems:
-            if problem.kind in LASTING or self._clock.timer_s() - self._well_at > PATIENCE_S:
+            if problem.kind in LASTING or self._clock.timer_s() - self._well_at > RETRY_FOR_S:
                 raise Failure(problem.detail)
 
 
 def find_topics(reader: Reader) -> dict[str, Topic]:
     """Wait until the reader knows the topics that it watches."""
-    brokers, patience = reader.brokers, Patience(reader.clock)
+    brokers, deadline = reader.brokers, RetryDeadline(reader.clock)
     while True:
         reader.read(TICK_S)
         if brokers.problem:
@@ -46,8 +46,8 @@ def find_topics(reader: Reader) -> dict[str, Topic]:
         problems = [topic for topic in brokers.topics.values() if isinstance(topic, Problem)]
         if missing := [problem for problem in problems if problem.kind == "topic_missing"]:
             raise _missing(reader, missing)
-        patience.bear(problems)
-        if brokers.surveys and not problems:
+        deadline.check(problems)
+        if brokers.refreshes and not problems:
             return {name: t for name, t in brokers.topics.items() if isinstance(t, Topic)}
 
 
