@@ -1,11 +1,13 @@
 """The cells of a histogram: a hash table of those in use, or an array once that pays."""
 
 from math import prod
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from prmonitor.aggregate.confusion import CASES, MOMENTS, STATES
+from prmonitor.kernels.hashing import SPREAD
 from prmonitor.kernels.intrinsics import unsigned
 from prmonitor.kernels.jit import inlined, kernel
 from prmonitor.model.events import Floats, Ints
@@ -32,7 +34,7 @@ their size. A hash table would make it many times slower."""
 @inlined
 def _slot(keys: Ints, key: int) -> int:
     """Where the key is, or the empty slot that it would take."""
-    mixed = unsigned(key) * unsigned(0x9E3779B97F4A7C15) >> unsigned(32)
+    mixed = unsigned(key) * SPREAD >> unsigned(32)
     slot = int(np.int64(mixed * unsigned(len(keys)) >> unsigned(32)))
     while keys[slot] != key and keys[slot] != _EMPTY:
         slot = slot + 1 if slot + 1 < len(keys) else 0
@@ -179,13 +181,9 @@ class CellTable:
     def sum(self, rows: range, weights: Floats | None = None) -> Floats:
         """Over these rows. `weights` has the shape (rows, values)."""
         if self._keys is None:
-            cells = self.block(rows)
-            summed: Floats = (
-                cells.sum(axis=0)
-                if weights is None
-                else np.einsum("bv,bv...->v...", weights, cells)
-            )
-            return summed
+            if weights is None:
+                return cast(Floats, self.block(rows).sum(axis=0))
+            return cast(Floats, np.einsum("bv,bv...->v...", weights, self.block(rows)))
         keys, amounts = self.used(rows)
         if weights is not None:
             amounts = amounts * weights[self._coordinates(keys)[:2]][:, None]
@@ -194,8 +192,7 @@ class CellTable:
     def cases(self, rows: range) -> Floats:
         """Over all score bins. Shape (rows, values, states)."""
         if self._keys is None:
-            summed: Floats = np.einsum("bvks->bvs", self.block(rows)[..., CASES])
-            return summed
+            return cast(Floats, np.einsum("bvks->bvs", self.block(rows)[..., CASES]))
         (keys, amounts), values = self.used(rows), self.shape[1]
         keys = keys // (self.shape[2] * STATES) * STATES + keys % STATES
         return _summed(keys, amounts[:, :1], (len(rows), values, STATES, 1))[..., CASES]

@@ -110,9 +110,8 @@ class BoundCheck:
         if self.metric == "flagged":
             good[FLAGGED] = bad[BELOW] = 1
             return table
-        miss, false_alarm = {"precision": (0, 1), "recall": (1, 0)}.get(
-            self.metric, (self.beta**2, 1)
-        )
+        costs = {"precision": (0, 1), "recall": (1, 0)}
+        miss, false_alarm = costs.get(self.metric, (self.beta**2, 1))
         good[FLAGGED, POSITIVE] = miss + false_alarm
         bad[BELOW, POSITIVE] = miss
         bad[FLAGGED, [NEGATIVE, ASSUMED]] = false_alarm
@@ -183,8 +182,6 @@ def checks_of(config: MonitorConfig) -> Iterator[BoundCheck]:
                 for kind in KINDS:
                     if (setting := getattr(limit, kind)) is None:
                         continue
-                    yield BoundCheck(config, bound, metric, kind, setting, target)
+                    yield (check := BoundCheck(config, bound, metric, kind, setting, target))
                     if bound.estimated and metric in ESTIMATED_METRICS:
-                        yield BoundCheck(
-                            config, bound, metric, kind, setting, target, estimated=True
-                        )
+                        yield replace(check, estimated=True)

@@ -18,6 +18,7 @@ from prmonitor.errors import InputError
 from prmonitor.ingest.kafka.progress import first_watermark_ms
 from prmonitor.ingest.kafka.reader import TICK_S, Reader
 from prmonitor.model.batch import Problem, Rejection, SourceStatus
+from prmonitor.model.text import first_few
 
 log = logging.getLogger(__name__)
 
@@ -133,8 +134,7 @@ class Replica:
 
     def _missing_shards(self) -> list[Problem]:
         silent = self._table.silent()
-        listed = ", ".join(map(str, silent[:20])) + ", ..." * (len(silent) > 20)
-        detail = f"No replica is committing shards {listed}"
+        detail = f"No replica is committing shards {first_few(silent, 20)}"
         if silent and not self._silent:
             log.warning("%s. The watermark holds until one does.", detail)
         elif self._silent and not silent:

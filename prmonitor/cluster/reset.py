@@ -49,10 +49,9 @@ def _deletions(topics: InternalTopics, reader: Reader, monitor: str) -> Iterator
     table, shards = GlobalTable(topics, reader), range(topics.shards)
     table.load()
     offsets = [table.markers.get(shard, CommitMarker()).offset for shard in shards]
-    cursors = [records.follow(reader, TopicPartition(topics.state, shard), 0) for shard in shards]
-    cursors += [
-        records.follow(reader, TopicPartition(topics.shuffle, s), offsets[s]) for s in shards
-    ]
+    starts = {TopicPartition(topics.state, shard): 0 for shard in shards}
+    starts |= {TopicPartition(topics.shuffle, shard): offsets[shard] for shard in shards}
+    cursors = [records.follow(reader, tp, offset) for tp, offset in starts.items()]
     open_cursors, deadline = [table.cursor, *filter(None, cursors)], RetryDeadline(reader.clock)
     rows: dict[str, InternalRecord] = {}
     # Up to the very ends, past any transaction that is yet to time out.

@@ -18,7 +18,7 @@ from prmonitor.config.monitor import (
 from prmonitor.config.schema import Config, Endpoint, KafkaConfig
 from prmonitor.config.settings import NAME_PATTERN, Model, Scalar
 from prmonitor.config.values import DEFAULT_NEGATIVE, DEFAULT_POSITIVE, as_text, spelling
-from prmonitor.model.text import closest
+from prmonitor.model.text import closest, first_few
 
 Violations = Iterator[Violation]
 
@@ -114,9 +114,8 @@ def _estimates_have_scores(monitor: MonitorConfig) -> Violations:
 
 def _classes_differ(monitor: MonitorConfig) -> Violations:
     if len(monitor.classes) == 1:
-        yield Violation(
-            ("classes",), "expected two or more; for a yes-or-no model leave classes out"
-        )
+        message = "expected two or more; for a yes-or-no model leave classes out"
+        yield Violation(("classes",), message)
     spellings = [spelling(name) for name in monitor.classes]
     for i, name in enumerate(spellings):
         if name in spellings[:i]:
@@ -181,7 +180,7 @@ def _bounds_fit_monitor(monitor: MonitorConfig) -> Violations:
                 yield says("bounds", i, "class", that=_not_a_class(bound.target, monitor.classes))
         with unless_broken:
             if bound.needs_threshold and len(choices := monitor.candidates(bound)) > 1:
-                some = ", ".join(f"{x:g}" for x in choices[:10]) + ", ..." * (len(choices) > 10)
+                some = first_few([f"{x:g}" for x in choices], 10)
                 message = f"required. The monitor has several ({some}), so say which one is bounded"
                 yield says("bounds", i, "threshold", that=message)
         with unless_broken:

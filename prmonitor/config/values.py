@@ -85,12 +85,8 @@ class Path:
         """The path that `parse` reads as these steps. No name may be empty."""
         if root == "header":
             return Path(f"$header.{steps[0]}", root, tuple(steps))
-        text = "".join(
-            f"[{step}]"
-            if isinstance(step, int)
-            else "." + re.sub(r"([.\[\]\\]|^\$)", r"\\\1", step)
-            for step in steps
-        )
+        names = (s if isinstance(s, int) else re.sub(r"([.\[\]\\]|^\$)", r"\\\1", s) for s in steps)
+        text = "".join(f"[{name}]" if isinstance(name, int) else f".{name}" for name in names)
         return Path(f"$key{text}" if root == "key" else text.removeprefix("."), root, tuple(steps))
 
 

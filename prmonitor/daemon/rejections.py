@@ -1,10 +1,10 @@
 """Recent rejections: kept for the page, and logged without flooding."""
 
 import logging
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Iterable
 
-from prmonitor.model.batch import Rejection
+from prmonitor.model.batch import EXAMPLES_PER_REASON, Rejection
 from prmonitor.model.counters import Counters
 from prmonitor.model.events import Stream
 
@@ -12,7 +12,6 @@ log = logging.getLogger(__name__)
 
 LOG_EVERY_MS = 60_000
 """For each monitor, stream and reason."""
-_KEPT_PER_REASON = 3
 _UNUSED: dict[tuple[Stream, str], str] = {
     ("predictions", "too_old"): "dated before every window",
     ("predictions", "conflict"): "an id came again with another score",
@@ -24,16 +23,14 @@ _UNUSED: dict[tuple[Stream, str], str] = {
 class RejectionLog:
     def __init__(self, monitor: str) -> None:
         self._monitor = monitor
-        self._recent: dict[tuple[str, str], deque[Rejection]] = defaultdict(
-            lambda: deque(maxlen=_KEPT_PER_REASON)
-        )
+        self._recent: dict[tuple[str, str], deque[Rejection]] = {}
         self._logged_ms: dict[tuple[str, str], int] = {}
         self._events: dict[tuple[Stream, str, str], int] = {}
 
     def add(self, examples: Iterable[Rejection], now_ms: int) -> None:
         for example in examples:
             key = example.stream, example.reason
-            self._recent[key].append(example)
+            self._recent.setdefault(key, deque(maxlen=EXAMPLES_PER_REASON)).append(example)
             if self._is_due(key, now_ms):
                 log.warning(
                     "Monitor %s, %s, %s at %s: %s",

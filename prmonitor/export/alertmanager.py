@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -32,6 +32,16 @@ class _Notice:
     alert: Alert
     starts_ms: int
     ended_ms: int | None = None
+
+    def as_json(self, labels: Iterable[tuple[str, str]], now_ms: int) -> dict[str, Any]:
+        ends_ms = now_ms + VALID_MS if self.ended_ms is None else self.ended_ms
+        return {
+            "labels": {"alertname": self.alert.name} | {k: v for k, v in labels if v},
+            "annotations": _annotations(self.alert),
+            # Alertmanager refuses an end before the start, as after a step of the clock.
+            "startsAt": iso(min(self.starts_ms, ends_ms)),
+            "endsAt": iso(ends_ms),
+        }
 
 
 class AlertsToSend:
@@ -67,19 +77,7 @@ class AlertsToSend:
         return news
 
     def body(self, now_ms: int) -> list[dict[str, Any]]:
-        body = []
-        for labels, notice in self._notices.items():
-            ends_ms = now_ms + VALID_MS if notice.ended_ms is None else notice.ended_ms
-            body.append(
-                {
-                    "labels": {"alertname": notice.alert.name} | {k: v for k, v in labels if v},
-                    "annotations": _annotations(notice.alert),
-                    # Alertmanager refuses an end before the start, as after a step of the clock.
-                    "startsAt": iso(min(notice.starts_ms, ends_ms)),
-                    "endsAt": iso(ends_ms),
-                }
-            )
-        return body
+        return [notice.as_json(labels, now_ms) for labels, notice in self._notices.items()]
 
 
 def _annotations(alert: Alert) -> dict[str, str]:

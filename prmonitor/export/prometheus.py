@@ -21,8 +21,8 @@ from prmonitor.export.report import (
     alert_labels,
     decimal,
 )
-from prmonitor.model.counters import DELAY_BOUNDS_S, FATES, OUTCOMES, Counters
-from prmonitor.model.events import STREAMS, Floats
+from prmonitor.model.counters import DELAY_BOUNDS_S, FATES, Counters
+from prmonitor.model.events import Floats
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _LINES_PER_PIECE = 4096
@@ -180,8 +180,7 @@ def _verdict(out: Exposition, monitor: MonitorReport) -> None:
 
 
 def _counters(out: Exposition, labels: Labels, counters: Counters) -> None:
-    known = {(stream, outcome, ""): 0 for stream in STREAMS for outcome in OUTCOMES}
-    for (stream, outcome, reason), count in (known | dict(counters.events)).items():
+    for (stream, outcome, reason), count in counters.events.items():
         own = labels | {"stream": stream, "outcome": outcome, "reason": reason}
         out.add(names.EVENTS, own, count)
     out.add(names.PENDING, labels, counters.fates.get("pending", 0))

@@ -43,10 +43,8 @@ class Dictionary:
 
         A value that was last held before `unused_before_s` may lose its code to them.
         """
-        frequency = np.bincount(segment.codes, minlength=len(segment.values))
-        present = np.flatnonzero(frequency)
-        present = present[np.argsort(-frequency[present], kind="stable")].tolist()
-        names = [segment.values[i] or " " for i in present]
+        present = segment.by_frequency()
+        names = list(present.values())
         if len(self._codes) + sum(name not in self._codes for name in names) > limit + 1:
             for name, code in list(self._codes.items()):
                 is_unused = code != OVERFLOW and self.last_held_s[code] < unused_before_s
@@ -54,5 +52,5 @@ class Dictionary:
                     del self._codes[name]
                     self.names[code] = ""
         codes = np.zeros(len(segment.values), np.uint16)
-        codes[present] = [self.code(name, limit, held_s) for name in names]
+        codes[list(present)] = [self.code(name, limit, held_s) for name in names]
         return codes.take(segment.codes)

@@ -230,16 +230,12 @@ class Join:
 
     def _encode(self, events: Predictions, held_s: int) -> list[NDArray[np.uint16]]:
         spec, state = self.spec, self.state
-        unused_s = (
-            min(state.settled_before_s, self._now_s - 1 - ms // 1000)
-            for ms in spec.horizon.segments_ms
-        )
-        return [
-            state.dictionaries[name].encode(segment, held_s, spec.max_segment_values, before_s)
-            for name, segment, before_s in zip(
-                spec.segments, events.segments, unused_s, strict=True
-            )
-        ]
+        codes, fields = [], zip(spec.segments, spec.horizon.segments_ms, strict=True)
+        for (name, kept_ms), segment in zip(fields, events.segments, strict=True):
+            unused_s = min(state.settled_before_s, self._now_s - 1 - kept_ms // 1000)
+            dictionary = state.dictionaries[name]
+            codes.append(dictionary.encode(segment, held_s, spec.max_segment_values, unused_s))
+        return codes
 
     def _count(self, stream: Stream, work: Work) -> None:
         """Take over what the kernels have counted. Sums of years would outgrow their 64 bits."""
@@ -254,12 +250,8 @@ class Join:
             registers[register] = 0
 
     def _advance(self, watermark_ms: int) -> Iterator[Changes]:
-        spec, state, settlement, before_s = (
-            self.spec,
-            self.state,
-            self.state.settlement,
-            self._now_s,
-        )
+        spec, state, before_s = self.spec, self.state, self._now_s
+        settlement = state.settlement
         state.watermark_ms = watermark_ms
         yield self._live(self.buffer.take_log())  # No rows, but the windows slide.
         yield from map(self._live, self.buffer.reveal(watermark_ms + spec.horizon.ahead_ms))

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-# The index and the shards use the hash too; an odd factor makes these bits independent of theirs.
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
+from prmonitor.kernels.hashing import SPREAD, Hashes
+
 HIGHEST_LEVEL = 32
 
 
-def in_sample(ids: NDArray[np.uint64], level: int) -> NDArray[np.bool_]:
+def in_sample(ids: Hashes, level: int) -> NDArray[np.bool_]:
     """Each level's sample lies within that of the level below."""
-    return ids * _MIXER <= np.uint64((1 << 64 - level) - 1)
+    # The index and the shards use the hash too; an odd factor makes these bits independent.
+    return ids * SPREAD <= np.uint64((1 << 64 - level) - 1)
 
 
 @dataclass

@@ -11,16 +11,8 @@ Hashes = NDArray[np.uint64]
 SPREAD = np.uint64(0x9E3779B97F4A7C15)
 """2**64 over the golden ratio: multiples of it differ in their high bits."""
 
-_P1, _P2, _P3, _P4, _P5 = map(
-    np.uint64,
-    (
-        0x9E3779B185EBCA87,
-        0xC2B2AE3D27D4EB4F,
-        0x165667B19E3779F9,
-        0x85EBCA77C2B2AE63,
-        0x27D4EB2F165667C5,
-    ),
-)
+_P1, _P2, _P3 = map(np.uint64, (0x9E3779B185EBCA87, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9))
+_P4, _P5 = map(np.uint64, (0x85EBCA77C2B2AE63, 0x27D4EB2F165667C5))
 _NOTHING, _LOW_HALF = np.uint64(0), np.uint64(0xFFFFFFFF)
 
 

@@ -114,9 +114,8 @@ def _match16(context: Any, array: Any, index: Any, mask: Any, value: Any) -> Any
         lanes = ir.VectorType(_I32, 16)
         address = _address(context, builder, signature, arguments, lanes.as_pointer())
         mask, value = (_splat(builder, builder.trunc(n, _I32), 16) for n in arguments[2:])
-        equal = builder.icmp_unsigned(
-            "==", builder.and_(builder.load(address, align=4), mask), value
-        )
+        masked = builder.and_(builder.load(address, align=4), mask)
+        equal = builder.icmp_unsigned("==", masked, value)
         return builder.zext(builder.bitcast(equal, ir.IntType(16)), _I64)
 
     return numba.int64(array, numba.intp, numba.int64, numba.int64), generate

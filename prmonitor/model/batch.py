@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from prmonitor.model.counters import EventCounts
 from prmonitor.model.events import Ints, Labels, Predictions, Stream
 
+EXAMPLES_PER_REASON = 3
+
 
 @dataclass(frozen=True)
 class Rejection:

@@ -38,6 +38,12 @@ class Segment:
     def __getitem__(self, rows: Rows) -> "Segment":
         return Segment(self.codes[rows], self.values)
 
+    def by_frequency(self) -> dict[int, str]:
+        """The codes that rows have, the most frequent first, with names that are never empty."""
+        frequency = np.bincount(self.codes, minlength=len(self.values))
+        codes = np.argsort(-frequency, kind="stable")[: np.count_nonzero(frequency)]
+        return {code: self.values[code] or " " for code in codes.tolist()}
+
     def compacted(self) -> "Segment":
         """Without the values that no row has."""
         used = np.bincount(self.codes, minlength=len(self.values)) > 0

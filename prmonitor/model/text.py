@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
@@ -33,6 +33,10 @@ def duration(ms: float) -> str:
 def escaped(text: str) -> str:
     """Control characters are spelled out, so that text cannot forge a line or steer a terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def first_few(items: Sequence[object], most: int) -> str:
+    return ", ".join(map(str, items[:most])) + ", ..." * (len(items) > most)
 
 
 def closest(word: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:

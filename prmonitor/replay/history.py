@@ -14,7 +14,8 @@ from prmonitor.errors import InputError
 from prmonitor.ingest.files.reading import Input, InputReader, Progress, read_ahead
 from prmonitor.join.join import Changes, JoinState
 from prmonitor.labels.settlement import Settlement
-from prmonitor.model.batch import Batch, Loss, Rejection
+from prmonitor.model.batch import EXAMPLES_PER_REASON, Batch, Loss, Rejection
+from prmonitor.model.counters import EventCounts
 from prmonitor.model.events import Events, Labels, Predictions, Stream
 from prmonitor.model.spec import MonitorSpec
 from prmonitor.model.text import duration
@@ -22,7 +23,6 @@ from prmonitor.monitor import Monitor
 from prmonitor.replay.lookup import find, prediction_arrivals
 from prmonitor.replay.ordering import Ordering
 
-EXAMPLES_PER_REASON = 3
 _IN_MEMORY_BYTES = 16 << 20
 # From the year 2000 to 2100. Read as seconds they would all be in 1970, and no label ever late.
 _DAY_NUMBERS = {"a spreadsheet's day numbers": (36_526, 73_051), "YYYYMMDD": (2e7, 2.1e7)}
@@ -35,7 +35,7 @@ class History:
     labels_are_dated: bool = True
     count_before_ms: int | None = None
     """Predictions that arrived later are still waiting for labels, and in no total."""
-    dropped: Counter[tuple[Stream, str, str]] = field(default_factory=Counter)
+    dropped: EventCounts = field(default_factory=Counter)
     examples: list[Rejection] = field(default_factory=list)
     losses: list[Loss] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

@@ -146,15 +146,10 @@ def _bound(config: MonitorConfig, point: _Proposal, span_ms: int) -> Bound:
     fewest = min(measured.outcomes for measured in point.ratios.values())
     windows = [config.windows[0], *(w for w in _LONGER_WINDOWS if w.ms > config.windows[0].ms)]
     enough = (w for w in windows if fewest * w.ms >= _OUTCOMES_PER_WINDOW * span_ms)
-    return Bound.model_validate(
-        {
-            "name": f"suggested-{point.target}"[:128] if point.target else "suggested",
-            "threshold": point.threshold,
-            "window": next(enough, windows[-1]).text,
-            **({"class": point.target} if point.target else {}),
-            **{metric: {"min": measured.limit} for metric, measured in point.ratios.items()},
-        }
-    )
+    name = f"suggested-{point.target}"[:128] if point.target else "suggested"
+    limits = {metric: {"min": measured.limit} for metric, measured in point.ratios.items()}
+    at = {"threshold": point.threshold, "window": next(enough, windows[-1]).text}
+    return Bound.model_validate({"name": name, "class": point.target or None, **at, **limits})
 
 
 def _entry(bound: Bound, point: _Proposal, span_ms: int) -> Iterator[str]:

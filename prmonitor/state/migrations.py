@@ -46,11 +46,11 @@ def _from_1(old: dict[str, Any]) -> dict[str, Any]:
         for outcome, count in zip(_OUTCOMES_1.split(), counts, strict=True):
             events[stream, outcome, ""] = events.get((stream, outcome, ""), 0) + count
     fates = dict(zip(("pending", "labelled"), old["labelled"], strict=True))
+    fates |= {fate: totals[fate] for fate in ("assumed_negative", "unlabelled", "shed")}
     join = totals | {
         "watermark_ms": old["clock_ms"],
         "events": [[*key, count] for key, count in events.items()],
-        "fates": fates
-        | {fate: totals[fate] for fate in ("assumed_negative", "unlabelled", "shed")},
+        "fates": fates,
         "delay_counts": old["delays"][:-1],
         "delay_sum_ms": old["delays"][-1],
         "dictionaries": old["places"],

@@ -19,9 +19,7 @@ def encode(page: Page) -> bytes:
     cell, moment = np.nonzero(page.amounts)
     used = page.keys[cell] * page.shape[4] + moment
     header = np.array([page.first, page.lowest_bin, *page.shape], np.int64)
-    return (
-        header.tobytes() + page.amounts[cell, moment].tobytes() + used.astype(np.uint32).tobytes()
-    )
+    return b"".join([header.data, page.amounts[cell, moment].data, used.astype(np.uint32).data])
 
 
 def decode(value: bytes) -> Page:

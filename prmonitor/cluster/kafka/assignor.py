@@ -9,10 +9,7 @@ from functools import cache
 from typing import Any
 
 from kafka.coordinator.assignors.abstract import AbstractPartitionAssignor
-from kafka.protocol.consumer.metadata import (
-    ConsumerProtocolAssignment,
-    ConsumerProtocolSubscription,
-)
+from kafka.protocol.consumer import metadata as protocol
 from pydantic import BaseModel
 
 from prmonitor.alerting.plan import monitor_spec
@@ -73,13 +70,13 @@ class ShardAssignor(AbstractPartitionAssignor):  # type: ignore[misc]
         self._topic, self._shards = topic, shards
 
     def metadata(self, topics: set[str]) -> Any:
-        return ConsumerProtocolSubscription(0, list(topics), dumps(self.claim))
+        return protocol.ConsumerProtocolSubscription(0, list(topics), dumps(self.claim))
 
     def assign(self, cluster: Any, members: list[Any]) -> dict[str, Any]:
         claims = {m.member_id: loads(Claim, m.metadata.user_data) for m in members}
         owned = divide(claims, self._shards)
         return {
-            member: ConsumerProtocolAssignment(
+            member: protocol.ConsumerProtocolAssignment(
                 0,
                 [(self._topic, owned.get(member, []))],
                 dumps([member not in owned, len(claims) - len(owned)]),
@@ -117,6 +114,5 @@ def _settings(value: Any) -> Any:
 @cache
 def spec_name(spec: MonitorSpec) -> str:
     """Defaults are left out, so that replicas agree across a release that adds a field."""
-    return hashlib.sha256(adapter(MonitorSpec).dump_json(spec, exclude_defaults=True)).hexdigest()[
-        :16
-    ]
+    text = adapter(MonitorSpec).dump_json(spec, exclude_defaults=True)
+    return hashlib.sha256(text).hexdigest()[:16]

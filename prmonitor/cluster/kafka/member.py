@@ -1,4 +1,4 @@
-"""A replica's membership of the consumer group, and its transactions. All of it may block on Kafka.
+"""A replica in the consumer group, and its transactions. All of it may block on Kafka.
 
 A turn is one commit followed by a look at the group, and turns never overlap. So a rebalance
 waits for the commit in progress, and only a replica that the group has given up on is refused.
@@ -14,14 +14,8 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from typing import Any
 
-from kafka import (
-    KafkaAdminClient,
-    KafkaConsumer,
-    KafkaProducer,
-    OffsetAndMetadata,
-    TopicPartition,
-    errors,
-)
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
+from kafka.structs import OffsetAndMetadata, TopicPartition
 
 from prmonitor.clock import Clock
 from prmonitor.cluster.kafka.assignor import ShardAssignor

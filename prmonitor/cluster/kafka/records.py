@@ -127,9 +127,7 @@ class ItemWriter:
             else:
                 break
         prefix = f"{self._shard}/{monitor}/"
-        return [
-            InternalRecord(topic, partition, prefix + part, data) for part, data in parts.items()
-        ]
+        return [InternalRecord(topic, partition, prefix + key, data) for key, data in parts.items()]
 
 
 def follow(reader: Reader, tp: TopicPartition, offset: int) -> Cursor | None:

@@ -1,7 +1,7 @@
 """The internal topics: their names, their settings, and making sure of both."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
@@ -73,9 +73,7 @@ class InternalTopics:
             with closing(self.client(KafkaAdminClient)) as admin:
                 faults = [f for s in self.specs for f in self._faults(admin, s, found[s.name])]
         except errors.KafkaError as error:
-            raise Failure(
-                f"The topics of cluster {self.group} cannot be checked: {error}"
-            ) from None
+            raise Failure(f"Cannot check the topics of cluster {self.group}: {error}") from None
         if faults:
             raise Failure("\n".join(faults))
 
@@ -86,32 +84,27 @@ class InternalTopics:
                 return find_topics(reader)
             except TopicsMissing as missing:
                 if deadline is None:
-                    self._create([spec for spec in self.specs if spec.name in missing.topics])
+                    absent = [spec for spec in self.specs if spec.name in missing.topics]
+                    if refusals := list(self._create(absent)):
+                        raise Failure("\n".join(refusals)) from None
                     deadline = reader.clock.timer_s() + 3 * RETRY_FOR_S
                 elif reader.clock.timer_s() > deadline:
                     raise
 
-    def _create(self, specs: list[TopicSpec]) -> None:
+    def _create(self, specs: list[TopicSpec]) -> Iterator[str]:
+        """Yield a message for each that is refused. Another replica may have been quicker."""
         wanted = {s.name: {"num_partitions": s.partitions, "configs": s.settings} for s in specs}
         with closing(self.client(KafkaAdminClient)) as admin:
             answers = admin.create_topics(wanted, raise_errors=False)["topics"]
-        # Another replica may have been quicker.
-        refused = {
-            answer["name"]: errors.for_code(answer["error_code"]).message
-            for answer in answers
-            if answer["error_code"] not in (0, errors.TopicAlreadyExistsError.errno)
-        }
-        if refused:
-            raise Failure(
-                "\n".join(
-                    f"Topic {spec.name} cannot be created ({refused[spec.name]}). Run:\n"
+        codes = {answer["name"]: answer["error_code"] for answer in answers}
+        for spec in specs:
+            if (code := codes[spec.name]) not in (0, errors.TopicAlreadyExistsError.errno):
+                yield (
+                    f"Topic {spec.name} cannot be created ({errors.for_code(code).message}). Run:\n"
                     + self._command("topics", f"--create --topic {spec.name}")
                     + f" --partitions {spec.partitions}"
                     + "".join(f" --config {key}={value}" for key, value in spec.settings.items())
-                    for spec in specs
-                    if spec.name in refused
                 )
-            )
 
     def _faults(self, admin: Any, spec: TopicSpec, topic: Topic) -> list[str]:
         if len(topic.leaders) != spec.partitions:
@@ -144,10 +137,9 @@ class InternalTopics:
     @staticmethod
     def _settings(admin: Any, topic: str) -> dict[str, str]:
         """Empty if we may not see them, or the broker asked has yet to hear of the topic."""
+        resource = ConfigResource("TOPIC", topic)
         for _ in range(10):
-            described = admin.describe_configs(
-                [ConfigResource("TOPIC", topic)], config_filter="all"
-            )
+            described = admin.describe_configs([resource], config_filter="all")
             if found := described["topic"][topic]:
                 return {key: setting["value"] for key, setting in found.items()}
             time.sleep(0.2)

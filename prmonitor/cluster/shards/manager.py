@@ -44,9 +44,7 @@ class Shard:
         self.states: dict[str, CheckpointedState] = {}
         self.writer = records.ItemWriter(topics, number, stored)
         self._readers: dict[str, ShuffleReader] = {}
-        self._reset_at = {
-            n: records.load(int, own, records.RESET) or 0 for n, own in stored.items()
-        }
+        self._reset_at = {n: records.load(int, stored[n], records.RESET) or 0 for n in stored}
         self._unsaved: list[tuple[str, str, bytes | None]] = []
         for name, config in monitors.items():
             own = stored.get(name, {})

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from prmonitor.cluster.shuffle.batches import BatchOrigin, E, decode, encode
 from prmonitor.labels.rhythm import summarise
 from prmonitor.model.batch import Batch
-from prmonitor.model.events import Segment
 from prmonitor.model.spec import MonitorSpec
 from prmonitor.monitor import Monitor
 
@@ -52,9 +51,7 @@ class ShuffleWriter:
             for events in self.waiting.parts:
                 events.arrival.clip(None, batch.rewind_ms, out=events.arrival)
         since_ms = self.watermark_ms
-        predictions = [
-            replace(own, arrival=own.arrival.clip(since_ms)) for own in batch.predictions
-        ]
+        predictions = [replace(p, arrival=p.arrival.clip(since_ms)) for p in batch.predictions]
         labels = [replace(own, arrival=own.arrival.clip(since_ms)) for own in batch.labels]
         self.waiting.extend(Batch(predictions, labels, batch.dropped, losses=batch.losses))
         self.watermark_ms = max(since_ms, batch.watermark_ms or 0)
@@ -67,7 +64,7 @@ class ShuffleWriter:
         summaries = [summarise(events, spec.missing_is_negative) for events in whole.parts]
         whole.arrivals = np.concatenate(summaries) if summaries else None
         whole.common_values = {
-            name: _most_frequent(segment, spec.max_segment_values)
+            name: list(segment.by_frequency().values())[: spec.max_segment_values]
             for events in whole.predictions
             for name, segment in zip(spec.segments, events.segments, strict=True)
         }
@@ -76,12 +73,6 @@ class ShuffleWriter:
             dropped = whole.dropped if shard == origin.sources[0] else Counter()
             own = replace(whole, predictions=predictions, labels=labels, dropped=dropped)
             yield from ((shard, value) for value in encode(own, origin, spec.segments))
-
-
-def _most_frequent(segment: Segment, limit: int) -> list[str]:
-    frequency = np.bincount(segment.codes, minlength=len(segment.values))
-    codes = np.argsort(-frequency, kind="stable")[: min(limit, np.count_nonzero(frequency))]
-    return [segment.values[code] or " " for code in codes]
 
 
 @dataclass

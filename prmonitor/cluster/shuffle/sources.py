@@ -60,7 +60,7 @@ class AssignmentRecord:
 
 def assigned_shard(tp: TopicPartition, shards: int) -> int:
     """Each topic starts at another shard, so that small ones do not all fall to the first."""
-    return (tp.partition + zlib.crc32(tp.topic.encode())) % shards
+    return int(tp.partition + zlib.crc32(tp.topic.encode())) % shards
 
 
 def split_position(topic: str, whole: TopicPosition, shard: int, shards: int) -> AssignedPosition:

@@ -21,10 +21,9 @@ from prmonitor.ingest.decode.values.ids import id_texts
 from prmonitor.kernels.hashing import SPREAD, Hashes
 from prmonitor.model.batch import Batch
 from prmonitor.model.events import RETRACTED, Labels, Predictions, Stream
+from prmonitor.model.text import first_few
 
 UNKNOWN, IGNORED = -2, -3
-
-_LISTED_VALUES = 8
 
 
 @dataclass(frozen=True)
@@ -71,8 +70,7 @@ class Vocabulary:
 
 
 def _listed(values: Sequence[Scalar]) -> str:
-    shown = [as_text(value) or str(value) for value in values[:_LISTED_VALUES]]
-    return ", ".join(shown) + (", ..." if len(values) > _LISTED_VALUES else "")
+    return first_few([as_text(value) or value for value in values], 8)
 
 
 class StreamMapping(ABC):

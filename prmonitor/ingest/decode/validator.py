@@ -21,10 +21,8 @@ from prmonitor.ingest.decode.column import (
     Mask,
 )
 from prmonitor.ingest.decode.records import Records
-from prmonitor.model.batch import Batch, Rejection
+from prmonitor.model.batch import EXAMPLES_PER_REASON, Batch, Rejection
 from prmonitor.model.events import Rows, Stream
-
-EXAMPLES_PER_REASON = 3
 
 _FAULTS = {
     MALFORMED: ("malformed", "the message cannot be parsed: {}"),

@@ -13,7 +13,7 @@ from prmonitor.ingest.decode.fields import DEFAULT_TIME
 from prmonitor.ingest.decode.mapping import Role
 from prmonitor.ingest.files.table import Name, Projection, folded
 from prmonitor.model.events import Stream
-from prmonitor.model.text import closest
+from prmonitor.model.text import closest, first_few
 
 StreamSettings = PredictionsConfig | LabelSource
 
@@ -47,9 +47,7 @@ class RequiredField:
 
 def required_fields(config: MonitorConfig, stream: StreamSettings) -> list[RequiredField]:
     """Without these no event can be read. The id and the time are decided apart."""
-    fields = [
-        ("where", Field((path,))) for path, values in stream.where.items() if None not in values
-    ]
+    fields = [("where", Field((p,))) for p, values in stream.where.items() if None not in values]
     fields += [("weight", stream.weight)] if stream.weight else []
     if isinstance(stream, LabelSource):
         fields += [("label", stream.label)] if stream.value is None else []
@@ -135,11 +133,10 @@ class AvailableColumns:
                 lines[-1] += " If the labels are in another file, name it with --labels."
         if lines:
             columns = [repr(".".join(name)[:60]) for name in self.names]
-            more = ", ..." * (len(columns) > _LISTED_COLUMNS)
-            listed = ", ".join(columns[:_LISTED_COLUMNS]) or "no columns"
+            listed = first_few(columns, _LISTED_COLUMNS) or "no columns"
             if any("\N{REPLACEMENT CHARACTER}" in column for column in columns):
                 lines.append("Some of its names are not UTF-8 text. Save it as UTF-8.")
-            raise InputError("\n".join([*dict.fromkeys(lines), f"It has {listed}{more}."]))
+            raise InputError("\n".join([*dict.fromkeys(lines), f"It has {listed}."]))
 
 
 def _name(path: Path) -> Name:

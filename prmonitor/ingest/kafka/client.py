@@ -48,9 +48,8 @@ class ClientCredentials(AbstractTokenProvider):  # type: ignore[misc]
 
     def _request(self) -> tuple[str, float]:
         oauth = self._oauth
-        form = {"grant_type": "client_credentials"} | (
-            {"scope": oauth.scope} if oauth.scope else {}
-        )
+        scope = {"scope": oauth.scope} if oauth.scope else {}
+        form = {"grant_type": "client_credentials", **scope}
         login = oauth.client_id, oauth.client_secret.get_secret_value()
         # The URL and the body may hold secrets, so no message repeats them.
         try:

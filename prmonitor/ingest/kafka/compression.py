@@ -1,7 +1,6 @@
 """Kafka's four codecs, each writing into a buffer of fixed size so that no input can use more."""
 
 import zlib
-from collections.abc import Callable
 
 import cramjam
 import lz4.frame
@@ -24,20 +23,15 @@ class Decompressor:
     def __init__(self) -> None:
         self._lz4_context = lz4.frame.create_decompression_context()
         self._zstd_context = zstandard.ZstdDecompressor()
-        self._codecs: dict[int, Callable[[memoryview, memoryview], int]] = {
-            0: _copy,
-            1: _gzip,
-            2: _snappy,
-            3: self._lz4,
-            4: self._zstd,
-        }
+        self._codecs = _copy, _gzip, _snappy, self._lz4, self._zstd
+        """By Kafka's number for each."""
 
     def into(self, codec: int, source: memoryview, target: memoryview) -> int:
         """Return the number of bytes written."""
         try:
             return self._codecs[codec](source, target)
         except (
-            KeyError,
+            IndexError,
             RuntimeError,
             zlib.error,
             zstandard.ZstdError,

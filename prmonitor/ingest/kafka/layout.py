@@ -22,16 +22,9 @@ CODEC, LOG_APPEND_TIME, TRANSACTIONAL, CONTROL = 0x07, 0x08, 0x10, 0x20
 READ, SKIP, CORRUPT, OLD_FORMAT, TOO_LARGE = range(5)
 """What becomes of a batch. From CORRUPT on, its records are rejected."""
 
-BATCH = np.dtype(
-    [
-        (name, np.int64)
-        for name in (
-            *("start", "end", "body_start", "body_end", "fate", "stated_offset"),
-            *("base_offset", "first_offset", "next_offset", "epoch", "crc", "attributes"),
-            *("first_time", "max_time", "producer", "records"),
-        )
-    ]
-)
+_FIELDS = """start end body_start body_end fate stated_offset base_offset first_offset next_offset
+epoch crc attributes first_time max_time producer records"""
+BATCH = np.dtype([(name, np.int64) for name in _FIELDS.split()])
 """`start` and `end` are places in the fetched bytes; the body is where its records were put.
 Offsets from `first_offset` up to `next_offset` are wanted."""
 
@@ -77,11 +70,8 @@ def find_batches(data: Bytes, offset: int, log_end: int, batches: Any) -> int:
             lowest = offset if count else 0
             is_placed = lowest <= batch["base_offset"] <= max(offset, log_end)
             if not is_placed or batch["next_offset"] <= offset:
-                batch["fate"], batch["base_offset"], batch["next_offset"] = (
-                    CORRUPT,
-                    offset,
-                    offset + 1,
-                )
+                batch["fate"] = CORRUPT
+                batch["base_offset"], batch["next_offset"] = offset, offset + 1
             batch["first_offset"] = max(offset, batch["base_offset"])
             offset = batch["next_offset"]
         count += 1

@@ -128,9 +128,8 @@ class Partition:
     ) -> list[CursorMove]:
         """Move every cursor that lies within what was fetched to the end of it."""
         first, last = outcome.rows.start, outcome.rows.stop
-        recent = self._recent_times(
-            fetched_from, outcome.next_offset, messages.timestamp[first:last]
-        )
+        times = messages.timestamp[first:last]
+        recent = self._recent_times(fetched_from, outcome.next_offset, times)
         self.end = max(self.end or 0, outcome.next_offset)
         moves = []
         for cursor in self.cursors:
@@ -145,10 +144,8 @@ class Partition:
                 for batch in outcome.damage
                 if batch.next_offset > offset
             )
-            rows = range(first + seen, last)
-            moves.append(
-                CursorMove(cursor, rows, damage, offset, cursor.epoch, cursor.watermark_ms)
-            )
+            before = offset, cursor.epoch, cursor.watermark_ms
+            moves.append(CursorMove(cursor, range(first + seen, last), damage, *before))
             cursor.offset, cursor.epoch = outcome.next_offset, outcome.epoch
             cursor.at_end = outcome.next_offset >= self._stable_end
             cursor.watermark_ms = _watermark_ms(cursor.watermark_ms, recent)

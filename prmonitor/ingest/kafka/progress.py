@@ -175,9 +175,8 @@ class ReadProgress:
             cursor.watermark_ms = min(cursor.watermark_ms, to_ms)
 
     def is_at_end(self) -> bool:
-        return all(t.partitions and t.listed_ms for t in self._topics) and all(
-            c.at_end for c in self
-        )
+        is_listed = all(topic.partitions and topic.listed_ms for topic in self._topics)
+        return is_listed and all(cursor.at_end for cursor in self)
 
     def lag(self) -> dict[str, int]:
         lags = {t.name: [*map(self._reader.lag, t.cursors)] for t in self._topics if t.partitions}

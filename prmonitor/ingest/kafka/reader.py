@@ -135,15 +135,11 @@ class Reader:
         """Give each partition to the fetcher of its leader."""
         self._assigned_refresh = self.brokers.refreshes
         led: defaultdict[Address, list[Partition]] = defaultdict(list)
-        for partition in self._partitions.values():
-            topic = self.brokers.topics.get(partition.tp.topic)
-            leaders = (
-                topic.leaders if isinstance(topic, Topic) and topic.id == partition.topic_id else ()
-            )
-            index = partition.tp.partition
-            partition.follow(
-                leaders[index] if index < len(leaders) else None, self.brokers.refreshes
-            )
+        for ((name, index), topic_id), partition in self._partitions.items():
+            topic = self.brokers.topics.get(name)
+            leaders = topic.leaders if isinstance(topic, Topic) and topic.id == topic_id else ()
+            leader = leaders[index] if index < len(leaders) else None
+            partition.follow(leader, self.brokers.refreshes)
             if partition.leader.address:
                 led[partition.leader.address].append(partition)
         for address in led.keys() - self._fetchers.keys():

@@ -1,6 +1,6 @@
 """The questions we ask a broker. Each blocks, so each runs on a `ConnectionWorker`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,9 +60,8 @@ class PartitionFetch:
 
 def describe(connection: Connection, names: Iterable[str] | None) -> Metadata:
     """Without names, every topic that we may see."""
-    wanted = (
-        None if names is None else [MetadataRequest.MetadataRequestTopic(name=n) for n in names]
-    )
+    entry = MetadataRequest.MetadataRequestTopic
+    wanted = None if names is None else [entry(name=name) for name in names]
     request = MetadataRequest(
         topics=wanted, allow_auto_topic_creation=False, min_version=4, max_version=12
     )
@@ -102,15 +101,11 @@ def list_offsets(
         )
 
     tps, step = list(epochs), _SEARCHES_PER_REQUEST if time_ms >= 0 else len(epochs)
+    asked = (ask(tps[start : start + step]) for start in range(0, len(tps), step))
     return {
-        TopicPartition(t.name, p.partition_index): problem_of(
-            p.error_code, t.name, p.partition_index
-        )
-        if p.error_code
-        else OffsetAndTime(p.offset, p.timestamp)
-        for start in range(0, len(tps), step)
-        for t in ask(tps[start : start + step]).topics
-        for p in t.partitions
+        tp: problem_of(p.error_code, *tp) if p.error_code else OffsetAndTime(p.offset, p.timestamp)
+        for response in asked
+        for tp, p in _by_partition(response.topics, lambda t: t.name).items()
     }
 
 
@@ -153,11 +148,7 @@ def fetch(
     if response.error_code:
         raise errors.for_code(response.error_code)()
     names = {topic_id: name for name, topic_id in ids.items()}
-    return {
-        TopicPartition(t.topic or names[str(t.topic_id)], p.partition_index): p
-        for t in response.responses
-        for p in t.partitions
-    }
+    return _by_partition(response.responses, lambda t: t.topic or names[str(t.topic_id)])
 
 
 def find_coordinator(connection: Connection, group: str) -> Address:
@@ -195,3 +186,7 @@ def _by_topic(tps: Iterable[TopicPartition]) -> list[tuple[str, list[TopicPartit
     for tp in tps:
         topics.setdefault(tp.topic, []).append(tp)
     return list(topics.items())
+
+
+def _by_partition(topics: Any, name: Callable[[Any], str]) -> dict[TopicPartition, Any]:
+    return {TopicPartition(name(t), p.partition_index): p for t in topics for p in t.partitions}

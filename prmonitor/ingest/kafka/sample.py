@@ -74,11 +74,9 @@ class _Sampler:
     ) -> None:
         self._reader, self._name, self._limit, self._since_ms = reader, name, limit, since_ms
         self._started_ms = reader.clock.now_ms()
+        tps = (TopicPartition(name, index) for index in range(len(topic.leaders)))
         self._cursors = [
-            Cursor(
-                "sample", TopicPartition(name, index), topic.id, None, 0, since_ms or 0, paused=True
-            )
-            for index in range(len(topic.leaders))
+            Cursor("", tp, topic.id, None, 0, since_ms or 0, paused=True) for tp in tps
         ]
         self._available: list[range] = []
         self._wanted: list[range] = []

@@ -61,9 +61,8 @@ def _stream_notes(run: DryRun, decoded: DecodedStream) -> Notes:
     age = duration_text(max(run.now_ms - int(messages.timestamp.max()), 0))
     yield Fact(decoded.stream, f"topic {config.topic}: {read} messages, the latest {age} ago")
     if sample.damaged:
-        yield Finding(
-            "warning", (*at, "topic"), f"{sample.damaged:,} records are in damaged batches"
-        )
+        text = f"{sample.damaged:,} records are in damaged batches"
+        yield Finding("warning", (*at, "topic"), text)
     rejected = Counter({reason: n for (_, _, reason), n in batch.dropped.items() if reason})
     if not (wanted := batch.size + rejected.total()):
         key = "where" if config.where else "each" if config.each else "ignore"
@@ -167,9 +166,8 @@ def _delay_notes(run: DryRun) -> Notes:
         yield Fact("delay", f"by {basis}: median {median}, 99% within {high}, longest {most}")
     wait = run.monitor.labels.wait
     late = int(np.count_nonzero(delays > wait.ms))
-    yield Fact(
-        "delay", f"{percent(len(delays) - late, len(delays))} within the wait of {wait.text}"
-    )
+    in_time = percent(len(delays) - late, len(delays))
+    yield Fact("delay", f"{in_time} within the wait of {wait.text}")
     if late >= TOLERATED_SHARE * len(delays):
         yield finding(
             late == len(delays),

@@ -47,7 +47,6 @@ def report(file: ConfigFile, notes: Iterable[Fact | Finding]) -> bool:
     for found in sorted(findings, key=lambda found: found.level):
         print(escaped(f"{found.level}: {file.where(*found.at)}: {found.text}"))
     levels = Counter(found.level for found in findings)
-    print(
-        f"Errors: {levels['error']}, warnings: {levels['warning']}." if levels else "No problems."
-    )
+    summary = f"Errors: {levels['error']}, warnings: {levels['warning']}."
+    print(summary if levels else "No problems.")
     return not levels["error"]

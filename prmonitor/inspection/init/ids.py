@@ -113,9 +113,8 @@ def _completed(key: JoinKey) -> JoinKey:
         replace(key, prediction_id=(*key.prediction_id, p), label_id=(*key.label_id, q))
         for p, q in _alike(key)
     )
-    return next(
-        (k for k in longer if k.uniqueness >= UNIQUE and k.pairs >= UNIQUE * key.pairs), key
-    )
+    fitting = (k for k in longer if k.uniqueness >= UNIQUE and k.pairs >= UNIQUE * key.pairs)
+    return next(fitting, key)
 
 
 def _alike(key: JoinKey) -> list[tuple[Path, Path]]:
