@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 import xxhash
 
-from prmonitor.ingest.decode.column import MAX_ID_BYTES, NOT_UTF8, Column
+from prmonitor.ingest.decode import kinds
+from prmonitor.ingest.decode.column import MAX_ID_BYTES, Column
 from prmonitor.ingest.decode.values.numbers import numbers
 from prmonitor.model.events import MAX_AHEAD_MS
 from tests.support.decoding import NOW, RECORD_TIME, decode, hashed, labels, monitor, predictions
@@ -206,5 +207,5 @@ def test_text_is_utf8_exactly_when_python_says_so():
     pieces = [text.encode() for text in ("a", "x" * 29, "é", "ก", "中", "힣", "😀")] * 4
     pieces += [bytes([byte]) for byte in b"\x80\xa0\xbf\xc0\xc2\xdf\xe0\xe1\xec\xed\xf0\xf4\xff"]
     texts = [b"".join(rng.choices(pieces, k=rng.randrange(5))) for _ in range(50_000)]
-    is_bad = Column.of_bytes(texts).utf8_checked().kind == NOT_UTF8
+    is_bad = Column.of_bytes(texts).utf8_checked().kind == kinds.NOT_UTF8
     assert is_bad.tolist() == [text.decode(errors="ignore").encode() != text for text in texts]

@@ -9,21 +9,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from prmonitor.ingest.decode import kinds
 from prmonitor.kernels.intrinsics import BLOCK, Bytes, between, buffer, byte
 from prmonitor.kernels.jit import inlined, kernel
 from prmonitor.model.events import Ints, Rows
 
 Mask = NDArray[np.bool_]
-
-# Kinds of cell, in an order that comparisons rely on.
-# Faults: the message could not be read as far as this field, or the field's text cannot be.
-MALFORMED, TOO_LARGE, TOO_DEEP, UNKNOWN_SCHEMA, EMPTY, TOMBSTONE, NOT_UTF8 = range(7)
-ABSENT, NULL = 7, 8
-# Spans of `data`. BARE is text from where nothing has a type: a CSV file, a header or a key.
-# ESCAPED is a JSON string before its escapes are decoded, which only the scanner sees.
-BOOLEAN, NUMBER, TEXT, BARE, ESCAPED, LIST, MAP = range(9, 16)
-# Values held in `start`: a float as its bits, a time in milliseconds, with or without a zone.
-INTEGER, FLOAT, INSTANT, LOCAL_TIME = range(16, 20)
 
 _NO_DATA = buffer(b"")
 _SHOWN_CHARACTERS = 60
@@ -65,7 +56,7 @@ class Column:
         return Column(buffer(data), np.full(len(end), kind, np.uint8), end - lengths, end)
 
     @staticmethod
-    def of_bytes(values: Sequence[bytes], kind: int = TEXT) -> "Column":
+    def of_bytes(values: Sequence[bytes], kind: int = kinds.TEXT) -> "Column":
         lengths = np.fromiter(map(len, values), np.int64, len(values))
         return Column.of_spans(b"".join(values), lengths, kind)
 
@@ -74,7 +65,7 @@ class Column:
         lengths = strings.str.len_bytes().fill_null(0).cast(pl.Int64).to_numpy()
         column = Column.of_spans(strings.str.join("").cast(pl.Binary).item(), lengths, kind)
         if strings.has_nulls():
-            column.kind[strings.is_null().to_numpy()] = NULL
+            column.kind[strings.is_null().to_numpy()] = kinds.NULL
         return column
 
     @staticmethod
@@ -84,7 +75,7 @@ class Column:
             parts = [part.packed() for part in parts]
             shifts = np.cumsum([0, *(len(part.data) for part in parts)])
             for part, shift in zip(parts, shifts, strict=False):
-                moved = np.where(part.kind < INTEGER, shift, 0)
+                moved = np.where(part.kind < kinds.INTEGER, shift, 0)
                 part.start[:], part.end[:] = part.start + moved, part.end + moved
             data = buffer(np.concatenate([part.data for part in parts]))
         arrays = zip(*((part.kind, part.start, part.end) for part in parts), strict=True)
@@ -92,15 +83,15 @@ class Column:
 
     @property
     def is_present(self) -> Mask:
-        return self.kind > NULL
+        return self.kind > kinds.NULL
 
     @property
     def is_scalar(self) -> Mask:
-        return (self.kind >= BOOLEAN) & (self.kind <= BARE)
+        return (self.kind >= kinds.BOOLEAN) & (self.kind <= kinds.BARE)
 
     @property
     def is_container(self) -> Mask:
-        return (self.kind >= LIST) & (self.kind <= MAP)
+        return (self.kind >= kinds.LIST) & (self.kind <= kinds.MAP)
 
     def has(self, kind: int) -> bool:
         return kind in self.kind.tobytes()  # Several times quicker than numpy at any size.
@@ -119,26 +110,28 @@ class Column:
         start = np.cumsum(lengths + gap) - lengths - gap
         data = np.zeros(int(lengths.sum()) + gap * len(self), np.uint8)
         copy_spans(self.data, self.start, self.end, data, start)
-        start = np.where(self.kind < INTEGER, start, self.start)
+        start = np.where(self.kind < kinds.INTEGER, start, self.start)
         return Column(buffer(data), self.kind, start, start + lengths)
 
     def spelled(self) -> "Column":
         """With every value that is held in binary written out as text."""
         column = self
-        for kind in filter(self.has, (INTEGER, FLOAT, INSTANT, LOCAL_TIME)):
+        for kind in filter(self.has, (kinds.INTEGER, kinds.FLOAT, kinds.INSTANT, kinds.LOCAL_TIME)):
             rows = self.kind == kind
             bits = self.start[rows]
-            values = pl.Series(bits.view(np.float64) if kind == FLOAT else bits)
-            if kind >= INSTANT:
+            values = pl.Series(bits.view(np.float64) if kind == kinds.FLOAT else bits)
+            if kind >= kinds.INSTANT:
                 values = values.cast(pl.Datetime("ms")).cast(pl.String)
                 values = values.str.strip_suffix(" 00:00:00.000")
-            texts = Column.of_strings(values.cast(pl.String), TEXT if kind >= INSTANT else NUMBER)
+            texts = Column.of_strings(
+                values.cast(pl.String), kinds.TEXT if kind >= kinds.INSTANT else kinds.NUMBER
+            )
             column = column.replaced(rows, texts)
         return column
 
     def utf8_checked(self) -> "Column":
         """With NOT_UTF8 for each TEXT that is not, since nobody can say what it equals."""
-        if not self.has(TEXT):
+        if not self.has(kinds.TEXT):
             return self
         rows = np.empty(len(self), np.int64)
         if not (count := _unusual(self.data, self.kind, self.start, self.end, rows)):
@@ -147,7 +140,7 @@ class Column:
         # Each bad byte comes back as one question mark.
         mended = str(texts.data.data, "utf-8", "surrogateescape").encode(errors="replace")
         bad = np.flatnonzero(texts.data != np.frombuffer(mended, np.uint8))
-        kind[rows[np.searchsorted(texts.end, bad)]] = NOT_UTF8
+        kind[rows[np.searchsorted(texts.end, bad)]] = kinds.NOT_UTF8
         return replace(self, kind=kind)
 
     def strings(self) -> pl.Series:
@@ -170,7 +163,9 @@ class Column:
         text = cell.text(0)
         cut = "..." if len(text) > _SHOWN_CHARACTERS else ""
         quoted = json.dumps(text[:_SHOWN_CHARACTERS] + cut)
-        return quoted if cell.kind[0] in (TEXT, BARE) else quoted[1:-1].replace('\\"', '"')
+        return (
+            quoted if cell.kind[0] in (kinds.TEXT, kinds.BARE) else quoted[1:-1].replace('\\"', '"')
+        )
 
 
 @kernel
@@ -189,7 +184,7 @@ def _unusual(data: Bytes, kind: Any, start: Ints, end: Ints, rows: Ints) -> int:
     """
     count = 0
     for row in range(len(kind)):
-        odd, at, stop = 0, start[row], end[row] if kind[row] == TEXT else 0
+        odd, at, stop = 0, start[row], end[row] if kind[row] == kinds.TEXT else 0
         while at < stop:
             inside = (1 << min(stop - at, BLOCK)) - 1
             high = between(data, at, 0x80, 0xFF) & inside

@@ -8,15 +8,8 @@ import numpy as np
 from prmonitor.config.monitor import PredictionsConfig, StreamConfig
 from prmonitor.config.settings import Scalar
 from prmonitor.config.values import Field, Path, spelling
-from prmonitor.ingest.decode.column import (
-    ABSENT,
-    LIST,
-    MAX_ID_BYTES,
-    MAX_SEGMENT_BYTES,
-    NULL,
-    Column,
-    Mask,
-)
+from prmonitor.ingest.decode import kinds
+from prmonitor.ingest.decode.column import MAX_ID_BYTES, MAX_SEGMENT_BYTES, Column, Mask
 from prmonitor.ingest.decode.json.tree import Step
 from prmonitor.ingest.decode.records import Items, Records
 from prmonitor.ingest.decode.validator import RowValidator, named
@@ -58,7 +51,9 @@ class Conditions:
         for field, wanted in self._tests:
             column, found = records.column(field), records.read(categories, field)
             differs = np.array([spelling(value) not in wanted for value in found.values], np.bool_)
-            fails |= (differs.take(found.codes) | column.is_container) & (column.kind >= ABSENT)
+            fails |= (differs.take(found.codes) | column.is_container) & (
+                column.kind >= kinds.ABSENT
+            )
         return fails, [records.column(field) for field, _ in self._tests]
 
 
@@ -95,7 +90,7 @@ def read_times(
         return time
     column = records.column(field)
     if records.arrival is not None:
-        lacking = (column.kind == ABSENT) | (column.kind == NULL)
+        lacking = (column.kind == kinds.ABSENT) | (column.kind == kinds.NULL)
         lacking &= config.time is None
         if undated is not None:
             lacking |= undated & ~column.is_present
@@ -109,7 +104,9 @@ def read_times(
     validator.reject_field(time < 0, field, "time", "which is before 1970")
 
     def explain(row: int) -> str:
-        source = f"{named(field)} is {column.shown(row)}, which" if column.kind[row] > NULL else ""
+        source = (
+            f"{named(field)} is {column.shown(row)}, which" if column.kind[row] > kinds.NULL else ""
+        )
         return f"{source or 'the Kafka time'} is {(time[row] - now_ms) // 60_000} minutes ahead"
 
     validator.reject(time > latest, "future_time", explain)
@@ -140,7 +137,7 @@ def _segment(validator: RowValidator, field: Field) -> tuple[Segment, Mask]:
     column, found = validator.records.column(field), validator.records.read(categories, field)
     unusable = column.end - column.start > MAX_SEGMENT_BYTES
     if None in found.values:
-        unusable = unusable & column.is_present | column.is_container | (column.kind < ABSENT)
+        unusable = unusable & column.is_present | column.is_container | (column.kind < kinds.ABSENT)
     names = tuple(map(_segment_name, found.values))
     segment = Segment(found.codes, names)
     # Cells that differ may have one name, as 1 and "1" do, and concatenating merges them.
@@ -205,7 +202,7 @@ def _has_several_rows(records: Records, path: Path, depth: int) -> Mask:
     several = np.zeros(records.count, np.bool_)
     if index == 0:
         second = records.at(Path.of(path.root, (*above, 1)))
-        several |= second.kind > ABSENT if name in _ROW_LISTS else second.kind == LIST
+        several |= second.kind > kinds.ABSENT if name in _ROW_LISTS else second.kind == kinds.LIST
     if name in _FLAT_TENSORS:
         rows, width = (records.at(Path.of(path.root, (*above[:-1], "shape", i))) for i in (0, 1))
         several |= (numbers(rows) > 1) & (width.is_present | (index == 0))

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from prmonitor.config.monitor import LabelSource, MonitorConfig, StreamConfig
 from prmonitor.config.settings import Scalar
 from prmonitor.config.values import DEFAULT_NEGATIVE, DEFAULT_POSITIVE, Field, as_text, spelling
-from prmonitor.ingest.decode import fields
-from prmonitor.ingest.decode.column import ABSENT, TOMBSTONE, Mask
+from prmonitor.ingest.decode import fields, kinds
+from prmonitor.ingest.decode.column import Mask
 from prmonitor.ingest.decode.fields import ScoreReader, reject_several_rows
 from prmonitor.ingest.decode.records import Records
 from prmonitor.ingest.decode.validator import RowValidator
@@ -105,7 +105,7 @@ class StreamMapping(ABC):
             items = records.each(each).items
             validator.reject_faults(needed, items)
             detail = f"`{each.text}` is missing or not a list"
-            validator.reject(items.kind == ABSENT, "bad_each", lambda _: detail)
+            validator.reject(items.kind == kinds.ABSENT, "bad_each", lambda _: detail)
         return validator
 
     def _ids(self, validator: RowValidator) -> Hashes:
@@ -179,7 +179,7 @@ class LabelMapping(StreamMapping):
             found = validator.records.read(categories, self.source.label)
             column = validator.records.column(self.source.label)
             unlabelled = found.map(lambda value: spelling(value) is None, np.bool_)
-            unlabelled &= (column.kind >= ABSENT) & ~column.is_container
+            unlabelled &= (column.kind >= kinds.ABSENT) & ~column.is_container
             validator.valid &= ~unlabelled if retracted is None else ~unlabelled | retracted
         value = self._values(validator, retracted)
         ids = self._ids(validator)
@@ -192,7 +192,7 @@ class LabelMapping(StreamMapping):
     def _select_with_retractions(self, records: Records, batch: Batch) -> tuple[RowValidator, Mask]:
         events = self.events(records)
         fails, looked_at = self._retract.evaluate(events)
-        tombstone = events.column(self.source.label).kind == TOMBSTONE
+        tombstone = events.column(self.source.label).kind == kinds.TOMBSTONE
         validator = self.select(records, batch, spared=tombstone)
         for column in looked_at:
             validator.reject_faults(~tombstone, column)
@@ -227,7 +227,7 @@ def _meanings(
     if value.min(initial=0) >= 0 and exempt is None and None not in found.values:
         return value
     column = validator.records.column(field)
-    value[(column.kind < ABSENT) | column.is_container] = UNKNOWN
+    value[(column.kind < kinds.ABSENT) | column.is_container] = UNKNOWN
     if exempt is not None:
         value[exempt] = RETRACTED
     validator.filter(value == IGNORED)

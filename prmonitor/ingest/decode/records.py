@@ -8,15 +8,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from prmonitor.config.values import Field, Path
-from prmonitor.ingest.decode.column import (
-    ABSENT,
-    INTEGER,
-    MAP,
-    MAX_ID_BYTES,
-    NOT_UTF8,
-    Column,
-    Mask,
-)
+from prmonitor.ingest.decode import kinds
+from prmonitor.ingest.decode.column import MAX_ID_BYTES, Column, Mask
 from prmonitor.ingest.decode.json import scanner
 from prmonitor.ingest.decode.json.tree import JsonTree, PathCache, Step
 from prmonitor.model.events import Ints
@@ -69,7 +62,7 @@ class Records(ABC):
     def _first_of(self, paths: tuple[Path, ...]) -> Column:
         column = self.at(paths[0])
         for path in paths[1:]:
-            if (is_open := ~column.is_present & (column.kind != NOT_UTF8)).any():
+            if (is_open := ~column.is_present & (column.kind != kinds.NOT_UTF8)).any():
                 others = self.at(path)
                 # With no value anywhere, a fault is the better explanation.
                 rows = is_open & (others.is_present | (others.kind < column.kind))
@@ -94,7 +87,7 @@ class Items(Records):
         if path.root != "value":
             return self._inherited(path, self.owner)
         column = self._tree.values(path.steps)
-        if not (rows := column.kind == ABSENT).any():
+        if not (rows := column.kind == kinds.ABSENT).any():
             return column
         return column.replaced(rows, self._inherited(path, self.owner[rows]))
 
@@ -102,7 +95,10 @@ class Items(Records):
         """Cut just past the longest usable value, or one long field would cost every item."""
         column = self.messages.at(path)[owners]
         np.minimum(
-            column.end, column.start + MAX_ID_BYTES + 1, out=column.end, where=column.kind < INTEGER
+            column.end,
+            column.start + MAX_ID_BYTES + 1,
+            out=column.end,
+            where=column.kind < kinds.INTEGER,
         )
         return column
 
@@ -116,7 +112,7 @@ class Items(Records):
 def in_document(tree: JsonTree, steps: tuple[Step, ...]) -> Column:
     """Follow a path, looking inside Kafka Connect's `{"schema": ..., "payload": ...}` as well."""
     column = tree.values(steps)
-    if not column.has(ABSENT) or not (payload := tree.at(["payload"])).column.has(MAP):
+    if not column.has(kinds.ABSENT) or not (payload := tree.at(["payload"])).column.has(kinds.MAP):
         return column
-    rows = (column.kind == ABSENT) & (tree.at(["schema"]).column.kind != ABSENT)
+    rows = (column.kind == kinds.ABSENT) & (tree.at(["schema"]).column.kind != kinds.ABSENT)
     return column.replaced(rows, payload.values(steps)[rows])

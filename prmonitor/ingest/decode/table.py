@@ -7,19 +7,8 @@ import polars as pl
 
 from prmonitor.config.monitor import MonitorConfig
 from prmonitor.config.values import Path
-from prmonitor.ingest.decode.column import (
-    ABSENT,
-    BARE,
-    BOOLEAN,
-    EMPTY,
-    FLOAT,
-    INSTANT,
-    INTEGER,
-    LOCAL_TIME,
-    NULL,
-    NUMBER,
-    Column,
-)
+from prmonitor.ingest.decode import kinds
+from prmonitor.ingest.decode.column import Column
 from prmonitor.ingest.decode.json import scanner
 from prmonitor.ingest.decode.json.tree import JsonTree, PathCache, Step
 from prmonitor.ingest.decode.mapping import Role, mapping_for
@@ -55,7 +44,7 @@ class TableDecoder:
 class _Lines(Records):
     def __init__(self, lines: bytes, path_cache: PathCache, place: Place) -> None:
         column = scanner.documents(scanner.lines(lines))
-        filled = np.flatnonzero(column.kind != EMPTY)
+        filled = np.flatnonzero(column.kind != kinds.EMPTY)
         super().__init__(len(filled), None, path_cache, lambda row: place(int(filled[row])))
         self._tree = JsonTree(column[filled], path_cache)
 
@@ -64,7 +53,7 @@ class _Lines(Records):
         if path.root != "value":
             return self._tree.values([path.text])
         column = in_document(self._tree, path.steps)
-        if len(path.steps) > 1 and (rows := column.kind == ABSENT).any():
+        if len(path.steps) > 1 and (rows := column.kind == kinds.ABSENT).any():
             return column.replaced(rows, self._tree.values([path.text])[rows])
         return column
 
@@ -77,7 +66,7 @@ class _Rows(Records):
     def find(self, path: Path) -> Column:
         series, steps = self._locate(path)
         if series is None:
-            return Column.filled(self.count, ABSENT)
+            return Column.filled(self.count, kinds.ABSENT)
         if steps or series.dtype.is_nested():
             return self._tree(series, path.steps[: len(path.steps) - len(steps)]).values(steps)
         return _column(series)
@@ -112,9 +101,11 @@ def _as_json(series: pl.Series, path_cache: PathCache) -> JsonTree:
     """Lists are read through their JSON text, as are those in the cells of a CSV file."""
     if series.dtype.is_nested():
         texts = series.to_frame("value").to_struct().struct.json_encode()
-        return JsonTree(scanner.documents(Column.of_strings(texts, BARE)), path_cache).at(["value"])
+        return JsonTree(scanner.documents(Column.of_strings(texts, kinds.BARE)), path_cache).at(
+            ["value"]
+        )
     column = scanner.documents(_column(series).spelled())
-    np.maximum(column.kind, ABSENT, out=column.kind)  # Plain text just has no fields.
+    np.maximum(column.kind, kinds.ABSENT, out=column.kind)  # Plain text just has no fields.
     return JsonTree(column, path_cache)
 
 
@@ -123,27 +114,27 @@ def _column(series: pl.Series) -> Column:
     if dtype == pl.Float32:
         series = shortest_decimals(series)
     if dtype.is_float():
-        return _values(series.cast(pl.Float64).fill_nan(None), FLOAT)
+        return _values(series.cast(pl.Float64).fill_nan(None), kinds.FLOAT)
     if dtype in (pl.UInt64, pl.Int128, pl.UInt128) or dtype.is_decimal():
-        return Column.of_strings(series.cast(pl.String), NUMBER)
+        return Column.of_strings(series.cast(pl.String), kinds.NUMBER)
     if dtype.is_integer():
-        return _values(series.cast(pl.Int64), INTEGER)
+        return _values(series.cast(pl.Int64), kinds.INTEGER)
     if dtype in (pl.Datetime, pl.Date):
         has_zone = isinstance(dtype, pl.Datetime) and dtype.time_zone
-        return _values(series.dt.epoch("ms"), INSTANT if has_zone else LOCAL_TIME)
+        return _values(series.dt.epoch("ms"), kinds.INSTANT if has_zone else kinds.LOCAL_TIME)
     if dtype == pl.Boolean:
-        truth = _values(series.cast(pl.Int64), BOOLEAN)
+        truth = _values(series.cast(pl.Int64), kinds.BOOLEAN)
         return Column(_FALSE_TRUE, truth.kind, 5 * truth.start, 5 + 4 * truth.start)
     if dtype == pl.Binary:
-        column = Column.of_bytes(series.fill_null(b"").to_list(), BARE)
+        column = Column.of_bytes(series.fill_null(b"").to_list(), kinds.BARE)
     else:
-        column = Column.of_strings(series.cast(pl.String), BARE)
-    column.kind[column.start == column.end] = NULL
+        column = Column.of_strings(series.cast(pl.String), kinds.BARE)
+    column.kind[column.start == column.end] = kinds.NULL
     return column
 
 
 def _values(series: pl.Series, kind: int) -> Column:
-    kinds = np.full(len(series), kind, np.uint8)
+    each = np.full(len(series), kind, np.uint8)
     if series.has_nulls():
-        kinds[series.is_null().to_numpy()] = NULL
-    return Column.of_values(kinds, series.fill_null(0).to_numpy(writable=True).view(np.int64))
+        each[series.is_null().to_numpy()] = kinds.NULL
+    return Column.of_values(each, series.fill_null(0).to_numpy(writable=True).view(np.int64))

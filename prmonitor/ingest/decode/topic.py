@@ -7,7 +7,8 @@ from typing import Any, Literal
 import numpy as np
 
 from prmonitor.config.values import Path
-from prmonitor.ingest.decode.column import ABSENT, BARE, NOT_UTF8, NULL, TEXT, TOMBSTONE, Column
+from prmonitor.ingest.decode import kinds
+from prmonitor.ingest.decode.column import Column
 from prmonitor.ingest.decode.json import scanner
 from prmonitor.ingest.decode.json.tree import JsonTree, PathCache
 from prmonitor.ingest.decode.records import Records, in_document
@@ -38,10 +39,12 @@ class TopicRecords(Records):
         if path.steps:
             # A key that is not JSON is ordinary, and just has no fields.
             column = in_document(self._tree("key"), path.steps)
-            return replace(column, kind=np.where(column.kind < NOT_UTF8, ABSENT, column.kind))
+            return replace(
+                column, kind=np.where(column.kind < kinds.NOT_UTF8, kinds.ABSENT, column.kind)
+            )
         # A JSON serializer puts quotes around a key; a string serializer does not.
         keys = self._tree("key").column
-        return self.texts("key").replaced(keys.kind == TEXT, keys[keys.kind == TEXT])
+        return self.texts("key").replaced(keys.kind == kinds.TEXT, keys[keys.kind == kinds.TEXT])
 
     def texts(self, part: Part) -> Column:
         if not (transcoder := self._transcoder):
@@ -60,11 +63,11 @@ class TopicRecords(Records):
     def _raw(self, part: Part) -> Column:
         messages = self.messages
         if part == "key":
-            return self._spans(messages.key_start, messages.key_length, NULL)
-        return self._spans(messages.value_start, messages.value_length, TOMBSTONE)
+            return self._spans(messages.key_start, messages.key_length, kinds.NULL)
+        return self._spans(messages.value_start, messages.value_length, kinds.TOMBSTONE)
 
     def _spans(self, start: Ints, length: Ints, null: int) -> Column:
-        kind = np.full(self.count, BARE, np.uint8)
+        kind = np.full(self.count, kinds.BARE, np.uint8)
         if length.min(initial=0) < 0:
             kind[length < 0] = null
             start, length = np.where(length < 0, 0, start), np.maximum(length, 0)
@@ -72,7 +75,7 @@ class TopicRecords(Records):
 
     def _header(self, name: str) -> Column:
         """The last header of this name in each record, read from its encoding on the wire."""
-        column, wanted = Column.filled(self.count, ABSENT, self.data), name.encode()
+        column, wanted = Column.filled(self.count, kinds.ABSENT, self.data), name.encode()
         starts, out = self.messages.headers_start, (column.kind, column.start, column.end)
         _find_header(self.data, np.ascontiguousarray(starts), buffer(wanted), len(wanted), out)
         return column
@@ -110,6 +113,6 @@ def _find_header(data: Bytes, headers_start: Ints, name: Bytes, name_length: int
                 same += 1
             size, at = read_varint(data, at + length)
             if same == length == name_length:
-                kind[row] = BARE if size >= 0 else NULL
+                kind[row] = kinds.BARE if size >= 0 else kinds.NULL
                 start[row], end[row] = at, at + max(size, 0)
             at += max(size, 0)

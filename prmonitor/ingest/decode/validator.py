@@ -5,33 +5,20 @@ from collections.abc import Callable
 import numpy as np
 
 from prmonitor.config.values import Field
-from prmonitor.ingest.decode.column import (
-    ABSENT,
-    EMPTY,
-    MALFORMED,
-    MAX_DEPTH,
-    MAX_MESSAGE_BYTES,
-    NOT_UTF8,
-    NULL,
-    TOMBSTONE,
-    TOO_DEEP,
-    TOO_LARGE,
-    UNKNOWN_SCHEMA,
-    Column,
-    Mask,
-)
+from prmonitor.ingest.decode import kinds
+from prmonitor.ingest.decode.column import MAX_DEPTH, MAX_MESSAGE_BYTES, Column, Mask
 from prmonitor.ingest.decode.records import Records
 from prmonitor.model.batch import EXAMPLES_PER_REASON, Batch, Rejection
 from prmonitor.model.events import Rows, Stream
 
 _FAULTS = {
-    MALFORMED: ("malformed", "the message cannot be parsed: {}"),
-    TOO_LARGE: ("too_large", f"the message is larger than {MAX_MESSAGE_BYTES >> 20} MiB"),
-    TOO_DEEP: ("too_deep", f"the message is nested more than {MAX_DEPTH} deep"),
-    UNKNOWN_SCHEMA: ("unknown_schema", "{}"),
-    EMPTY: ("empty", "the message is empty"),
-    TOMBSTONE: ("empty", "the message has a null value (a tombstone)"),
-    NOT_UTF8: ("malformed", "a value is not UTF-8 text: {}"),
+    kinds.MALFORMED: ("malformed", "the message cannot be parsed: {}"),
+    kinds.TOO_LARGE: ("too_large", f"the message is larger than {MAX_MESSAGE_BYTES >> 20} MiB"),
+    kinds.TOO_DEEP: ("too_deep", f"the message is nested more than {MAX_DEPTH} deep"),
+    kinds.UNKNOWN_SCHEMA: ("unknown_schema", "{}"),
+    kinds.EMPTY: ("empty", "the message is empty"),
+    kinds.TOMBSTONE: ("empty", "the message has a null value (a tombstone)"),
+    kinds.NOT_UTF8: ("malformed", "a value is not UTF-8 text: {}"),
 }
 _REGISTRY_HINT = "; it begins like a Schema Registry message, so check `format`"
 
@@ -58,7 +45,7 @@ class RowValidator:
 
     def reject_faults(self, rows: Mask, column: Column) -> None:
         """Reject those of these rows whose message could not be read as far as the column."""
-        rows = rows & (column.kind < ABSENT)
+        rows = rows & (column.kind < kinds.ABSENT)
         for kind in np.unique(column.kind[rows]).tolist():
             self.reject(rows & (column.kind == kind), _FAULTS[kind][0], lambda r: _fault(column, r))
 
@@ -71,7 +58,7 @@ class RowValidator:
         self.reject(
             rows & ~column.is_present,
             f"missing_{noun}",
-            lambda row: f"{name} is {'null' if column.kind[row] == NULL else 'missing'}",
+            lambda row: f"{name} is {'null' if column.kind[row] == kinds.NULL else 'missing'}",
         )
         self.reject(rows, f"bad_{noun}", lambda row: f"{name} is {column.shown(row)}, {expected}")
 
@@ -92,7 +79,7 @@ def named(field: Field) -> str:
 
 def _fault(column: Column, row: int) -> str:
     kind = int(column.kind[row])
-    if kind == UNKNOWN_SCHEMA:
+    if kind == kinds.UNKNOWN_SCHEMA:
         return column.text(row)
-    hint = _REGISTRY_HINT if kind == MALFORMED and column.raw(row).startswith(b"\0") else ""
+    hint = _REGISTRY_HINT if kind == kinds.MALFORMED and column.raw(row).startswith(b"\0") else ""
     return _FAULTS[kind][1].format(column.shown(row)) + hint

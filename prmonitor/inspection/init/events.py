@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 
 from prmonitor.config.document import scalar
 from prmonitor.config.values import Path, Root, spelling
-from prmonitor.ingest.decode.column import BOOLEAN, MAP, NUMBER, Column, Mask
+from prmonitor.ingest.decode import kinds
+from prmonitor.ingest.decode.column import Column, Mask
 from prmonitor.ingest.decode.records import Records
 from prmonitor.ingest.decode.topic import TopicRecords, all_headers
 from prmonitor.ingest.decode.values.categories import categories
@@ -66,7 +67,7 @@ class FieldProfile:
 
     def written(self, text: str) -> Any:
         """The same with its type, for a setting."""
-        is_typed = self._first(text).kind[0] in (BOOLEAN, NUMBER)
+        is_typed = self._first(text).kind[0] in (kinds.BOOLEAN, kinds.NUMBER)
         return scalar(self.raw(text)) if is_typed else self.raw(text)
 
     def _first(self, text: str) -> Column:
@@ -160,7 +161,7 @@ class EventSet:
         )
         for steps, _ in lists.most_common(3):
             found = self.topic.each(each := Path.of("value", steps))
-            rows = np.flatnonzero((found.items.kind == MAP) & np.isin(found.owner, self.rows))
+            rows = np.flatnonzero((found.items.kind == kinds.MAP) & np.isin(found.owner, self.rows))
             yield replace(self, rows=rows, each=each)
 
     def _events(self, messages: Records) -> Records:

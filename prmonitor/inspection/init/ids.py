@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 
 from prmonitor.config.values import Path
-from prmonitor.ingest.decode.column import NUMBER
+from prmonitor.ingest.decode import kinds
 from prmonitor.ingest.decode.fields import unusable_ids
 from prmonitor.ingest.decode.values.ids import composite_hashes, id_texts
 from prmonitor.inspection.dry_run import Matches, bare_events, match
@@ -78,7 +78,7 @@ def _likeness(field: FieldProfile) -> float:
     if field.is_named(ID_WORDS):
         # A field is safer than the key that repeats it: it is also there in files.
         return 1.0 if field.path.root == "value" else 0.9
-    is_fraction = (field.numbers[field.column.kind == NUMBER] % 1 > 0).any()
+    is_fraction = (field.numbers[field.column.kind == kinds.NUMBER] % 1 > 0).any()
     return 0.05 if is_fraction or field.is_time else 0.8
 
 

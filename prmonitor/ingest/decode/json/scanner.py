@@ -5,20 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from prmonitor.ingest.decode.column import (
-    ABSENT,
-    BARE,
-    EMPTY,
-    ESCAPED,
-    LIST,
-    MALFORMED,
-    MAP,
-    MAX_MESSAGE_BYTES,
-    NULL,
-    TEXT,
-    TOO_LARGE,
-    Column,
-)
+from prmonitor.ingest.decode import kinds
+from prmonitor.ingest.decode.column import MAX_MESSAGE_BYTES, Column
 from prmonitor.ingest.decode.json.tokens import (
     CLOSE_LIST,
     CLOSE_MAP,
@@ -48,7 +36,7 @@ def lines(text: bytes) -> Column:
     """What follows the last line break is a line too, even if it is empty."""
     data = buffer(text)
     end = np.append(np.flatnonzero(data == ord("\n")), len(text))
-    return Column(data, np.full(len(end), BARE, np.uint8), np.append(0, end[:-1] + 1), end)
+    return Column(data, np.full(len(end), kinds.BARE, np.uint8), np.append(0, end[:-1] + 1), end)
 
 
 def documents(texts: Column) -> Column:
@@ -71,7 +59,7 @@ class MemberNames:
 def members(maps: Column, names: MemberNames) -> list[Column]:
     """The column under each name. Of members with one name the last stands."""
     shape = len(names.tags), len(maps)
-    kind = np.full(shape, ABSENT, np.uint8)
+    kind = np.full(shape, kinds.ABSENT, np.uint8)
     start, end = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
     scratch = np.empty(max(names.longest * _LONGEST_ESCAPE, BLOCK), np.uint8)
     wanted = names.column.data, names.column.start, names.column.end, names.tags, scratch
@@ -87,23 +75,23 @@ def items(lists: Column) -> tuple[Ints, Column]:
     A row that is not a list has one item, which is ABSENT or a fault.
     """
     counts = np.empty(len(lists), np.int64)
-    found = Column.filled(0, ABSENT, lists.data)
+    found = Column.filled(0, kinds.ABSENT, lists.data)
     for _ in ("count", "fill"):
         out = found.kind, found.start, found.end
         total = _items(lists.data, lists.kind, lists.start, lists.end, counts, out)
         if total > len(found):
-            found = Column.filled(total, ABSENT, lists.data)
+            found = Column.filled(total, kinds.ABSENT, lists.data)
     return counts, _unescaped(found)
 
 
 def _unescaped(column: Column) -> Column:
-    if not column.has(ESCAPED):
+    if not column.has(kinds.ESCAPED):
         return column
-    rows = column.kind == ESCAPED
+    rows = column.kind == kinds.ESCAPED
     texts = column[rows]
     out = np.empty(int((texts.end - texts.start).sum()), np.uint8)
     _unescape_all(texts.data, texts.start, texts.end, out)
-    texts.kind[:] = TEXT
+    texts.kind[:] = kinds.TEXT
     return column.replaced(rows, Column(buffer(out), texts.kind, texts.start, texts.end))
 
 
@@ -119,24 +107,24 @@ def _unescape_all(data: Bytes, start: Ints, end: Ints, out: Any) -> None:
 def _documents(data: Bytes, kind: Any, start: Ints, end: Ints) -> None:
     for row in range(len(kind)):
         at, stop = start[row], end[row]
-        if kind[row] <= NULL:
+        if kind[row] <= kinds.NULL:
             continue
         if stop - at > MAX_MESSAGE_BYTES:
-            kind[row] = TOO_LARGE
+            kind[row] = kinds.TOO_LARGE
             continue
         if stop - at >= 3 and np.int64(word(data, at)) & 0xFFFFFF == _BOM:
             at += 3
         at = skip_space(data, at, stop)
         if at == stop:
-            kind[row] = EMPTY
+            kind[row] = kinds.EMPTY
         elif byte(data, at) == OPEN_MAP:
-            kind[row], start[row] = MAP, at
+            kind[row], start[row] = kinds.MAP, at
         elif byte(data, at) == OPEN_LIST:
-            kind[row], start[row] = LIST, at
+            kind[row], start[row] = kinds.LIST, at
         else:
             found, after = value(data, at, stop)
-            kind[row] = found if skip_space(data, after, stop) == stop else MALFORMED
-            if kind[row] != MALFORMED:
+            kind[row] = found if skip_space(data, after, stop) == stop else kinds.MALFORMED
+            if kind[row] != kinds.MALFORMED:
                 quotes = byte(data, at) == QUOTE
                 start[row], end[row] = at + quotes, after - quotes
 
@@ -168,10 +156,10 @@ def _read_prefix(data: Bytes, at: int, end: int, wanted: Any) -> tuple[int, int]
     at = skip_space(data, at + 1, end)
     kind, after = string(data, at + 1, end)
     colon = skip_space(data, after, end)
-    if kind < ABSENT or peek(data, at, end) != QUOTE or peek(data, colon, end) != COLON:
+    if kind < kinds.ABSENT or peek(data, at, end) != QUOTE or peek(data, colon, end) != COLON:
         return -1, 0
     start, stop, scratch = at + 1, after - 1, wanted[4]
-    if kind != ESCAPED:
+    if kind != kinds.ESCAPED:
         return _index_of(data, start, stop, wanted), colon + 1
     if stop - start > len(scratch):
         return -1, colon + 1
@@ -198,12 +186,12 @@ def _open_map(
         if at + length > end or trailing_zeros(~alike(data, at, prefixes[member, 0])) < length:
             i, after = _read_prefix(data, at, end, wanted)
             if not after:
-                return MALFORMED
+                return kinds.MALFORMED
             length = after - at
             prefixes[member, 0], prefixes[member, 1], prefixes[member, 2] = at, length, i
         at = skip_space(data, at + length, end)
         kind, after = value(data, at, end)
-        if kind < ABSENT:
+        if kind < kinds.ABSENT:
             return kind
         if i >= 0:
             quotes = byte(data, at) == QUOTE
@@ -211,7 +199,7 @@ def _open_map(
         at, member = skip_space(data, after, end), member + 1 & _PREFIXES - 1
         more = peek(data, at, end) == COMMA
     is_closed = peek(data, at, end) == CLOSE_MAP and skip_space(data, at + 1, end) == end
-    return MAP if is_closed else MALFORMED
+    return kinds.MAP if is_closed else kinds.MALFORMED
 
 
 @kernel
@@ -221,9 +209,9 @@ def _members(
     out_kind, out_start, out_end = out
     for row in range(len(kind)):
         found = kind[row]
-        if found == MAP:
+        if found == kinds.MAP:
             found = _open_map(data, start[row], end[row], wanted, prefixes, out, row)
-        if found < ABSENT:
+        if found < kinds.ABSENT:
             for i in range(len(out_kind)):
                 out_kind[i, row], out_start[i, row], out_end[i, row] = found, start[row], end[row]
 
@@ -236,7 +224,7 @@ def _open_list(data: Bytes, at: int, end: int, out: Any, slot: int) -> tuple[int
     more = peek(data, at, end) != CLOSE_LIST
     while more:
         kind, after = value(data, at, end)
-        if kind < ABSENT:
+        if kind < kinds.ABSENT:
             return kind, 1
         if slot < len(out_kind):
             quotes = byte(data, at) == QUOTE
@@ -246,7 +234,7 @@ def _open_list(data: Bytes, at: int, end: int, out: Any, slot: int) -> tuple[int
         if more:
             at = skip_space(data, at + 1, end)
     is_closed = peek(data, at, end) == CLOSE_LIST and skip_space(data, at + 1, end) == end
-    return (LIST, slot - first) if is_closed else (MALFORMED, 1)
+    return (kinds.LIST, slot - first) if is_closed else (kinds.MALFORMED, 1)
 
 
 @kernel
@@ -255,10 +243,10 @@ def _items(data: Bytes, kind: Any, start: Ints, end: Ints, counts: Ints, out: An
     slot = len(kind) - len(kind)
     for row in range(len(kind)):
         found, counts[row] = kind[row], 1
-        if found == LIST:
+        if found == kinds.LIST:
             found, counts[row] = _open_list(data, start[row], end[row], out, slot)
-        if found != LIST and slot < len(out_kind):
-            out_kind[slot] = min(found, ABSENT)
+        if found != kinds.LIST and slot < len(out_kind):
+            out_kind[slot] = min(found, kinds.ABSENT)
             out_start[slot], out_end[slot] = start[row], end[row]
         slot += counts[row]
     return slot

@@ -2,18 +2,8 @@
 
 from typing import Any
 
-from prmonitor.ingest.decode.column import (
-    BOOLEAN,
-    ESCAPED,
-    LIST,
-    MALFORMED,
-    MAP,
-    MAX_DEPTH,
-    NULL,
-    NUMBER,
-    TEXT,
-    TOO_DEEP,
-)
+from prmonitor.ingest.decode import kinds
+from prmonitor.ingest.decode.column import MAX_DEPTH
 from prmonitor.kernels.intrinsics import BLOCK, Bytes, between, byte, trailing_zeros, word
 from prmonitor.kernels.jit import inlined, kernel
 
@@ -90,7 +80,7 @@ def unescape(data: Bytes, at: int, end: int, out: Any, written: int) -> int:
 def _escaped_string(data: Bytes, at: int, end: int) -> tuple[int, int]:
     while at < end and byte(data, at) != QUOTE:
         at = _escape(data, at, end)[1] if byte(data, at) == BACKSLASH else at + 1
-    return (ESCAPED, at + 1) if at < end else (MALFORMED, end)
+    return (kinds.ESCAPED, at + 1) if at < end else (kinds.MALFORMED, end)
 
 
 @inlined
@@ -101,10 +91,10 @@ def string(data: Bytes, at: int, end: int) -> tuple[int, int]:
         if stops:
             at += trailing_zeros(stops)
             if at < end and byte(data, at) == QUOTE:
-                return TEXT, at + 1
+                return kinds.TEXT, at + 1
             return _escaped_string(data, at, end)
         at += BLOCK
-    return MALFORMED, end
+    return kinds.MALFORMED, end
 
 
 @inlined
@@ -122,15 +112,15 @@ def digits(data: Bytes, at: int, end: int) -> int:
 def _literal(data: Bytes, at: int, end: int) -> tuple[int, int]:
     """NaN and Infinity are not JSON, but Python writes them."""
     for kind, text, length in (
-        (BOOLEAN, _TRUE, 4),
-        (BOOLEAN, _FALSE, 5),
-        (NULL, _NULL, 4),
-        (NUMBER, _NAN, 3),
-        (NUMBER, _INFINITY, 8),
+        (kinds.BOOLEAN, _TRUE, 4),
+        (kinds.BOOLEAN, _FALSE, 5),
+        (kinds.NULL, _NULL, 4),
+        (kinds.NUMBER, _NAN, 3),
+        (kinds.NUMBER, _INFINITY, 8),
     ):
         if at + length <= end and (word(data, at) ^ text) << 64 - 8 * length == 0:
             return kind, at + length
-    return MALFORMED, end
+    return kinds.MALFORMED, end
 
 
 @inlined
@@ -139,7 +129,7 @@ def _number(data: Bytes, at: int, end: int) -> tuple[int, int]:
     after = digits(data, first, end)
     if after == first:
         kind, after = _literal(data, first, end)
-        return (kind if first == at or after - first == 8 else MALFORMED), after
+        return (kind if first == at or after - first == 8 else kinds.MALFORMED), after
     is_valid = byte(data, first) != ZERO or after == first + 1
     if peek(data, after, end) == POINT:
         first, after = after + 1, digits(data, after + 1, end)
@@ -148,7 +138,7 @@ def _number(data: Bytes, at: int, end: int) -> tuple[int, int]:
         first = after + 1 + is_sign(peek(data, after + 1, end))
         after = digits(data, first, end)
         is_valid &= after > first
-    return (NUMBER if is_valid else MALFORMED), after
+    return (kinds.NUMBER if is_valid else kinds.MALFORMED), after
 
 
 @kernel
@@ -175,21 +165,21 @@ def _container(data: Bytes, at: int, end: int) -> tuple[int, int]:
             i = trailing_zeros(brackets)
             is_map = peek(data, at + i, end) > CLOSE_LIST
             if at + i >= end:
-                return MALFORMED, end
+                return kinds.MALFORMED, end
             if opening >> i & 1:
                 depth, maps = depth + 1, maps << 1 | is_map
                 if depth >= MAX_DEPTH:
-                    return TOO_DEEP, end
+                    return kinds.TOO_DEEP, end
             elif maps & 1 != is_map:
-                return MALFORMED, end
+                return kinds.MALFORMED, end
             elif depth == 1:
-                return (MAP if is_map else LIST), at + i + 1
+                return (kinds.MAP if is_map else kinds.LIST), at + i + 1
             else:
                 depth, maps = depth - 1, maps >> 1
             brackets &= brackets - 1
         inside, escaped = -(quoted >> BLOCK - 1 & 1), escaped >> BLOCK
         at += BLOCK
-    return MALFORMED, end
+    return kinds.MALFORMED, end
 
 
 @inlined

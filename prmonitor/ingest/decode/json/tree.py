@@ -6,7 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from prmonitor.ingest.decode.column import ABSENT, Column
+from prmonitor.ingest.decode import kinds
+from prmonitor.ingest.decode.column import Column
 from prmonitor.ingest.decode.json import scanner
 from prmonitor.model.events import Ints
 
@@ -65,9 +66,9 @@ class JsonTree:
     def _item(self, index: int) -> Column:
         counts, items = self._items
         if not len(items):
-            return Column.filled(len(counts), ABSENT, items.data)
+            return Column.filled(len(counts), kinds.ABSENT, items.data)
         first = np.cumsum(counts) - counts
         column = items[np.minimum(first + np.where(index < counts, index, 0), len(items) - 1)]
-        is_fault = (column.kind < ABSENT) & (counts > 0)
-        column.kind[(index >= counts) & ~is_fault] = ABSENT
+        is_fault = (column.kind < kinds.ABSENT) & (counts > 0)
+        column.kind[(index >= counts) & ~is_fault] = kinds.ABSENT
         return column

@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from prmonitor.ingest.decode.column import MALFORMED, Column, copy_spans
+from prmonitor.ingest.decode import kinds
+from prmonitor.ingest.decode.column import Column, copy_spans
 from prmonitor.ingest.decode.json import scanner
 from prmonitor.model.events import Ints
 
@@ -33,5 +34,5 @@ def as_json(values: Iterable[Any], payloads: Column, failed: Sequence[int]) -> C
         return texts
     rows = np.isin(np.arange(len(texts)), failed)
     broken = payloads[rows]
-    broken.kind[:] = MALFORMED
+    broken.kind[:] = kinds.MALFORMED
     return texts.replaced(rows, broken)

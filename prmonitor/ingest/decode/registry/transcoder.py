@@ -9,16 +9,8 @@ import numpy as np
 from prmonitor.clock import Clock
 from prmonitor.config.schema import Endpoint
 from prmonitor.errors import InputError
-from prmonitor.ingest.decode.column import (
-    BARE,
-    MALFORMED,
-    MAX_DEPTH,
-    MAX_MESSAGE_BYTES,
-    NULL,
-    TOO_LARGE,
-    UNKNOWN_SCHEMA,
-    Column,
-)
+from prmonitor.ingest.decode import kinds
+from prmonitor.ingest.decode.column import MAX_DEPTH, MAX_MESSAGE_BYTES, Column
 from prmonitor.ingest.decode.registry.client import Registry, Schema, Unreadable, shown
 from prmonitor.ingest.decode.values.categories import grouped
 from prmonitor.kernels.intrinsics import Bytes, buffer
@@ -70,15 +62,15 @@ class Transcoder:
         self, raw: Column, header: Column, schema_id: bytes, rows: Ints, frames: Column
     ) -> Iterator[tuple[Ints, Column]]:
         if schema_id in self._unusable:
-            cause = Column.of_bytes([self._unusable[schema_id].encode()], UNKNOWN_SCHEMA)
+            cause = Column.of_bytes([self._unusable[schema_id].encode()], kinds.UNKNOWN_SCHEMA)
             yield rows, cause[np.zeros(len(rows), np.int64)]
             return
         format, reader = self._readers[schema_id]
         indexes = _message_indexes(frames, format == "protobuf")
         payloads = raw[rows]
-        payloads.start[:] = np.where(header.kind[rows] > NULL, payloads.start, indexes.end)
-        payloads.kind[payloads.end - payloads.start > MAX_MESSAGE_BYTES] = TOO_LARGE
-        payloads.kind[indexes.kind == MALFORMED] = MALFORMED
+        payloads.start[:] = np.where(header.kind[rows] > kinds.NULL, payloads.start, indexes.end)
+        payloads.kind[payloads.end - payloads.start > MAX_MESSAGE_BYTES] = kinds.TOO_LARGE
+        payloads.kind[indexes.kind == kinds.MALFORMED] = kinds.MALFORMED
         if not (usable := payloads.is_present).all():
             yield rows[~usable], payloads[~usable]
             rows, payloads, indexes = rows[usable], payloads[usable], indexes[usable]
@@ -146,7 +138,7 @@ def _groups(column: Column) -> dict[bytes, Ints]:
 def _message_indexes(frames: Column, is_protobuf: bool) -> Column:
     """After the schema id, Protobuf has a count and that many indexes. The others have none."""
     end = (frames.end if is_protobuf else frames.start).copy()
-    indexes = Column(frames.data, np.full(len(frames), BARE, np.uint8), frames.start, end)
+    indexes = Column(frames.data, np.full(len(frames), kinds.BARE, np.uint8), frames.start, end)
     if is_protobuf:
         _end_indexes(indexes.data, indexes.kind, indexes.start, indexes.end)
     return indexes
@@ -169,4 +161,4 @@ def _end_indexes(data: Bytes, kind: Any, start: Ints, end: Ints) -> None:
         if 0 <= count <= MAX_DEPTH and start[row] < at <= end[row]:
             end[row] = at
         else:
-            kind[row], end[row] = MALFORMED, start[row]
+            kind[row], end[row] = kinds.MALFORMED, start[row]

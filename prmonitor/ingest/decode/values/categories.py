@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prmonitor.ingest.decode.column import FLOAT, INTEGER, LIST, MAP, NULL, NUMBER, Column
+from prmonitor.ingest.decode import kinds
+from prmonitor.ingest.decode.column import Column
 from prmonitor.ingest.decode.values.ids import plain_number
 from prmonitor.kernels.hashing import SPREAD, xxh64
 from prmonitor.kernels.intrinsics import Bytes, word
@@ -45,11 +46,11 @@ def categories(column: Column) -> Categories:
 
 
 def _text(kind: int, raw: memoryview) -> str | None:
-    if kind <= NULL or kind in (LIST, MAP):
+    if kind <= kinds.NULL or kind in (kinds.LIST, kinds.MAP):
         return None
     # A key or a header may hold any bytes, and different ones must stay different.
     text = str(raw, "utf-8", "backslashreplace")
-    if kind == NUMBER and not text.isdigit():
+    if kind == kinds.NUMBER and not text.isdigit():
         return plain_number(text) or None
     return text
 
@@ -62,10 +63,10 @@ def _number_values(
     count = 0
     for row in range(len(kind)):
         length = end[row] - start[row]
-        if kind[row] >= INTEGER:
+        if kind[row] >= kinds.INTEGER:
             key = np.uint64(start[row])
-            key = key if kind[row] != FLOAT else key ^ key >> np.uint64(32)
-        elif kind[row] <= NULL or kind[row] >= LIST:
+            key = key if kind[row] != kinds.FLOAT else key ^ key >> np.uint64(32)
+        elif kind[row] <= kinds.NULL or kind[row] >= kinds.LIST:
             key = np.uint64(0)
         elif length < 8:
             key = np.uint64(np.int64(word(data, start[row])) & (1 << 8 * length) - 1 | length << 56)

@@ -6,15 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from prmonitor.ingest.decode.column import (
-    BARE,
-    MAX_ID_BYTES,
-    NULL,
-    NUMBER,
-    Column,
-    copy_spans,
-    trim,
-)
+from prmonitor.ingest.decode import kinds
+from prmonitor.ingest.decode.column import MAX_ID_BYTES, Column, copy_spans, trim
 from prmonitor.ingest.decode.json.tokens import MINUS, NINE, POINT, ZERO
 from prmonitor.kernels.hashing import Hashes, hash_spans
 from prmonitor.kernels.intrinsics import Bytes, byte
@@ -40,7 +33,7 @@ def id_texts(column: Column) -> Column:
         return column
     plain = [plain_number(column.text(row)).encode() for row in np.flatnonzero(is_odd).tolist()]
     spelled = Column.of_bytes(plain)
-    spelled.kind[spelled.start == spelled.end] = NULL
+    spelled.kind[spelled.start == spelled.end] = kinds.NULL
     return column.replaced(is_odd, spelled)
 
 
@@ -65,17 +58,17 @@ def composite_hashes(parts: Sequence[Column]) -> Hashes:
     for part, size in zip(parts, sizes, strict=True):
         copy_spans(part.data, part.start, part.start + size, data, at)
         at = at + size + 1
-    return hashes(Column.of_spans(data, lengths, BARE))
+    return hashes(Column.of_spans(data, lengths, kinds.BARE))
 
 
 @kernel
 def _tidy(data: Bytes, kind: Any, start: Ints, end: Ints, is_odd: Any) -> None:
     for row in range(len(kind)):
-        if kind[row] == BARE:
+        if kind[row] == kinds.BARE:
             start[row], end[row] = trim(data, start[row], end[row])
-        if start[row] == end[row] and kind[row] > NULL:
-            kind[row] = NULL
-        elif kind[row] == NUMBER or kind[row] == BARE:
+        if start[row] == end[row] and kind[row] > kinds.NULL:
+            kind[row] = kinds.NULL
+        elif kind[row] == kinds.NUMBER or kind[row] == kinds.BARE:
             first = point = start[row] + (byte(data, start[row]) == MINUS)
             while point < end[row] and ZERO <= byte(data, point) <= NINE:
                 point += 1
@@ -84,4 +77,4 @@ def _tidy(data: Bytes, kind: Any, start: Ints, end: Ints, is_odd: Any) -> None:
                 last -= 1
             if first < point == last < end[row] - 1 and byte(data, point) == POINT:
                 end[row] = point
-            is_odd[row] = kind[row] == NUMBER and point < end[row]
+            is_odd[row] = kind[row] == kinds.NUMBER and point < end[row]

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from prmonitor.ingest.decode.column import BARE, FLOAT, INTEGER, NUMBER, Column, trim
+from prmonitor.ingest.decode import kinds
+from prmonitor.ingest.decode.column import Column, trim
 from prmonitor.ingest.decode.json.tokens import (
     LOWER_CASE,
     MINUS,
@@ -107,14 +108,14 @@ def _numbers(data: Bytes, kind: Any, start: Ints, end: Ints, bits: Floats, out: 
     undecided = 0
     for row in range(len(kind)):
         number = np.nan
-        if NUMBER <= kind[row] <= BARE:
+        if kinds.NUMBER <= kind[row] <= kinds.BARE:
             sign, mantissa, exponent = decimal(data, start[row], end[row])
             if sign:
                 number = sign * _nearest(mantissa, exponent)
                 undecided += np.isinf(number)
-        elif kind[row] == INTEGER:
+        elif kind[row] == kinds.INTEGER:
             number = float(start[row])
-        elif kind[row] == FLOAT and np.isfinite(bits[row]):
+        elif kind[row] == kinds.FLOAT and np.isfinite(bits[row]):
             number = bits[row]
         out[row] = number
     return undecided

@@ -8,16 +8,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from prmonitor.ingest.decode.column import (
-    BARE,
-    FLOAT,
-    INSTANT,
-    INTEGER,
-    LOCAL_TIME,
-    NUMBER,
-    Column,
-    trim,
-)
+from prmonitor.ingest.decode import kinds
+from prmonitor.ingest.decode.column import Column, trim
 from prmonitor.ingest.decode.json.tokens import (
     COLON,
     COMMA,
@@ -50,7 +42,7 @@ def times(column: Column, unit: str | None, layout: str | None, zone: str) -> In
     out, is_local = np.empty(len(column), np.int64), np.zeros(len(column), np.bool_)
     bits = column.start.view(np.float64)
     _times(column.data, column.kind, column.start, column.end, bits, _TO_MS[unit], out, is_local)
-    if layout and (rows := column.is_present & (column.kind < INSTANT)).any():
+    if layout and (rows := column.is_present & (column.kind < kinds.INSTANT)).any():
         out[rows] = _laid_out(column[rows].spelled().strings().str.strip_chars(), layout)
         is_local[rows] = "%z" not in layout
     if zone != "UTC" and (rows := is_local & (out != NO_TIME)).any():
@@ -177,18 +169,18 @@ def _times(
 ) -> None:
     for row in range(len(kind)):
         time = NO_TIME
-        if NUMBER <= kind[row] <= BARE:
+        if kinds.NUMBER <= kind[row] <= kinds.BARE:
             sign, mantissa, exponent = decimal(data, start[row], end[row])
             if sign > 0:
                 time = _scaled(mantissa, exponent, unit)
             elif sign == 0:
                 time, local[row] = _iso(data, start[row], end[row])
-        elif kind[row] == INTEGER:
+        elif kind[row] == kinds.INTEGER:
             time = _scaled(start[row], start[row] & 0, unit)
-        elif kind[row] == FLOAT and 0 <= bits[row] < 1e19:
+        elif kind[row] == kinds.FLOAT and 0 <= bits[row] < 1e19:
             # Rounded to the microsecond first: the float nearest to 0.123 s may lie below it.
             microseconds = bits[row] * 10.0 ** (_unit_of(bits[row], unit) + 3)
             time = int(min(microseconds + 0.5, 1e18)) // 1000
-        elif kind[row] >= INSTANT:
-            time, local[row] = start[row], kind[row] == LOCAL_TIME
+        elif kind[row] >= kinds.INSTANT:
+            time, local[row] = start[row], kind[row] == kinds.LOCAL_TIME
         out[row] = time
