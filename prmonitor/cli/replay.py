@@ -24,13 +24,8 @@ PredictionsFile = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="CSV, TSV, JSON Lines, a JSON array or Parquet; gzip too."),
 ]
-LabelFiles = Annotated[
-    list[Path] | None,
-    typer.Option(
-        metavar="FILE",
-        help="Without it, labels are in the file of predictions. Repeat for each label source.",
-    ),
-]
+_LABELS_HELP = "Without it, labels are in the file of predictions. Repeat for each label source."
+LabelFiles = Annotated[list[Path] | None, typer.Option(metavar="FILE", help=_LABELS_HELP)]
 MonitorName = Annotated[str | None, typer.Option(metavar="NAME", help="Only this monitor.")]
 Since = Annotated[
     str | None,

@@ -81,14 +81,10 @@ class Replica:
         elif shared := self._missing_shards():
             own = self._reader.problems(self._topics.results, [table.cursor])
             shared += own + self._worker.manager.problems()
-        return SourceStatus(
-            lag={name: table.lag(name) for name in table.totals},
-            problems={
-                name: tuple({(p.kind, p.topic): p for p in table.problems(name) + shared}.values())
-                for name in table.totals
-            },
-            caught_up=frozenset(self._caught_up),
-        )
+        found = {name: {p.key: p for p in table.problems(name) + shared} for name in table.totals}
+        problems = {name: tuple(own.values()) for name, own in found.items()}
+        lag = {name: table.lag(name) for name in table.totals}
+        return SourceStatus(lag, problems, frozenset(self._caught_up))
 
     def problems(self) -> tuple[Problem, ...]:
         return self._worker.problems()

@@ -5,28 +5,15 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 import pydantic
 
+from prmonitor.config import settings
 from prmonitor.config.settings import (
-    Conditions,
     FieldSetting,
-    File,
     Model,
     Name,
-    PathSetting,
-    PathText,
-    Scalars,
     ScalarSetting,
-    Share,
-    Switch,
     Threshold,
-    TimeFormat,
-    Topic,
-    Window,
-    Zone,
-    by_shape,
     duration,
-    number,
     one_or_more,
-    whole,
 )
 from prmonitor.config.values import Duration, Field
 
@@ -48,7 +35,7 @@ Thresholds = Annotated[tuple[Threshold, ...], one_or_more(Threshold, 1, MAX_THRE
 class StreamConfig(Model):
     """What predictions and label sources have in common."""
 
-    topic: Topic | None = None
+    topic: settings.Topic | None = None
     """The Kafka topic. Only replay from files can do without."""
     format: Literal["json", "avro", "protobuf", "json_schema"] = "json"
     """All but json need kafka.schema_registry."""
@@ -58,13 +45,13 @@ class StreamConfig(Model):
     """The event's time. By default `timestamp` if the event has it, else the record's time."""
     time_unit: Literal["s", "ms", "us", "ns"] | None = None
     """The unit of a numeric time. By default it follows from the magnitude."""
-    time_format: TimeFormat | None = None
+    time_format: settings.TimeFormat | None = None
     """A strftime format, for times that are not ISO 8601."""
-    time_zone: Zone = "UTC"
+    time_zone: settings.Zone = "UTC"
     """The zone of times that name none."""
-    where: Conditions = pydantic.Field(default_factory=dict)
+    where: settings.Conditions = pydantic.Field(default_factory=dict)
     """Keep only events in which each path holds the value, or one of the values, given."""
-    each: PathSetting | None = None
+    each: settings.PathSetting | None = None
     """A list in the message whose items are the events."""
     weight: FieldSetting | None = None
     """A number by which the event counts."""
@@ -75,7 +62,7 @@ class PredictionsConfig(StreamConfig):
 
     score: Annotated[
         Field | tuple[Field, ...] | dict[str, Field],
-        by_shape(FieldSetting, Fields, dict[Name, FieldSetting]),
+        settings.by_shape(FieldSetting, Fields, dict[Name, FieldSetting]),
     ] = Field.parse("score")
     """The score. With classes: one field that holds a list or a map, or a field for each class."""
     decision: FieldSetting | None = None
@@ -93,17 +80,17 @@ class LabelSource(StreamConfig):
     """The field that holds the truth."""
     value: ScalarSetting = None
     """Instead of a field: the label that every event of this source stands for."""
-    positive: Scalars | None = None
+    positive: settings.Scalars | None = None
     """The values that mean yes. By default 1, true and yes."""
     negative: Annotated[
-        Literal["other"] | Scalars | None,
-        pydantic.GetPydanticSchema(lambda _, handler: handler(Scalars)),
+        Literal["other"] | settings.Scalars | None,
+        pydantic.GetPydanticSchema(lambda _, handler: handler(settings.Scalars)),
         pydantic.WrapValidator(_other_or_values),
     ] = None
     """The values that mean no, or `other` for all the rest. By default 0, -1, false and no."""
     ignore: Annotated[tuple[ScalarSetting, ...], one_or_more(ScalarSetting)] = ()
     """Values that are no verdict yet, such as `pending`."""
-    retract: Conditions = pydantic.Field(default_factory=dict)
+    retract: settings.Conditions = pydantic.Field(default_factory=dict)
     """An event that matches withdraws this source's label."""
 
 
@@ -132,18 +119,20 @@ class LabelsConfig(Model):
 class Limit(Model):
     """The range in which a ratio must stay."""
 
-    min: Share | None = None
+    min: settings.Share | None = None
     """Alert when the ratio is below this."""
-    max: Share | None = None
+    max: settings.Share | None = None
     """Alert when the ratio is above this."""
-    max_drop: Share | None = None
+    max_drop: settings.Share | None = None
     """Alert when the ratio is more than this below its baseline; 0.05 is five points."""
 
 
 class FScoreLimit(Limit):
     """The range in which F-beta must stay."""
 
-    beta: Annotated[float, number("a number from 0.01 to 100", lambda x: 0.01 <= x <= 100)] = 1.0
+    beta: Annotated[
+        float, settings.number("a number from 0.01 to 100", lambda x: 0.01 <= x <= 100)
+    ] = 1.0
     """How many times as much recall matters as precision."""
 
 
@@ -154,7 +143,7 @@ class Bound(Model):
     """The `bound` label of its alerts. By default made from what it bounds."""
     threshold: Threshold = math.nan
     """May be left out when the monitor lists only one."""
-    window: Window = Duration("", 0)
+    window: settings.Window = Duration("", 0)
     """By default the monitor's first."""
     precision: Limit | None = None
     """Limits on precision."""
@@ -172,15 +161,15 @@ class Bound(Model):
     """The `severity` label of its alerts."""
     target: Name | None = pydantic.Field(default=None, alias="class")
     """With classes: the one that is bounded. Without it, each class is."""
-    per: PathText | None = None
+    per: settings.PathText | None = None
     """A segment field. The limits then hold for each of its values."""
     baseline: Annotated[Literal["reference"] | Duration, duration("1s", "reference")] = (
         Duration.parse("7d")
     )
     """What `max_drop` compares with: the monitor's `reference`, or this trailing period."""
-    estimated: Switch = False
+    estimated: settings.Switch = False
     """Also judge the estimate that is made before labels arrive."""
-    false_alerts: Annotated[float, number("a number above 0", lambda x: x > 0)] = 1.0
+    false_alerts: Annotated[float, settings.number("a number above 0", lambda x: x > 0)] = 1.0
     """How many false alerts in 30 days to accept from a model that sits on the limit."""
     rule: Literal["evidence", "plain"] = "evidence"
     """`evidence` waits until chance is ruled out; `plain` compares the window's ratio."""
@@ -190,7 +179,7 @@ class Bound(Model):
         default=Duration("0s", 0), alias="for"
     )
     """Plain rule only: how long the breach must last."""
-    min_labels: Annotated[int, whole(0, 10**12)] = 1
+    min_labels: Annotated[int, settings.whole(0, 10**12)] = 1
     """Plain rule only: the fewest cases that the ratio must rest on."""
 
     @property
@@ -199,18 +188,16 @@ class Bound(Model):
 
     @property
     def needs_threshold(self) -> bool:
-        return any(
-            limit is not None
-            for limit in (self.precision, self.recall, self.f_score, self.f1, self.flagged)
-        )
+        limits = self.precision, self.recall, self.f_score, self.f1, self.flagged
+        return any(limit is not None for limit in limits)
 
 
 class Reference(Model):
     """Files of past predictions and labels, read with the monitor's own field mapping."""
 
-    predictions: File
+    predictions: settings.File
     """A file of predictions, of any type that replay reads."""
-    labels: File | None = None
+    labels: settings.File | None = None
     """A file of labels. Without it they are in the file of predictions."""
 
 
@@ -225,22 +212,22 @@ class MonitorConfig(Model):
     """The classes of a multi-class model, in the order of its scores."""
     thresholds: Annotated[
         tuple[float, ...] | dict[str, tuple[float, ...]],
-        by_shape(Thresholds, Thresholds, dict[Name, Thresholds]),
+        settings.by_shape(Thresholds, Thresholds, dict[Name, Thresholds]),
     ] = (DECISION_THRESHOLD,)
     """A score at or above one is flagged. With classes it may map each class to its own."""
-    windows: Annotated[tuple[Window, ...], one_or_more(Window, 1, MAX_WINDOWS)] = (
-        Duration.parse("1h"),
-    )
+    windows: Annotated[
+        tuple[settings.Window, ...], one_or_more(settings.Window, 1, MAX_WINDOWS)
+    ] = (Duration.parse("1h"),)
     """The spans of time over which to count."""
     segments: Annotated[Fields, one_or_more(FieldSetting, most=MAX_SEGMENTS)] = ()
     """Fields of the prediction to split the counts by, each on its own."""
-    max_segment_values: Annotated[int, whole(1, MAX_SEGMENT_VALUES)] = 50
+    max_segment_values: Annotated[int, settings.whole(1, MAX_SEGMENT_VALUES)] = 50
     """Further values of a segment field are counted together."""
     bounds: Annotated[tuple[Bound, ...], one_or_more(Bound)] = ()
     """What to alert on."""
     reference: Reference | None = None
     """Past data, as a baseline for `max_drop` and to calibrate estimates."""
-    estimate: Switch = False
+    estimate: settings.Switch = False
     """Export precision and recall as estimated before labels arrive."""
 
     def thresholds_of(self, target: int) -> tuple[float, ...]:

@@ -8,55 +8,38 @@ import pydantic
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
+from prmonitor.config import settings
 from prmonitor.config.kafka_options import Options
-from prmonitor.config.monitor import (
-    MonitorConfig,
-)
-from prmonitor.config.settings import (
-    Brokers,
-    File,
-    Folder,
-    Listen,
-    Model,
-    Name,
-    Secret,
-    Size,
-    Text,
-    Token,
-    Topic,
-    Url,
-    listed,
-    one_or_more,
-    split_address,
-    text,
-    whole,
-)
+from prmonitor.config.monitor import MonitorConfig
+from prmonitor.config.settings import Model
 
 
 class BasicAuth(Model):
     """HTTP basic authentication."""
 
-    username: Text
+    username: settings.Text
     """The user's name."""
-    password: Secret
+    password: settings.Secret
     """Best given as ${VAR} or ${file:PATH}."""
 
 
 # As in RFC 7628, where a control character would end the pair and `auth` is the token.
-_ExtensionName = Annotated[str, text("only letters, such as logicalCluster", r"(?!auth$)[A-Za-z]+")]
-_ExtensionValue = Annotated[str, text("one line of ASCII", r"[ -~]+")]
+_ExtensionName = Annotated[
+    str, settings.text("only letters, such as logicalCluster", r"(?!auth$)[A-Za-z]+")
+]
+_ExtensionValue = Annotated[str, settings.text("one line of ASCII", r"[ -~]+")]
 
 
 class OAuth(Model):
     """OAUTHBEARER with the client credentials grant."""
 
-    token_url: Url
+    token_url: settings.Url
     """Where to ask for tokens."""
-    client_id: Text
+    client_id: settings.Text
     """The client's id."""
-    client_secret: Secret
+    client_secret: settings.Secret
     """Best given as ${VAR} or ${file:PATH}."""
-    scope: Text | None = None
+    scope: settings.Text | None = None
     """The scope to ask for."""
     extensions: dict[_ExtensionName, _ExtensionValue] = pydantic.Field(default_factory=dict)
     """SASL extensions, such as logicalCluster and identityPoolId for Confluent Cloud."""
@@ -65,13 +48,13 @@ class OAuth(Model):
 class Endpoint(Model):
     """An HTTP service. A plain URL may stand for the whole mapping."""
 
-    url: Url
+    url: settings.Url
     """Its address, such as http://localhost:9093."""
     basic_auth: BasicAuth | None = None
     """A user and password to send."""
-    token: Token | None = None
+    token: settings.Token | None = None
     """A bearer token to send."""
-    ca_file: File | None = None
+    ca_file: settings.File | None = None
     """Certificates to trust, in PEM."""
 
     @classmethod
@@ -82,13 +65,13 @@ class Endpoint(Model):
 class KafkaConfig(Model):
     """How to reach Kafka."""
 
-    brokers: Brokers = ("localhost:9092",)
+    brokers: settings.Brokers = ("localhost:9092",)
     """HOST:PORT, or several in a list or with commas between them."""
     options: Options = pydantic.Field(default_factory=dict, repr=False)
     """Passed to kafka-python: security_protocol, sasl_*, ssl_* and others."""
     oauth: OAuth | None = None
     """Client credentials for OAUTHBEARER."""
-    group: Name | None = None
+    group: settings.Name | None = None
     """Offsets are also committed to this group, for lag tools. They are never read from it."""
     schema_registry: Endpoint | None = None
     """The Schema Registry, for every format but json."""
@@ -97,16 +80,16 @@ class KafkaConfig(Model):
 class Tls(Model):
     """The listener's certificate."""
 
-    cert_file: File
+    cert_file: settings.File
     """The certificate chain, in PEM."""
-    key_file: File
+    key_file: settings.File
     """Its private key, in PEM."""
 
 
 class WebConfig(Model):
     """The listener for /metrics, the page and the API."""
 
-    listen: Listen = "127.0.0.1:8990"
+    listen: settings.Listen = "127.0.0.1:8990"
     """HOST:PORT. :8990 means all interfaces, and port 0 any free port."""
     tls: Tls | None = None
     """Serve HTTPS."""
@@ -116,7 +99,7 @@ class WebConfig(Model):
     @property
     def address(self) -> tuple[str, int]:
         """Host and port. An IPv6 host has no brackets."""
-        address = split_address(self.listen)
+        address = settings.split_address(self.listen)
         assert address is not None
         return address
 
@@ -124,18 +107,18 @@ class WebConfig(Model):
 class StateConfig(Model):
     """What survives a restart."""
 
-    path: Folder = pathlib.Path("prmonitor-state")
+    path: settings.Folder = pathlib.Path("prmonitor-state")
     """The folder for the state. A relative path starts at the working directory."""
-    max_memory: Size | None = None
+    max_memory: settings.Size | None = None
     """For held events and count tables. By default half of the machine or container."""
 
 
 class ClusterConfig(Model):
     """Share the work among replicas of this config."""
 
-    name: Topic
+    name: settings.Topic
     """Names the consumer groups and internal topics."""
-    shards: Annotated[int, whole(1, 4096)]
+    shards: Annotated[int, settings.whole(1, 4096)]
     """Into how many parts the ids are divided."""
 
 
@@ -150,9 +133,9 @@ class Config(Model):
     """What survives a restart."""
     cluster: ClusterConfig | None = None
     """Share the work among replicas of this config."""
-    alertmanagers: Annotated[tuple[Endpoint, ...], one_or_more(Endpoint, most=32)] = ()
+    alertmanagers: Annotated[tuple[Endpoint, ...], settings.one_or_more(Endpoint, most=32)] = ()
     """Every alert is sent to each of these."""
-    monitors: dict[Name, MonitorConfig]
+    monitors: dict[settings.Name, MonitorConfig]
     """One entry for each model to watch, under a name of your choice."""
 
 
@@ -161,7 +144,7 @@ class _Generator(GenerateJsonSchema):
         """Descriptions give the defaults, most of which are not JSON. Any key may be left empty."""
         inner = self.generate_inner(schema["schema"])
         if "type" in inner and "enum" not in inner:
-            return inner | {"type": [*dict.fromkeys([*listed(inner["type"]), "null"])]}
+            return inner | {"type": [*dict.fromkeys([*settings.listed(inner["type"]), "null"])]}
         return self.get_union_of_schemas([inner, {"type": "null"}])
 
     def field_title_should_be_set(self, schema: Any) -> bool:

@@ -11,17 +11,7 @@ from typing import Annotated, Any, ClassVar
 from urllib.parse import urlsplit
 
 import pydantic
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ByteSize,
-    ConfigDict,
-    PlainValidator,
-    SecretStr,
-    TypeAdapter,
-    ValidationInfo,
-    WithJsonSchema,
-)
+from pydantic import BeforeValidator, ByteSize, PlainValidator, SecretStr, TypeAdapter
 
 from prmonitor.config.values import Duration, Field, Path, as_text
 
@@ -39,10 +29,10 @@ _FIRST_OF = {
 }
 
 
-class Model(BaseModel):
+class Model(pydantic.BaseModel):
     """A mapping in the config file. A key with no value is as good as absent."""
 
-    model_config = ConfigDict(
+    model_config = pydantic.ConfigDict(
         extra="forbid",
         frozen=True,
         use_attribute_docstrings=True,
@@ -69,7 +59,9 @@ class Setting:
 
     def __init__(self, parse: Callable[..., Any], schema: dict[str, Any]) -> None:
         self.__get_pydantic_core_schema__ = PlainValidator(parse).__get_pydantic_core_schema__
-        self.__get_pydantic_json_schema__ = WithJsonSchema(schema).__get_pydantic_json_schema__
+        self.__get_pydantic_json_schema__ = pydantic.WithJsonSchema(
+            schema
+        ).__get_pydantic_json_schema__
 
 
 def listed(value: Any) -> Any:
@@ -190,7 +182,7 @@ def _location(value: object) -> pathlib.Path:
     raise ValueError("expected the path of a file or folder")
 
 
-def _file(value: object, info: ValidationInfo) -> pathlib.Path:
+def _file(value: object, info: pydantic.ValidationInfo) -> pathlib.Path:
     folder: pathlib.Path = info.context or pathlib.Path()
     return folder / _location(value)
 

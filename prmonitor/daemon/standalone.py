@@ -11,13 +11,9 @@ from pydantic import TypeAdapter
 from prmonitor.alerting.plan import monitor_spec
 from prmonitor.clock import Clock
 from prmonitor.config.schema import Config
+from prmonitor.daemon import counting
 from prmonitor.daemon.announcer import AlertState, AlertStore, Leadership, firing
-from prmonitor.daemon.counting import (
-    MonitorCounts,
-    fresh_state,
-    refuse_conflicts,
-    stragglers_until_ms,
-)
+from prmonitor.daemon.counting import MonitorCounts
 from prmonitor.daemon.memory import MemoryLimit
 from prmonitor.model.batch import Batch, Problem, Rejection, SourceStatus
 from prmonitor.state.checkpoint import CheckpointedState, IncompleteState
@@ -95,7 +91,9 @@ class Standalone:
         for name, batch in batches.items():
             monitor = self._states[name].monitor
             if name in self._status.caught_up and self._status.problems.get(name):
-                batch.stragglers_until_ms = stragglers_until_ms(monitor.counts.spec, self._now())
+                batch.stragglers_until_ms = counting.stragglers_until_ms(
+                    monitor.counts.spec, self._now()
+                )
             with self.lock:
                 monitor.apply(batch)
             self._unsaved += batch.size
@@ -176,12 +174,14 @@ class Standalone:
             for name in config.monitors
             if name in stored or name in self._states
         }
-        refuse_conflicts({n: own.header for n, own in known.items()}, config, self._config_name)
+        counting.refuse_conflicts(
+            {n: own.header for n, own in known.items()}, config, self._config_name
+        )
         for name, settings in config.monitors.items():
             if name in known:
                 known[name].monitor.reconfigure(monitor_spec(settings))
             else:
-                known[name] = fresh_state(settings, self._clock.earliest_ms())
+                known[name] = counting.fresh_state(settings, self._clock.earliest_ms())
         for name in sorted(set(stored) - set(known)):
             log.info("Monitor %s is not in the config. `prmonitor reset` deletes its state.", name)
         self._states, self._limit = known, MemoryLimit(config)

@@ -207,7 +207,7 @@ def _source(out: Exposition, labels: Labels, monitor: MonitorReport) -> None:
         out.add(names.LAG, labels | {"topic": topic}, lag)
     out.add(names.CAUGHT_UP, labels, monitor.caught_up)
     # Several partitions may have the same fault, and a series may appear only once.
-    for kind, topic in dict.fromkeys((p.kind, p.topic) for p in monitor.problems):
+    for kind, topic in dict.fromkeys(problem.key for problem in monitor.problems):
         out.add(names.SOURCE_PROBLEM, labels | {"kind": kind, "topic": topic}, 1)
 
 

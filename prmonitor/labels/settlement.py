@@ -141,12 +141,9 @@ class Settlement:
 
         labels = [state(own.feed, self._silence_s(spec, own), spec.wait_s) for own in self.sources]
         silence_s = now_s - self.predictions.last_s
-        return {
-            "predictions": state(self.predictions, silence_s, _patience_s(spec)),
-            "labels": max(
-                labels or [FeedState(None, 1000, False)], key=lambda s: (s.stopped, s.last_ms or 0)
-            ),
-        }
+        worst = max(labels, key=lambda s: (s.stopped, s.last_ms or 0), default=FeedState())
+        predictions = state(self.predictions, silence_s, _patience_s(spec))
+        return {"predictions": predictions, "labels": worst}
 
     def _silence_s(self, spec: JoinSpec, source: _Source) -> int:
         """How long the source has left predictions without labels, if it is overdue. Else 0."""

@@ -66,11 +66,8 @@ class Batch:
     def concatenated(self) -> "Batch":
         """With at most one part of each stream, which is cheaper to join than many."""
         predictions, labels = list(filter(len, self.predictions)), list(filter(len, self.labels))
-        return replace(
-            self,
-            predictions=predictions and [Predictions.concatenate(predictions)],
-            labels=labels and [Labels.concatenate(labels)],
-        )
+        scored = [Predictions.concatenate(predictions)] if predictions else []
+        return replace(self, predictions=scored, labels=labels and [Labels.concatenate(labels)])
 
     def extend(self, other: "Batch") -> None:
         """With what was read, and not with what moves the time."""
@@ -88,6 +85,11 @@ class Problem:
     topic: str
     """Empty when it concerns no topic in particular."""
     detail: str
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """It is the same problem while this is, whatever the latest detail."""
+        return self.kind, self.topic
 
 
 @dataclass(frozen=True)

@@ -28,11 +28,11 @@ DELAY_BOUNDS_S = (
 
 @dataclass(frozen=True)
 class FeedState:
-    last_ms: int | None
+    last_ms: int | None = None
     """When the latest event before the watermark arrived; None if none ever has."""
-    usual_gap_ms: int
+    usual_gap_ms: int = 1000
     """The longest silence that the feed's own history shows to be normal."""
-    stopped: bool
+    stopped: bool = False
     """Silent for far longer than that. For labels: while predictions kept coming."""
 
 

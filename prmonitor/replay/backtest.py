@@ -126,11 +126,8 @@ class _Backtest:
             "LabelsUnmatched": ends.get(Predictions, 0),
             "LabelsStopped": ends.get(Labels, self._history.last_ms + 1),
         }
-        episodes = (
-            alert
-            for (_, fired_ms), alert in sorted(self._episodes.items(), key=lambda e: e[0][::-1])
-            if fired_ms <= moot_after.get(alert.name, fired_ms)
-        )
+        fired = sorted(self._episodes.items(), key=lambda episode: episode[0][::-1])
+        episodes = (alert for (_, ms), alert in fired if ms <= moot_after.get(alert.name, ms))
         return Verdict(tuple(episodes), last.advice)
 
 

@@ -20,8 +20,7 @@ from prmonitor.model.events import Events, Labels, Predictions, Stream
 from prmonitor.model.spec import MonitorSpec
 from prmonitor.model.text import duration
 from prmonitor.monitor import Monitor
-from prmonitor.replay.lookup import find, prediction_arrivals
-from prmonitor.replay.ordering import Ordering
+from prmonitor.replay.ordering import Ordering, find
 
 _IN_MEMORY_BYTES = 16 << 20
 # From the year 2000 to 2100. Read as seconds they would all be in 1970, and no label ever late.
@@ -138,7 +137,7 @@ def _refuse_day_numbers(history: History, title: str) -> None:
 
 def _date_by_predictions(undated: Ordering, ordering: Ordering) -> None:
     """Give each label the time of its prediction. One that has none gets that of some other."""
-    ids, arrivals = prediction_arrivals(ordering)
+    ids, arrivals = ordering.prediction_arrivals()
     for labels in undated.events(Labels):
         time = arrivals[find(ids, labels.id)[0]]
         ordering.add(replace(labels, time=time, arrival=time))

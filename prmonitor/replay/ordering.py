@@ -6,9 +6,12 @@ from dataclasses import dataclass, replace
 from typing import IO, Any, TypeVar
 
 import numpy as np
+import polars as pl
+from numpy.typing import NDArray
 
+from prmonitor.kernels.hashing import Hashes
 from prmonitor.model.batch import Batch
-from prmonitor.model.events import Events, Labels, Predictions, Segment
+from prmonitor.model.events import Events, Ints, Labels, Predictions, Segment
 
 # Shuffled input keeps about one block of each chunk in memory while it is merged.
 BLOCK_ROWS = 1 << 13
@@ -30,6 +33,14 @@ def split(batch: Batch, at_ms: int) -> tuple[Batch, Batch]:
     """What arrives before this time, and the rest."""
     predictions, labels = _split(batch.predictions, at_ms), _split(batch.labels, at_ms)
     return Batch(predictions[0], labels[0]), Batch(predictions[1], labels[1])
+
+
+def find(known: Hashes, ids: Hashes) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
+    """For each id its first place among the sorted known ones, or a neighbour's, and which."""
+    # Searching in order stays within the cache.
+    order, places = ids.argsort(), np.empty(len(ids), np.intp)
+    places[order] = np.minimum(known.searchsorted(ids[order]), len(known) - 1)
+    return places, known[places] == ids
 
 
 @dataclass(frozen=True, order=True)
@@ -84,6 +95,12 @@ class Ordering:
         for block in self._blocks:
             if block.is_labels == (kind is Labels):
                 yield self._load(block)
+
+    def prediction_arrivals(self) -> tuple[Hashes, Ints]:
+        """Ids and arrivals, sorted in that order."""
+        parts = [pl.DataFrame({"id": p.id, "arrival": p.arrival}) for p in self.events(Predictions)]
+        table = pl.concat(parts).sort("id", "arrival")
+        return table["id"].to_numpy(), table["arrival"].to_numpy()
 
     def batches(self) -> Iterator[Batch]:
         waiting = sorted(self._blocks, reverse=True)

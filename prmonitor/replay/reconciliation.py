@@ -10,19 +10,18 @@ from dataclasses import replace
 import numpy as np
 
 from prmonitor.join.join import Changes
+from prmonitor.kernels.hashing import Hashes
 from prmonitor.model.batch import Batch
-from prmonitor.model.counters import Counters
-from prmonitor.model.events import MAX_TIME_MS, Labels, Predictions, Stream
+from prmonitor.model.counters import Counters, EventCounts
+from prmonitor.model.events import MAX_TIME_MS, Labels, Predictions
 from prmonitor.model.spec import MonitorSpec
 from prmonitor.monitor import Monitor
 from prmonitor.replay.history import History
-from prmonitor.replay.lookup import Ids, find, prediction_arrivals
+from prmonitor.replay.ordering import find
 from prmonitor.replay.totals import watermark_after
 
-Outcomes = Counter[tuple[Stream, str, str]]
 
-
-class Orphans(list[Ids]):
+class Orphans(list[Hashes]):
     """A subscriber that collects the ids of labels that found no prediction."""
 
     def __call__(self, changes: Changes) -> None:
@@ -45,7 +44,7 @@ def final_counters(monitor: Monitor, orphans: Orphans, history: History) -> Coun
     return replace(counters, events=events, orphan_labels=counters.orphan_labels - late - waiting)
 
 
-def _claim(orphan_ids: list[Ids], history: History) -> tuple[int, int]:
+def _claim(orphan_ids: list[Hashes], history: History) -> tuple[int, int]:
     """How many orphans have a prediction that was counted, and how many one that was left out."""
     if not any(map(len, orphan_ids)):
         return 0, 0
@@ -58,9 +57,9 @@ def _claim(orphan_ids: list[Ids], history: History) -> tuple[int, int]:
     return int(copies[counted].sum()), int(copies[left_out & ~counted].sum())
 
 
-def _missed(spec: MonitorSpec, history: History) -> Ids:
+def _missed(spec: MonitorSpec, history: History) -> Hashes:
     """The ids with a label that arrived more than a wait away from their first prediction."""
-    ids, arrivals = prediction_arrivals(history.ordering)
+    ids, arrivals = history.ordering.prediction_arrivals()
     missed = []
     for labels in history.ordering.events(Labels):
         places, found = find(ids, labels.id)
@@ -69,7 +68,7 @@ def _missed(spec: MonitorSpec, history: History) -> Ids:
     return np.unique(np.concatenate(missed))
 
 
-def _recount(spec: MonitorSpec, history: History, events: Outcomes) -> None:
+def _recount(spec: MonitorSpec, history: History, events: EventCounts) -> None:
     """Swap the outcomes that those ids had for those of a monitor that forgets nothing."""
     if not len(ids := _missed(spec, history)):
         return
@@ -88,6 +87,6 @@ def _recount(spec: MonitorSpec, history: History, events: Outcomes) -> None:
     _move(events, "late", patient.counters().orphan_labels)
 
 
-def _move(events: Outcomes, outcome: str, count: int) -> None:
+def _move(events: EventCounts, outcome: str, count: int) -> None:
     events["labels", "accepted", ""] -= count
     events["labels", outcome, ""] += count

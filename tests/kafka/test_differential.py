@@ -10,7 +10,7 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
-from confluent_kafka import Consumer, TopicPartition
+import confluent_kafka
 from kafka import TopicPartition
 
 from prmonitor.config.schema import KafkaConfig
@@ -92,8 +92,10 @@ class Theirs:
         self.records = defaultdict(list)
         settings = {"isolation.level": "read_committed", "enable.auto.commit": False}
         settings |= {"bootstrap.servers": kafka.brokers, "group.id": kafka.name()}
-        self.consumer = Consumer(settings | {"check.crcs": True})
-        self.consumer.assign([TopicPartition(topic, i, 0) for i in range(PARTITIONS)])
+        self.consumer = confluent_kafka.Consumer(settings | {"check.crcs": True})
+        self.consumer.assign(
+            [confluent_kafka.TopicPartition(topic, i, 0) for i in range(PARTITIONS)]
+        )
 
     def poll(self):
         for m in self.consumer.consume(10_000, 0):

@@ -10,7 +10,6 @@ import pytest
 
 from prmonitor.errors import InputError
 from prmonitor.ingest.files import table
-from prmonitor.ingest.files.formats import delimited, jsonfile
 from tests.support.histories import apart, cases, cells, replayed
 
 CLEAN = """\
@@ -36,8 +35,7 @@ def saved(tmp_path):
 
 @pytest.fixture(params=[7, 1 << 20], ids=["tiny blocks", "one block"])
 def any_blocks(request, monkeypatch):
-    for module in (delimited, jsonfile):
-        monkeypatch.setattr(module, "BLOCK_BYTES", request.param)
+    monkeypatch.setattr(table, "BLOCK_BYTES", request.param)
 
 
 def objects():

@@ -7,22 +7,11 @@ import numpy as np
 from prmonitor.aggregate.confusion import CASES, Confusion
 from prmonitor.aggregate.counts import Counts
 from prmonitor.aggregate.withheld import withheld
+from prmonitor.alerting import plan
 from prmonitor.alerting.checks import BoundCheck
-from prmonitor.alerting.diagnosis.causes import (
-    Constraints,
-    ThresholdOptions,
-    cause_of,
-    counts_of,
-    margins,
-    options,
-)
+from prmonitor.alerting.diagnosis import causes
+from prmonitor.alerting.diagnosis.causes import Constraints, ThresholdOptions, counts_of
 from prmonitor.alerting.episode import Breach, ConfusionCounts, Diagnosis, Episode
-from prmonitor.alerting.plan import (
-    LONGEST_SPAN,
-    diagnosis_histograms,
-    scanned_histograms,
-    window_histogram,
-)
 from prmonitor.model.events import PENDING, POSITIVE, UNLABELLED, Floats
 from prmonitor.model.spec import BUCKETS_PER_WINDOW, FOREVER_MS, VIEWS, bucket_at, start_of
 
@@ -37,7 +26,7 @@ class Diagnoser:
 
     def __init__(self, check: BoundCheck, counts: Counts, value: str = "") -> None:
         self._check, self._counts = check, counts
-        self._scanned = scanned_histograms(check)
+        self._scanned = plan.scanned_histograms(check)
         self._code = counts.values(self._scanned[0]).index(value)
         self._window_ms = check.bound.window.ms
 
@@ -56,14 +45,10 @@ class Diagnoser:
         if np.isnan(found.best_z) and known.cause != "unclear":
             return known
         rate = float(check.outcomes(table).rate)
-        cause = cause_of(check, limit, found, counts_of(table), known.healthy)
-        return replace(
-            known,
-            cause=cause,
-            value=None if np.isnan(rate) or check.metric == "average_precision" else rate,
-            feasible=found.feasible,
-            suggestion=found.suggestion,
-        )
+        cause = causes.cause_of(check, limit, found, counts_of(table), known.healthy)
+        value = None if np.isnan(rate) or check.metric == "average_precision" else rate
+        known = replace(known, feasible=found.feasible, suggestion=found.suggestion)
+        return replace(known, cause=cause, value=value)
 
     def room(self, constraints: Constraints) -> ThresholdOptions:
         """Over the latest window whose labels are in."""
@@ -76,7 +61,7 @@ class Diagnoser:
         """The last period with its labels in that no episode has claimed."""
         end_ms = self._mature_until(0)
         end_ms = end_ms if until_ms is None else min(end_ms, until_ms)
-        start_ms = max(floor_ms, end_ms - start_of(LONGEST_SPAN, self._window_ms))
+        start_ms = max(floor_ms, end_ms - start_of(plan.LONGEST_SPAN, self._window_ms))
         table = self._unbiased_table(start_ms, end_ms)
         return counts_of(table) if table is not None and table.both(POSITIVE) else None
 
@@ -130,21 +115,23 @@ class Diagnoser:
         if check.bound.per or check.metric == "average_precision" or check.estimated:
             return ()
         for field in self._counts.spec.segments:
-            views = [window_histogram(check, view, field) for view in reversed(VIEWS)]
+            views = [plan.window_histogram(check, view, field) for view in reversed(VIEWS)]
             if not (best := self._counts.within(views, start_ms, end_ms)):
                 continue
             tables = self._counts.select(best.spec, (start_ms, end_ms)).at(check.bound.threshold)
             rates, whole = check.outcomes(tables).rate, float(check.outcomes(tables.sum()).rate)
-            z = margins(check, whole, tables)
-            worse = (z < -SEGMENT_Z) & (margins(check, limit, tables) < 0) & (z > -np.inf)
+            z = causes.margins(check, whole, tables)
+            worse = (z < -SEGMENT_Z) & (causes.margins(check, limit, tables) < 0) & (z > -np.inf)
             found += [(z[i], field, best.values[i], float(rates[i])) for i in np.flatnonzero(worse)]
         return tuple(segment[1:] for segment in sorted(found)[:WORST_SEGMENTS])
 
     def _options(self, constraints: Constraints, start_ms: int, end_ms: int) -> ThresholdOptions:
-        found = self._counts.within(diagnosis_histograms(self._check), start_ms, end_ms)
+        found = self._counts.within(plan.diagnosis_histograms(self._check), start_ms, end_ms)
         if found is None:
             return ThresholdOptions()
-        return options(constraints, *found.sweep(self._code), is_coarse=bool(found.spec.thresholds))
+        return causes.options(
+            constraints, *found.sweep(self._code), is_coarse=bool(found.spec.thresholds)
+        )
 
     def _table(self, start_ms: int, end_ms: int) -> Confusion | None:
         """At the bound's threshold."""

@@ -75,11 +75,8 @@ def _told_apart(breach: Breach, fewest: int) -> tuple[str, str]:
 
 def _details(check: BoundCheck, breach: Breach, diagnosis: Diagnosis | None) -> dict[str, str]:
     ratio, limit = _told_apart(breach, 4)
-    details = {
-        "value": ratio,
-        "limit": limit,
-        "span": f"{iso(breach.start_ms, 'seconds')} to {iso(breach.end_ms, 'seconds')}",
-    }
+    span = f"{iso(breach.start_ms, 'seconds')} to {iso(breach.end_ms, 'seconds')}"
+    details = {"value": ratio, "limit": limit, "span": span}
     if breach.limit.baseline is not None:
         details["baseline"] = f"{breach.limit.baseline:.4f}"
     if diagnosis is None:

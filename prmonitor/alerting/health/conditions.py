@@ -7,12 +7,8 @@ from prmonitor.aggregate.confusion import BELOW, CASES
 from prmonitor.aggregate.counts import Counts
 from prmonitor.aggregate.withheld import recall_is_biased
 from prmonitor.alerting.checks import BoundCheck, checks_of
-from prmonitor.alerting.health.shares import (
-    Periods,
-    none_has_matched,
-    rejected_share,
-    unmatched_share,
-)
+from prmonitor.alerting.health import shares
+from prmonitor.alerting.health.shares import Periods
 from prmonitor.alerting.plan import window_histogram
 from prmonitor.alerting.verdict import Alert
 from prmonitor.config.monitor import MonitorConfig
@@ -159,7 +155,7 @@ class HealthRules:
     def _evaluate_rejections(self, counters: Counters) -> None:
         periods, closed = self.state.rejected, False
         for stream in ("predictions", "labels"):
-            closed |= rejected_share(periods.setdefault(stream, Periods()), counters, stream)
+            closed |= shares.rejected_share(periods.setdefault(stream, Periods()), counters, stream)
         if not closed:
             return
         bad = {stream: p for stream, p in periods.items() if p.is_bad}
@@ -174,12 +170,12 @@ class HealthRules:
         # Until a wait has passed, labels may be for predictions from before the first start.
         first_ms = state.first_prediction_ms
         warm = first_ms is not None and (periods.start_ms or 0) >= first_ms + wait.ms
-        if unmatched_share(periods, counters, len(self._config.labels.sources)):
+        if shares.unmatched_share(periods, counters, len(self._config.labels.sources)):
             if not periods.bad_in_a_row:
                 state.labels_have_matched = True
             elif not (warm or state.labels_have_matched):
                 periods.bad_in_a_row, periods.is_bad = 0, False
-        never = none_has_matched(counters) and self._many_went_unlabelled(counters)
+        never = shares.none_has_matched(counters) and self._many_went_unlabelled(counters)
         if not (never or periods.is_bad):
             self._set("LabelsUnmatched", None)
             return

@@ -84,7 +84,7 @@ def _add_counters(parts: Sequence[Counters], start_ms: int = 0) -> Counters:
     delays = range(len(DELAY_BOUNDS_S) + 1)
     return Counters(
         watermark_ms=slowest.watermark_ms if slowest else start_ms,
-        feeds=slowest.feeds if slowest else dict.fromkeys(STREAMS, FeedState(None, 1000, False)),
+        feeds=slowest.feeds if slowest else dict.fromkeys(STREAMS, FeedState()),
         events=events,
         fates={fate: sum(part.fates[fate] for part in parts) for fate in FATES},
         matched_labels=sum(part.matched_labels for part in parts),

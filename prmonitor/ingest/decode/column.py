@@ -123,10 +123,8 @@ class Column:
             if kind >= kinds.INSTANT:
                 values = values.cast(pl.Datetime("ms")).cast(pl.String)
                 values = values.str.strip_suffix(" 00:00:00.000")
-            texts = Column.of_strings(
-                values.cast(pl.String), kinds.TEXT if kind >= kinds.INSTANT else kinds.NUMBER
-            )
-            column = column.replaced(rows, texts)
+            spelling = kinds.TEXT if kind >= kinds.INSTANT else kinds.NUMBER
+            column = column.replaced(rows, Column.of_strings(values.cast(pl.String), spelling))
         return column
 
     def utf8_checked(self) -> "Column":
@@ -163,9 +161,8 @@ class Column:
         text = cell.text(0)
         cut = "..." if len(text) > _SHOWN_CHARACTERS else ""
         quoted = json.dumps(text[:_SHOWN_CHARACTERS] + cut)
-        return (
-            quoted if cell.kind[0] in (kinds.TEXT, kinds.BARE) else quoted[1:-1].replace('\\"', '"')
-        )
+        is_text = cell.kind[0] in (kinds.TEXT, kinds.BARE)
+        return quoted if is_text else quoted[1:-1].replace('\\"', '"')
 
 
 @kernel

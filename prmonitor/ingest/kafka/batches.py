@@ -208,7 +208,10 @@ def _outcome(fetched: Fetched, table: Batches, rows: range) -> FetchOutcome:
         last["next_offset"] = last["first_offset"] + 1
     fields = ["first_offset", "next_offset", "first_time", "max_time", "fate"]
     damaged = table[table["fate"] >= CORRUPT][fields].tolist()
-    damage = tuple(Damage(fetched.partition, *row[:-1], *_REJECTIONS[row[-1]]) for row in damaged)
+    damage = tuple(
+        Damage(fetched.partition, first, following, first_ms, last_ms, *_REJECTIONS[fate])
+        for first, following, first_ms, last_ms, fate in damaged
+    )
     epoch = int(last["epoch"]) if last["fate"] < CORRUPT else -1
     expected, stated = [fetched.offset, *table["next_offset"][-2:-1].tolist()], table["base_offset"]
     edges = zip(expected, (int(stated[0]), int(stated[-1])), strict=False)

@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from kafka import TopicPartition
+from kafka import OffsetAndTimestamp, TopicPartition
 
 from prmonitor.ingest.kafka.connection import Connection
-from prmonitor.ingest.kafka.requests import EARLIEST, LATEST, OffsetAndTime, list_offsets
+from prmonitor.ingest.kafka.requests import EARLIEST, LATEST, list_offsets
 from prmonitor.model.batch import Problem
 
 Cause = Literal["before_start", "expired", "truncated", "recreated"]
@@ -72,7 +72,7 @@ def measure(
     answers = {time_ms: list_offsets(connection, epochs, time_ms) for time_ms in questions}
 
     def extent(tp: TopicPartition) -> Extent | Problem:
-        found: dict[int, OffsetAndTime] = {}
+        found: dict[int, OffsetAndTimestamp] = {}
         for time_ms, by_partition in answers.items():
             answer = by_partition[tp]
             if isinstance(answer, Problem):
@@ -81,7 +81,7 @@ def measure(
         start, end = found[EARLIEST].offset, found[LATEST].offset
         offsets = {t: start if t <= 0 else found[t].offset for t in times_ms}
         offsets = {t: end if offset < 0 else offset for t, offset in offsets.items()}
-        return Extent(start, end, found[0].time_ms, offsets)
+        return Extent(start, end, found[0].timestamp, offsets)
 
     return {tp: extent(tp) for tp in epochs}
 

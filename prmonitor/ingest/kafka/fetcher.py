@@ -5,20 +5,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from kafka import TopicPartition
+from kafka import OffsetAndTimestamp, TopicPartition
 
 from prmonitor.ingest.kafka.brokers import Brokers
 from prmonitor.ingest.kafka.connection import Address
 from prmonitor.ingest.kafka.cursor import Cursor, Extent, Gap, measure, place_cursor
 from prmonitor.ingest.kafka.faults import Fault
 from prmonitor.ingest.kafka.partition import Partition
-from prmonitor.ingest.kafka.requests import (
-    LATEST,
-    OffsetAndTime,
-    PartitionFetch,
-    fetch,
-    list_offsets,
-)
+from prmonitor.ingest.kafka.requests import LATEST, PartitionFetch, fetch, list_offsets
 from prmonitor.model.batch import Problem
 
 RETRY_AFTER_S = 1.0
@@ -137,7 +131,9 @@ class Fetcher:
 
         self._brokers.worker(self._address).submit(self._address, job, succeeded, failed)
 
-    def _listed(self, time_ms: int, by_ms: int, ends: Mapping[Partition, OffsetAndTime]) -> None:
+    def _listed(
+        self, time_ms: int, by_ms: int, ends: Mapping[Partition, OffsetAndTimestamp]
+    ) -> None:
         self.has_news = True
         for partition, end in ends.items():
             partition.note_end_offset(end.offset, time_ms, by_ms)

@@ -52,7 +52,7 @@ class Partition:
         self.cursors: list[Cursor] = []
         self.leader = Leader(None, -1)
         self.stale_since: int | None = None
-        """The metadata refresh since which brokers have named an earlier leader than one we know of."""
+        """Since this metadata refresh, brokers have named an earlier leader than we know of."""
         self.end: int | None = None
         """The high watermark."""
         self.problems: dict[str, Problem] = {}

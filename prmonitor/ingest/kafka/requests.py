@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kafka import TopicPartition, errors
+from kafka import OffsetAndTimestamp, TopicPartition, errors
 from kafka.protocol.consumer import FetchRequest, ListOffsetsRequest, OffsetCommitRequest
 from kafka.protocol.metadata import FindCoordinatorRequest, MetadataRequest
 
@@ -36,14 +36,6 @@ class Topic:
 class Metadata:
     brokers: tuple[Address, ...]
     topics: Mapping[str, Topic | Problem]
-
-
-@dataclass(frozen=True)
-class OffsetAndTime:
-    """Both are -1 when no record is as late as the time asked for."""
-
-    offset: int
-    time_ms: int
 
 
 @dataclass(frozen=True)
@@ -85,8 +77,8 @@ def describe(connection: Connection, names: Iterable[str] | None) -> Metadata:
 
 def list_offsets(
     connection: Connection, epochs: Mapping[TopicPartition, int], time_ms: int
-) -> dict[TopicPartition, OffsetAndTime | Problem]:
-    """The first offset at or after a time, or LATEST or EARLIEST. Open transactions count."""
+) -> dict[TopicPartition, OffsetAndTimestamp | Problem]:
+    """The first offset since a time (-1 if none), LATEST or EARLIEST. Open transactions count."""
     topic = ListOffsetsRequest.ListOffsetsTopic
 
     def entry(tp: TopicPartition) -> Any:
@@ -101,12 +93,12 @@ def list_offsets(
         )
 
     tps, step = list(epochs), _SEARCHES_PER_REQUEST if time_ms >= 0 else len(epochs)
-    asked = (ask(tps[start : start + step]) for start in range(0, len(tps), step))
-    return {
-        tp: problem_of(p.error_code, *tp) if p.error_code else OffsetAndTime(p.offset, p.timestamp)
-        for response in asked
-        for tp, p in _by_partition(response.topics, lambda t: t.name).items()
-    }
+    asked = (ask(tps[start : start + step]).topics for start in range(0, len(tps), step))
+    found = {}
+    for tp, p in (item for own in asked for item in _by_partition(own, lambda t: t.name).items()):
+        answer = OffsetAndTimestamp(p.offset, p.timestamp, -1)
+        found[tp] = problem_of(p.error_code, *tp) if p.error_code else answer
+    return found
 
 
 def fetch(

@@ -28,9 +28,6 @@ GRACE_S = 2.0
 """A leader that moves or a connection that drops is over sooner, and is not worth reporting."""
 _REVIEW_EVERY_S = 0.5
 
-_Key = tuple[str, str]
-"""A problem is the same one while its kind and topic are, whatever the latest detail."""
-
 
 class KafkaSource:
     """Nothing here waits for Kafka except `poll`, and that only for its timeout."""
@@ -58,8 +55,8 @@ class KafkaSource:
         self._offsets: dict[TopicPartition, int] = {}
         self._caught_up: set[str] = set()
         self._problems: dict[str, tuple[Problem, ...]] = dict.fromkeys(self._monitors, ())
-        self._first_seen: dict[_Key, float] = {}
-        self._reported: dict[_Key, Problem] = {}
+        self._first_seen: dict[tuple[str, str], float] = {}
+        self._reported: dict[tuple[str, str], Problem] = {}
         self._review_at = 0.0
 
     def poll(self, timeout_s: float) -> Mapping[str, Batch]:
@@ -132,7 +129,7 @@ class KafkaSource:
         moment = self._clock.timer_s()
         self._review_at = moment + _REVIEW_EVERY_S
         found = {name: self._dispatcher.problems(name) for name in self._monitors}
-        current = {_key(problem): problem for own in found.values() for problem in own}
+        current = {problem.key: problem for own in found.values() for problem in own}
         # A problem that takes over from another is shown at once, with no all-clear between.
         ended = [seen for key, seen in self._first_seen.items() if key not in current]
         since = min(ended, default=moment)
@@ -143,11 +140,4 @@ class KafkaSource:
         for key in self._reported.keys() - lasting.keys():
             log.info("No longer a problem: %s.", self._reported[key].detail)
         self._reported = lasting
-        self._problems = {
-            name: tuple(problem for problem in own if _key(problem) in lasting)
-            for name, own in found.items()
-        }
-
-
-def _key(problem: Problem) -> _Key:
-    return problem.kind, problem.topic
+        self._problems = {n: tuple(p for p in own if p.key in lasting) for n, own in found.items()}

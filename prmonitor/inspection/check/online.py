@@ -7,10 +7,10 @@ from prmonitor.config.footprint import memory_limit, size_text
 from prmonitor.config.schema import Config
 from prmonitor.errors import Failure
 from prmonitor.ingest.decode.registry.client import RegistryUnavailable
+from prmonitor.ingest.kafka.sample import samples_of
 from prmonitor.inspection.check.findings import expected_bytes, monitor_notes
 from prmonitor.inspection.check.notes import Fact, Finding, Notes
 from prmonitor.inspection.dry_run import dry_run
-from prmonitor.inspection.sampling import samples_of
 
 
 def kafka_notes(config: Config, limit: int, clock: Clock) -> Notes:

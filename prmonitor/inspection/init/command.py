@@ -16,12 +16,11 @@ from prmonitor.errors import Failure, InputError
 from prmonitor.ingest.decode.json.tree import PathCache
 from prmonitor.ingest.decode.registry.transcoder import Transcoder
 from prmonitor.ingest.decode.topic import TopicRecords
-from prmonitor.ingest.kafka.sample import Sample
+from prmonitor.ingest.kafka.sample import Sample, samples_of
 from prmonitor.inspection.dry_run import dry_run
 from prmonitor.inspection.init.events import EventSet
 from prmonitor.inspection.init.guess import guess
 from prmonitor.inspection.init.template import config_text
-from prmonitor.inspection.sampling import samples_of
 
 _SECRETS = ("password", "secret", "token", "proxy_url", "socks5_proxy")
 

@@ -7,20 +7,8 @@ import numpy as np
 
 from prmonitor.ingest.decode import kinds
 from prmonitor.ingest.decode.column import MAX_MESSAGE_BYTES, Column
-from prmonitor.ingest.decode.json.tokens import (
-    CLOSE_LIST,
-    CLOSE_MAP,
-    COLON,
-    COMMA,
-    OPEN_LIST,
-    OPEN_MAP,
-    QUOTE,
-    peek,
-    skip_space,
-    string,
-    unescape,
-    value,
-)
+from prmonitor.ingest.decode.json import tokens
+from prmonitor.ingest.decode.json.tokens import peek, skip_space, string, unescape, value
 from prmonitor.kernels.intrinsics import BLOCK, Bytes, alike, buffer, byte, trailing_zeros, word
 from prmonitor.kernels.jit import inlined, kernel
 from prmonitor.model.events import Ints
@@ -117,15 +105,15 @@ def _documents(data: Bytes, kind: Any, start: Ints, end: Ints) -> None:
         at = skip_space(data, at, stop)
         if at == stop:
             kind[row] = kinds.EMPTY
-        elif byte(data, at) == OPEN_MAP:
+        elif byte(data, at) == tokens.OPEN_MAP:
             kind[row], start[row] = kinds.MAP, at
-        elif byte(data, at) == OPEN_LIST:
+        elif byte(data, at) == tokens.OPEN_LIST:
             kind[row], start[row] = kinds.LIST, at
         else:
             found, after = value(data, at, stop)
             kind[row] = found if skip_space(data, after, stop) == stop else kinds.MALFORMED
             if kind[row] != kinds.MALFORMED:
-                quotes = byte(data, at) == QUOTE
+                quotes = byte(data, at) == tokens.QUOTE
                 start[row], end[row] = at + quotes, after - quotes
 
 
@@ -156,7 +144,11 @@ def _read_prefix(data: Bytes, at: int, end: int, wanted: Any) -> tuple[int, int]
     at = skip_space(data, at + 1, end)
     kind, after = string(data, at + 1, end)
     colon = skip_space(data, after, end)
-    if kind < kinds.ABSENT or peek(data, at, end) != QUOTE or peek(data, colon, end) != COLON:
+    if (
+        kind < kinds.ABSENT
+        or peek(data, at, end) != tokens.QUOTE
+        or peek(data, colon, end) != tokens.COLON
+    ):
         return -1, 0
     start, stop, scratch = at + 1, after - 1, wanted[4]
     if kind != kinds.ESCAPED:
@@ -178,7 +170,7 @@ def _open_map(
     """
     out_kind, out_start, out_end = out
     member = 0
-    more = peek(data, skip_space(data, at + 1, end), end) != CLOSE_MAP
+    more = peek(data, skip_space(data, at + 1, end), end) != tokens.CLOSE_MAP
     if not more:
         at = skip_space(data, at + 1, end)
     while more:
@@ -194,11 +186,11 @@ def _open_map(
         if kind < kinds.ABSENT:
             return kind
         if i >= 0:
-            quotes = byte(data, at) == QUOTE
+            quotes = byte(data, at) == tokens.QUOTE
             out_kind[i, row], out_start[i, row], out_end[i, row] = kind, at + quotes, after - quotes
         at, member = skip_space(data, after, end), member + 1 & _PREFIXES - 1
-        more = peek(data, at, end) == COMMA
-    is_closed = peek(data, at, end) == CLOSE_MAP and skip_space(data, at + 1, end) == end
+        more = peek(data, at, end) == tokens.COMMA
+    is_closed = peek(data, at, end) == tokens.CLOSE_MAP and skip_space(data, at + 1, end) == end
     return kinds.MAP if is_closed else kinds.MALFORMED
 
 
@@ -221,19 +213,19 @@ def _open_list(data: Bytes, at: int, end: int, out: Any, slot: int) -> tuple[int
     """Note the items of one list as far as there is room. Return LIST or its fault, and a count."""
     out_kind, out_start, out_end = out
     at, first = skip_space(data, at + 1, end), slot
-    more = peek(data, at, end) != CLOSE_LIST
+    more = peek(data, at, end) != tokens.CLOSE_LIST
     while more:
         kind, after = value(data, at, end)
         if kind < kinds.ABSENT:
             return kind, 1
         if slot < len(out_kind):
-            quotes = byte(data, at) == QUOTE
+            quotes = byte(data, at) == tokens.QUOTE
             out_kind[slot], out_start[slot], out_end[slot] = kind, at + quotes, after - quotes
         at, slot = skip_space(data, after, end), slot + 1
-        more = peek(data, at, end) == COMMA
+        more = peek(data, at, end) == tokens.COMMA
         if more:
             at = skip_space(data, at + 1, end)
-    is_closed = peek(data, at, end) == CLOSE_LIST and skip_space(data, at + 1, end) == end
+    is_closed = peek(data, at, end) == tokens.CLOSE_LIST and skip_space(data, at + 1, end) == end
     return (kinds.LIST, slot - first) if is_closed else (kinds.MALFORMED, 1)
 
 

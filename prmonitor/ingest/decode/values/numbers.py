@@ -8,15 +8,8 @@ import polars as pl
 
 from prmonitor.ingest.decode import kinds
 from prmonitor.ingest.decode.column import Column, trim
-from prmonitor.ingest.decode.json.tokens import (
-    LOWER_CASE,
-    MINUS,
-    POINT,
-    ZERO,
-    digits,
-    is_sign,
-    peek,
-)
+from prmonitor.ingest.decode.json import tokens
+from prmonitor.ingest.decode.json.tokens import LOWER_CASE, digits, is_sign, peek
 from prmonitor.kernels.intrinsics import Bytes, byte, fma, word
 from prmonitor.kernels.jit import inlined, kernel
 from prmonitor.model.events import Floats, Ints
@@ -68,22 +61,22 @@ def _appended(mantissa: int, data: Bytes, at: int, end: int) -> tuple[int, int]:
 def decimal(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
     """A sign, 18 digits at most and a power of ten. The sign is 0 if this is not a number."""
     at, end = trim(data, at, end)
-    sign = -1 if peek(data, at, end) == MINUS else 1
+    sign = -1 if peek(data, at, end) == tokens.MINUS else 1
     first = at + is_sign(peek(data, at, end))
     at = digits(data, first, end)
     mantissa, exponent = _appended(0, data, first, at)
-    if peek(data, at, end) == POINT:
+    if peek(data, at, end) == tokens.POINT:
         first, point, at = first + 1, at + 1, digits(data, at + 1, end)
         mantissa, dropped = _appended(mantissa, data, point, at)
         exponent -= at - point - dropped
     if at == first:
         return 0, 0, 0
     if peek(data, at, end) | LOWER_CASE == _E:
-        direction = -1 if peek(data, at + 1, end) == MINUS else 1
+        direction = -1 if peek(data, at + 1, end) == tokens.MINUS else 1
         first = at = at + 1 + is_sign(peek(data, at + 1, end))
         power = 0
-        while 0 <= peek(data, at, end) - ZERO <= 9:
-            power, at = min(power * 10 + byte(data, at) - ZERO, _FULL), at + 1
+        while 0 <= peek(data, at, end) - tokens.ZERO <= 9:
+            power, at = min(power * 10 + byte(data, at) - tokens.ZERO, _FULL), at + 1
         sign, exponent = sign * (at > first), exponent + direction * power
     return sign * (at == end), mantissa, exponent
 

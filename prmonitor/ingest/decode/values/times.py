@@ -10,16 +10,8 @@ import polars as pl
 
 from prmonitor.ingest.decode import kinds
 from prmonitor.ingest.decode.column import Column, trim
-from prmonitor.ingest.decode.json.tokens import (
-    COLON,
-    COMMA,
-    LOWER_CASE,
-    MINUS,
-    PLUS,
-    POINT,
-    ZERO,
-    peek,
-)
+from prmonitor.ingest.decode.json import tokens
+from prmonitor.ingest.decode.json.tokens import LOWER_CASE, peek
 from prmonitor.ingest.decode.values.numbers import TENS, decimal
 from prmonitor.kernels.intrinsics import Bytes, byte
 from prmonitor.kernels.jit import inlined, kernel
@@ -99,17 +91,17 @@ def _scaled(mantissa: int, exponent: int, declared: int) -> int:
 @inlined
 def _pair(data: Bytes, at: int, end: int) -> int:
     """Two digits, or a number too large for any part of a date."""
-    tens, ones = peek(data, at, end) - ZERO, peek(data, at + 1, end) - ZERO
+    tens, ones = peek(data, at, end) - tokens.ZERO, peek(data, at + 1, end) - tokens.ZERO
     return tens * 10 + ones if 0 <= tens <= 9 and 0 <= ones <= 9 else 10_000
 
 
 @inlined
 def _date(data: Bytes, at: int, end: int) -> tuple[int, int]:
     """Days since the epoch, or NO_TIME, and where the date ends."""
-    dash = peek(data, at + 4, end) == MINUS
+    dash = peek(data, at + 4, end) == tokens.MINUS
     year = _pair(data, at, end) * 100 + _pair(data, at + 2, end)
     month, day = _pair(data, at + 4 + dash, end), _pair(data, at + 6 + 2 * dash, end)
-    if year > 9999 or not 1 <= month <= 12 or (dash and peek(data, at + 7, end) != MINUS):
+    if year > 9999 or not 1 <= month <= 12 or (dash and peek(data, at + 7, end) != tokens.MINUS):
         return NO_TIME, end
     is_leap = year % 4 == 0 and (year % 100 != 0 or year % 400 == 0)
     if not 1 <= day <= _DAYS_BEFORE[month] - _DAYS_BEFORE[month - 1] + (is_leap and month == 2):
@@ -127,15 +119,15 @@ def _time_of_day(data: Bytes, at: int, end: int) -> tuple[int, int]:
         return NO_TIME, end
     total, at = hour * 3_600_000, at + 2
     for scale in (60_000, 1000):
-        colon = peek(data, at, end) == COLON
+        colon = peek(data, at, end) == tokens.COLON
         part = _pair(data, at + colon, end)
         if part > 59 + (scale == 1000):  # A leap second is written 60.
             return total, at
         total, at = total + part * scale, at + colon + 2
-    if peek(data, at, end) in (POINT, COMMA):
+    if peek(data, at, end) in (tokens.POINT, tokens.COMMA):
         at, scale = at + 1, 100
-        while 0 <= peek(data, at, end) - ZERO <= 9:
-            total, at, scale = total + (byte(data, at) - ZERO) * scale, at + 1, scale // 10
+        while 0 <= peek(data, at, end) - tokens.ZERO <= 9:
+            total, at, scale = total + (byte(data, at) - tokens.ZERO) * scale, at + 1, scale // 10
     return total, at
 
 
@@ -150,7 +142,7 @@ def _iso(data: Bytes, at: int, end: int) -> tuple[int, bool]:
     is_local = at == end
     at += peek(data, at, end) == _SPACE
     mark = peek(data, at, end)
-    if mark in (PLUS, MINUS):
+    if mark in (tokens.PLUS, tokens.MINUS):
         offset, at = _time_of_day(data, at + 1, end)
     elif mark | LOWER_CASE == _Z:
         at += 1
@@ -160,7 +152,7 @@ def _iso(data: Bytes, at: int, end: int) -> tuple[int, bool]:
     is_whole = at == end or (mark != _BRACKET and peek(data, at, end) == _BRACKET)
     if not is_whole or min(days, time, offset) == NO_TIME:
         return NO_TIME, False
-    return days * 86_400_000 + time + (offset if mark == MINUS else -offset), is_local
+    return days * 86_400_000 + time + (offset if mark == tokens.MINUS else -offset), is_local
 
 
 @kernel

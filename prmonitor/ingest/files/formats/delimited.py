@@ -12,27 +12,15 @@ from typing import IO
 import polars as pl
 
 from prmonitor.errors import InputError
+from prmonitor.ingest.files import table
 from prmonitor.ingest.files.formats.numbers import NumberNormaliser
-from prmonitor.ingest.files.table import (
-    BLOCK_BYTES,
-    ENCODING,
-    MAX_LINE_BYTES,
-    SAVE_AS,
-    Chunk,
-    Name,
-    Projection,
-    count_lines,
-    folded,
-    match_columns,
-    opened,
-    rest_of_line,
-)
+from prmonitor.ingest.files.table import Chunk, Name, Projection, folded, match_columns
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN_LINES = 50
 
 # Otherwise a long cell would be read or refused depending on which parser met it.
-csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
+csv.field_size_limit(max(csv.field_size_limit(), table.MAX_LINE_BYTES))
 
 
 @dataclass(frozen=True)
@@ -50,7 +38,7 @@ class DelimitedTable:
         self.title = title
         self._path = path
         with self._text() as (text, _):
-            lines = [rest_of_line(title, text) for _ in range(HEADER_WITHIN_LINES)]
+            lines = [table.rest_of_line(title, text) for _ in range(HEADER_WITHIN_LINES)]
         self._header = _find_header(lines, projection)
         self._columns = match_columns(title, self._header.cells, projection)
         self._numbers = [name for name in self._columns if name in projection.numbers]
@@ -70,10 +58,12 @@ class DelimitedTable:
             for _ in range(self._header.lines):
                 text.readline()
             line, unfinished = self._header.lines + 1, ""
-            while (new := text.read(BLOCK_BYTES) + rest_of_line(self.title, text)) or unfinished:
+            while (
+                new := text.read(table.BLOCK_BYTES) + table.rest_of_line(self.title, text)
+            ) or unfinished:
                 block = unfinished + new
                 data = block.encode()
-                places = range(line, line + count_lines(data) + (not block.endswith("\n")))
+                places = range(line, line + table.count_lines(data) + (not block.endswith("\n")))
                 rows = self._read_regular(data, len(places), numbers.point_is_certain)
                 if rows is None:
                     parser = _RowParser(block, self._header, line, more_to_come=bool(new))
@@ -87,8 +77,8 @@ class DelimitedTable:
 
     @contextmanager
     def _text(self) -> Iterator[tuple[IO[str], IO[bytes]]]:
-        with opened(self._path) as (content, file):
-            text = io.TextIOWrapper(content, encoding=ENCODING)
+        with table.opened(self._path) as (content, file):
+            text = io.TextIOWrapper(content, encoding=table.ENCODING)
             try:
                 yield text, file
             except UnicodeDecodeError:
@@ -97,7 +87,7 @@ class DelimitedTable:
                 text.reconfigure(errors="surrogateescape")
                 line = next(n for n, row in enumerate(text, 1) if re.search("[\udc80-\udcff]", row))
                 why = f"it is not UTF-8 text, at line {line}"
-                raise InputError(f"Cannot read {self.title}: {why}. {SAVE_AS}.") from None
+                raise InputError(f"Cannot read {self.title}: {why}. {table.SAVE_AS}.") from None
 
     def _read_regular(self, data: bytes, lines: int, typed: bool) -> pl.DataFrame | None:
         """The fast way, for a block in which each line is one well-formed row."""
@@ -172,7 +162,7 @@ class _RowParser:
             line = self._lines[start + taken]
             if more_to_come and start + reader.line_num == len(self._lines):
                 rest = "".join(self._lines[start + taken :])
-                self.unfinished = rest if len(rest) < MAX_LINE_BYTES else ""
+                self.unfinished = rest if len(rest) < table.MAX_LINE_BYTES else ""
             if self.unfinished:
                 return
             if line.count('"') % 2:

@@ -12,17 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prmonitor.errors import InputError
-from prmonitor.ingest.files.table import (
-    BLOCK_BYTES,
-    ENCODING,
-    MAX_LINE_BYTES,
-    Chunk,
-    Name,
-    Projection,
-    count_lines,
-    opened,
-    rest_of_line,
-)
+from prmonitor.ingest.files import table
+from prmonitor.ingest.files.table import Chunk, Name, Projection
 from prmonitor.kernels.jit import kernel
 from prmonitor.model.events import Ints
 
@@ -56,23 +47,27 @@ class JsonTable:
 
     def chunks(self) -> Iterator[Chunk]:
         size = self._path.stat().st_size
-        with opened(self._path) as (content, file):
+        with table.opened(self._path) as (content, file):
             for chunk in self._lines(content) if self._in_lines else self._objects(content):
                 yield replace(chunk, done=file.tell() / size)
 
     def _lines(self, content: IO[bytes]) -> Iterator[Chunk]:
         line = 1
-        while block := content.read(BLOCK_BYTES) + rest_of_line(self.title, content):
+        while block := content.read(table.BLOCK_BYTES) + table.rest_of_line(self.title, content):
             if b"\n" not in block:
                 block = block.replace(b"\r", b"\n")
-            first, line = line, line + count_lines(block)
+            first, line = line, line + table.count_lines(block)
             yield Chunk(block, range(first, line + 1))
 
     def _objects(self, content: IO[bytes]) -> Iterator[Chunk]:
         line, rest = 1, b""
         # The kernel reads bytes, so only the start, where a BOM may be, goes through the codec.
-        new = content.read(4).decode(ENCODING, "surrogateescape").encode(errors="surrogateescape")
-        while new := new + content.read(BLOCK_BYTES):
+        new = (
+            content.read(4)
+            .decode(table.ENCODING, "surrogateescape")
+            .encode(errors="surrogateescape")
+        )
+        while new := new + content.read(table.BLOCK_BYTES):
             block, new = rest + new, b""
             places = np.empty(block.count(b"}") + 1, np.int64)
             flat = np.empty(len(block) + len(places), np.uint8)
@@ -80,14 +75,14 @@ class JsonTable:
             yield Chunk(flat[:size].tobytes(), (places[:objects] + line).tolist())
             line, rest = line + block.count(b"\n", 0, used), block[used:]
             stray = re.match(rb"[\s,\[\]]*+([^{])", rest)
-            if stray or len(rest) > MAX_LINE_BYTES:
+            if stray or len(rest) > table.MAX_LINE_BYTES:
                 break
         if unread := rest.lstrip(b"[], \t\r\n"):
             line += rest.count(b"\n", 0, len(rest) - len(unread))
             # Without line ends to go by, nothing after this point can be trusted.
             raise InputError(
                 f"{self.title}, line {line}: expected a complete JSON object of at most "
-                f"{MAX_LINE_BYTES >> 20} MB, found {unread[:40].decode(errors='replace')!r}."
+                f"{table.MAX_LINE_BYTES >> 20} MB, found {unread[:40].decode(errors='replace')!r}."
             )
 
 
@@ -146,6 +141,6 @@ def _names_in(line: bytes) -> list[Name]:
                 yield from walk(name, item)
 
     try:
-        return list(walk((), json.loads(line.decode(ENCODING, "replace"), strict=False)))
+        return list(walk((), json.loads(line.decode(table.ENCODING, "replace"), strict=False)))
     except (ValueError, RecursionError):
         return []
