@@ -2,7 +2,7 @@
 
 A monitor that ran ahead of the true time would drop its windows, and one that ran behind would
 reject events as future. So while the clocks disagree, watermarks go by the earliest reading and
-events are admitted by the latest. docs/counting.md has the rules.
+events are admitted by the latest. docs/operations.md has the rules.
 """
 
 import time

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from kafka import OffsetAndTimestamp, TopicPartition
+from kafka.structs import OffsetAndTimestamp, TopicPartition
 
 from prmonitor.ingest.kafka.connection import Connection
 from prmonitor.ingest.kafka.requests import EARLIEST, LATEST, list_offsets

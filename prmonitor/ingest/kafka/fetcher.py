@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from kafka import OffsetAndTimestamp, TopicPartition
+from kafka.structs import OffsetAndTimestamp, TopicPartition
 
 from prmonitor.ingest.kafka.brokers import Brokers
 from prmonitor.ingest.kafka.connection import Address

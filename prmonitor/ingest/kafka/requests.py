@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kafka import OffsetAndTimestamp, TopicPartition, errors
+from kafka import errors
 from kafka.protocol.consumer import FetchRequest, ListOffsetsRequest, OffsetCommitRequest
 from kafka.protocol.metadata import FindCoordinatorRequest, MetadataRequest
+from kafka.structs import OffsetAndTimestamp, TopicPartition
 
 from prmonitor.ingest.kafka.connection import Address, Connection, Options
 from prmonitor.ingest.kafka.faults import Fault, problem_of
