@@ -6,7 +6,7 @@ events are admitted by the latest. docs/operations.md has the rules.
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 STEP_MS = 5000
@@ -27,20 +27,22 @@ def wall_ms() -> int:
 
 
 def monotonic_ms() -> int:
-    return time.monotonic_ns() // 1_000_000
+    """It goes on while the machine sleeps, which Linux's CLOCK_MONOTONIC does not."""
+    return time.clock_gettime_ns(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)) // 1_000_000
 
 
 class _Witness(NamedTuple):
     """The newest record read from a topic."""
 
     offset_ms: int
-    delay_ms: int
-    """How old the topic's records usually are when they reach Kafka."""
     is_live: bool
+    """It came after we had caught up."""
+    is_testimony: bool
+    """It came while the clocks disagreed."""
 
 
 class Clock:
-    """Any thread may read it. One calls `resume`, `note_record` and `review`.
+    """Any thread may read it. One resumes it, tells it what was read, and reviews it.
 
     Every reading of the time is kept as its offset from the monotonic clock.
     """
@@ -55,11 +57,15 @@ class Clock:
         self._wall, self._monotonic, self._speed = wall, monotonic, speed
         self._offset_ms = wall() - monotonic()
         """That of the time which we last believed."""
-        self._is_known = True
+        self.is_known = True
         """False while that is only the time of the stored state, before an unknown downtime."""
         self._has_resumed = self._wall_is_confirmed = False
         self._doubted_at: float | None = None
         self._witnesses: dict[str, _Witness] = {}
+        self._delays_ms: dict[str, int] = {}
+        """By topic, the least age that a live record has had."""
+        self.punctual: set[str] = set()
+        """The topics whose latest live record was on time. It is stored."""
 
     def timer_s(self) -> float:
         """For deadlines."""
@@ -71,42 +77,53 @@ class Clock:
 
     def now_ms(self) -> int:
         wall, own = self._readings()
-        return own if self._is_known else max(wall, own)
+        return own if self.is_known else max(wall, own)
 
     def earliest_ms(self) -> int:
         return min(self._readings())
 
     def latest_ms(self) -> int:
         latest = max(self._readings())
-        if self._wall_is_confirmed or not self._witnesses:
+        if self._wall_is_confirmed or (newest_ms := self._newest_ms()) is None:
             return latest
-        recorded = self._monotonic() + self._newest_ms()
+        recorded = self._monotonic() + newest_ms
         return recorded if latest < recorded <= latest + _FURTHEST_MS else latest
 
     def disagreement_ms(self) -> int:
         """How far the wall clock is ahead of what speaks against it, or 0 if nothing does."""
         wall, own = self._readings()
-        if wall < own or (wall > own and self._is_known):
+        if wall < own or (wall > own and self.is_known):
             return wall - own
         behind_ms = self.latest_ms() - wall
         return -behind_ms if behind_ms > _FAR_MS else 0
 
     def is_in_the_future(self, time_ms: int) -> bool:
-        """Do the clock and the records agree that this time is yet to come?"""
-        now_ms = self.now_ms()
+        """Do both clocks, and records read since `resume`, agree that this time is yet to come?"""
+        now_ms = max(self._readings())
         return time_ms > now_ms + 2 * SKEW_MS and self._is_recorded(now_ms - self._monotonic())
 
-    def resume(self, watermark_ms: int) -> None:
+    def resume(self, watermark_ms: int, punctual: Iterable[str]) -> None:
         """The stored state had reached this time. Only the first call is about a downtime."""
         if not self._has_resumed:
-            self._offset_ms, self._is_known = watermark_ms - self._monotonic(), False
-        self._has_resumed = True
+            self._offset_ms, self.is_known = watermark_ms - self._monotonic(), False
+            self.punctual.update(punctual)
+        self._has_resumed, self._witnesses = True, {}
 
-    def note_record(self, topic: str, time_ms: int, delay_ms: int, is_live: bool) -> None:
-        """`delay_ms` is how far behind the watermark the topic's new records began."""
-        if self._doubted_at is not None and topic in self._witnesses:
-            delay_ms = self._witnesses[topic].delay_ms
-        witness = _Witness(time_ms - self._monotonic(), max(delay_ms, 0), is_live)
+    def note_watermark(self, watermark_ms: int) -> None:
+        """Of any replica. Only another's can be ahead of us, and so bear out a step forward."""
+        wall, own = self._readings()
+        if own < wall and max((own + wall) // 2, wall - SKEW_MS) < watermark_ms <= wall + SKEW_MS:
+            self._offset_ms, self.is_known = wall - self._monotonic(), True
+
+    def note_record(self, topic: str, time_ms: int, is_last: bool, is_live: bool) -> None:
+        """`is_last` says that its partitions have no more."""
+        wall, own = self._readings()
+        self._wall_is_confirmed |= is_last and abs(wall - time_ms) <= SKEW_MS
+        if is_live and wall == own:
+            age_ms = max(wall - time_ms, 0)
+            self._delays_ms[topic] = min(age_ms, self._delays_ms.get(topic, age_ms))
+            (self.punctual.add if age_ms <= SKEW_MS else self.punctual.discard)(topic)
+        witness = _Witness(time_ms - self._monotonic(), is_live, wall != own)
         self._witnesses = self._witnesses | {topic: witness}
 
     def review(self, is_caught_up: bool) -> None:
@@ -115,51 +132,49 @@ class Clock:
         if self._doubted_at is None:
             self._doubted_at = self.timer_s()
         if self._believes(wall_offset_ms, self.timer_s() - self._doubted_at, is_caught_up):
-            self._offset_ms, self._is_known, self._doubted_at = wall_offset_ms, True, None
-        self._wall_is_confirmed |= is_caught_up and any(
-            abs(witness.offset_ms - wall_offset_ms) <= SKEW_MS
-            for witness in self._witnesses.values()
-        )
+            self._offset_ms, self.is_known, self._doubted_at = wall_offset_ms, True, None
 
     def _readings(self) -> tuple[int, int]:
         """The wall clock, and the time that we believed plus what has passed since."""
         wall, own = self._wall(), self._monotonic() + self._offset_ms
         return wall, wall if abs(wall - own) <= STEP_MS else own
 
-    def _newest_ms(self) -> int:
-        return max(witness.offset_ms for witness in self._witnesses.values())
+    def _newest_ms(self) -> int | None:
+        return max((witness.offset_ms for witness in self._witnesses.values()), default=None)
 
-    def _is_recorded(self, offset_ms: int) -> bool:
+    def _is_recorded(self, offset_ms: int, at_most_ms: int = SKEW_MS) -> bool:
         """Is the newest record of about this time?"""
-        return bool(self._witnesses) and -_FAR_MS <= self._newest_ms() - offset_ms <= SKEW_MS
+        newest_ms = self._newest_ms()
+        return newest_ms is not None and -_FAR_MS <= newest_ms - offset_ms <= at_most_ms
 
     def _believes(self, wall_ms: int, doubted_s: float, is_caught_up: bool) -> bool:
-        step_ms, witnesses = wall_ms - self._offset_ms, self._witnesses.values()
-        if abs(step_ms) <= STEP_MS:
+        if abs(step_ms := wall_ms - self._offset_ms) <= STEP_MS:
             return True
-        if not self._is_known and step_ms > 0:
+        if not self.is_known and step_ms > 0:
             return self._believes_downtime(wall_ms, doubted_s, is_caught_up)
-        if not self._is_known:
+        if not self.is_known:
             return step_ms > -2 * SKEW_MS or (is_caught_up and self._is_recorded(wall_ms))
-        halfway_ms = wall_ms - step_ms // 2
         if doubted_s < _STEP_LASTS_S:
             return False
-        if step_ms > 0:
-            return any(witness.offset_ms + witness.delay_ms > halfway_ms for witness in witnesses)
-        return self._is_recorded(wall_ms) and self._newest_ms() < halfway_ms
+        if step_ms < 0:
+            return self._is_recorded(wall_ms, min(SKEW_MS, -step_ms // 2))
+        # The promptest topic speaks for all. What made the others late may pass at any moment.
+        heard = [t for t, witness in self._witnesses.items() if witness.is_testimony]
+        shown = [(self._delays_ms.get(t, 0), self._witnesses[t].offset_ms) for t in heard]
+        least_ms = min((delay_ms for delay_ms, _ in shown), default=0)
+        halfway_ms = wall_ms - step_ms // 2
+        return any(d <= least_ms + SKEW_MS and ms + d > halfway_ms for d, ms in shown)
 
     def _believes_downtime(self, wall_ms: int, doubted_s: float, is_caught_up: bool) -> bool:
-        """The records show how much time has passed at least, and live ones how much at most."""
-        shown = [(w.offset_ms + w.delay_ms, w.is_live) for w in self._witnesses.values()]
-        self._offset_ms = max([self._offset_ms, *(min(ms, wall_ms) for ms, _ in shown)])
-        unexplained_ms = wall_ms - self._offset_ms
-        if unexplained_ms <= STEP_MS:
+        """Records show how much time has passed at least, and punctual ones how much at most."""
+        self._offset_ms = max(self._offset_ms, min(self._newest_ms() or self._offset_ms, wall_ms))
+        if (unexplained_ms := wall_ms - self._offset_ms) <= STEP_MS:
             return True
         if not is_caught_up:
             self._doubted_at = self.timer_s()
             return False
-        live_ms = [ms for ms, is_live in shown if is_live]
-        if unexplained_ms > 2 * SKEW_MS and any(ms >= self._offset_ms - SKEW_MS for ms in live_ms):
-            self._is_known = True
+        live = (w.offset_ms for t, w in self._witnesses.items() if w.is_live and t in self.punctual)
+        if unexplained_ms > 2 * SKEW_MS and any(ms >= self._offset_ms - SKEW_MS for ms in live):
+            self.is_known = True
             return False
         return doubted_s >= min(_DOWNTIME_SHARE * unexplained_ms / 1000, _LONGEST_DOUBT_S)

@@ -11,15 +11,7 @@ from prmonitor.aggregate.histogram import Histogram
 from prmonitor.aggregate.query import CountRange
 from prmonitor.join.dictionary import Dictionary
 from prmonitor.model.counters import Counters
-from prmonitor.model.spec import (
-    VIEWS,
-    HistogramSpec,
-    MonitorSpec,
-    View,
-    bucket_at,
-    bucket_from,
-    start_of,
-)
+from prmonitor.model.spec import HistogramSpec, MonitorSpec, View, bucket_at, bucket_from, start_of
 
 
 @dataclass(frozen=True)
@@ -90,12 +82,11 @@ class Counts:
 
     def slide(self, watermark_ms: int) -> None:
         self.watermark_ms = watermark_ms
-        ends = {view: self.end_ms(view) for view in VIEWS}
         for histogram in self.histograms.values():
-            histogram.slide(ends[histogram.spec.view])
+            histogram.slide(self.end_ms(histogram.spec.view))
         for spec, older in list(self.inherited.items()):
             for histogram in older:
-                histogram.slide(ends[spec.view])
+                histogram.slide(self.end_ms(spec.view))
             older[:] = [histogram for histogram in older if histogram.stamps.any()]
             if not older:
                 del self.inherited[spec]
@@ -144,18 +135,8 @@ class Counts:
         found = self.select(spec)
         return Timeline(spec, found.buckets.start, found.values, found.by_bucket())
 
-    def window_specs(self) -> list[tuple[str, HistogramSpec]]:
-        """Each window's name with its unsplit histogram, for every view and class."""
-        specs = [
-            (name, HistogramSpec(view, window_ms, thresholds, target=target))
-            for name, window_ms in self.spec.windows
-            for view in VIEWS
-            for target, thresholds in enumerate(self.spec.thresholds)
-        ]
-        return [(name, spec) for name, spec in specs if spec in self.histograms]
-
     def tables(self) -> tuple[WindowCounts, ...]:
-        return tuple(self._table(name, spec) for name, spec in self.window_specs())
+        return tuple(self._table(name, spec) for name, spec in self.spec.window_specs())
 
     def _table(self, window: str, spec: HistogramSpec) -> WindowCounts:
         segments = {}

@@ -11,14 +11,7 @@ from prmonitor.aggregate.curve import fine_grid
 from prmonitor.alerting.checks import BoundCheck, checks_of, targets_of
 from prmonitor.config.monitor import MonitorConfig
 from prmonitor.config.values import Duration
-from prmonitor.model.spec import (
-    BUCKETS_PER_WINDOW,
-    FOREVER_MS,
-    VIEWS,
-    HistogramSpec,
-    MonitorSpec,
-    View,
-)
+from prmonitor.model.spec import BUCKETS_PER_WINDOW, FOREVER_MS, HistogramSpec, MonitorSpec, View
 
 LONGEST_SPAN = 16 * BUCKETS_PER_WINDOW
 CATCH_UP_BUCKETS = 120
@@ -100,12 +93,13 @@ def scanned_histograms(check: BoundCheck) -> list[HistogramSpec]:
     reach = LONGEST_SPAN + CATCH_UP_BUCKETS
     if wait <= LONGEST_SPAN:
         return [_at_threshold(check, "live", window_ms, reach + wait + 1)]
-    ends = [_at_threshold(check, view, window_ms, reach + 1) for view in VIEWS]
+    newest = _at_threshold(check, "live", window_ms, reach + 1)
     if not check.needs_labels:
-        return ends[:1]
+        return [newest]
     width = math.ceil(wait / LONGEST_SPAN)
     buckets = math.ceil((wait + reach) / width) + 1
-    return [*ends, _at_threshold(check, "live", window_ms * width, buckets)]
+    between = _at_threshold(check, "live", window_ms * width, buckets)
+    return [newest, replace(newest, view="settled"), between]
 
 
 def window_histogram(check: BoundCheck, view: View, segment: str | None) -> HistogramSpec:

@@ -180,12 +180,13 @@ class Daemon:
     def _monitor_report(self, name: str, with_history: bool) -> MonitorReport:
         watch, source = self._watches[name], self._source_status
         counts, counters, is_whole = self._counts.counts(name)
+        charted = counts.spec.window_specs() if with_history else []
         return MonitorReport(
             name=name,
             config=watch.config,
             snapshot=Snapshot(counts.spec, counts.tables(), counters),
             verdict=watch.announcer.verdict,
-            timelines=tuple(counts.timeline(s) for _, s in counts.window_specs() if with_history),
+            timelines=tuple(counts.timeline(spec) for _, spec in charted),
             lag=source.lag.get(name, {}),
             problems=source.problems.get(name, ()),
             rejections=watch.rejections.recent(),

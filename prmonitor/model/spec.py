@@ -1,6 +1,6 @@
 """What a monitor counts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -110,24 +110,22 @@ class MonitorSpec:
         """How far past the watermark live histograms reach."""
         return min(MAX_AHEAD_MS, *(ms for _, ms in self.windows))
 
-    def window_histograms(self, window_ms: int, view: View, target: int) -> list[HistogramSpec]:
-        """The curve, the totals, each segment field, and with classes the top-class counts."""
-        thresholds = self.thresholds[target]
-        specs = [HistogramSpec(view, window_ms, None, target=target)]
-        for segment in (None, *self.segments):
-            specs.append(HistogramSpec(view, window_ms, thresholds, target=target, segment=segment))
-        if self.classes:
-            specs.append(HistogramSpec(view, window_ms, (1.0,), target=target, top=True))
-        return specs
-
-    def histograms(self) -> list[HistogramSpec]:
-        specs = [
-            spec
-            for _, window_ms in self.windows
+    def window_specs(self) -> list[tuple[str, HistogramSpec]]:
+        """Each window's name with the histogram of its totals, for every view and class."""
+        return [
+            (name, HistogramSpec(view, window_ms, thresholds, target=target))
+            for name, window_ms in self.windows
             for view in VIEWS
             # A window that never ends is read once, when everything has settled.
             if view == "settled" or window_ms != FOREVER_MS
-            for target in range(len(self.thresholds))
-            for spec in self.window_histograms(window_ms, view, target)
+            for target, thresholds in enumerate(self.thresholds)
         ]
+
+    def histograms(self) -> list[HistogramSpec]:
+        """The curve, the totals, each segment field, and with classes the top-class counts."""
+        specs = []
+        for _, totals in self.window_specs():
+            specs += [replace(totals, thresholds=None), totals]
+            specs += [replace(totals, segment=segment) for segment in self.segments]
+            specs += [replace(totals, thresholds=(1.0,), top=True)] * bool(self.classes)
         return list(dict.fromkeys([*specs, *self.extra]))

@@ -18,9 +18,9 @@ class Host(ExitStack):
         self.pairs, self._kafka, self._folder = 0, kafka, folder
         self._topics, self._ids = (kafka.topic(2), kafka.topic(2)), itertools.count()
 
-    def start(self, clock, **settings):
+    def start(self, clock, others=None, **settings):
         self.close()
-        monitors = {"m": monitor(*self._topics, **settings)}
+        monitors = {"m": monitor(*self._topics, **settings), **(others or {})}
         config = {"kafka": {"brokers": self._kafka.brokers}, "monitors": monitors}
         self.clock, self.daemon = (
             clock,
@@ -133,3 +133,13 @@ def test_a_first_start_under_a_fast_clock_recovers_once_it_is_set(host):
     host.send()
     host.until_current()
     host.assert_nothing_lost()
+
+
+def test_after_a_downtime_a_blocked_monitor_keeps_no_other_in_the_past(host, kafka):
+    others = {"blocked": monitor(kafka.name(), kafka.name())}
+    host.send(ago_ms=8 * HOUR)
+    host.start(FastClock(ahead_ms=-8 * HOUR), others)
+    host.read()
+    host.start(FastClock(), others)
+    metrics = host.daemon.until(lambda m: m.value("caught_up", monitor="m"), timeout_s=30)
+    assert metrics.value("clock_timestamp_seconds", monitor="m") > wall_ms() / 1000 - 60

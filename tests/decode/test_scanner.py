@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from prmonitor.ingest.decode import column as kinds
+from prmonitor.ingest.decode import kinds
 from prmonitor.ingest.decode.column import MAX_DEPTH, MAX_MESSAGE_BYTES, Column
 from prmonitor.ingest.decode.json.scanner import documents
 from prmonitor.ingest.decode.json.tree import JsonTree, PathCache

@@ -12,7 +12,6 @@ from prmonitor.export.report import MonitorReport, Report, Sends
 from prmonitor.join.join import JoinState
 from prmonitor.model.batch import Batch, Problem, Rejection
 from prmonitor.model.events import Labels, Predictions, Segment
-from prmonitor.model.spec import VIEWS
 from prmonitor.monitor import Monitor
 from tests.support.monitors import MINUTE, T0
 
@@ -83,10 +82,7 @@ def simulate(name, settings, *, minutes=55, rate=300, shift=(), values=COUNTRIES
         )
         columns.append((score, truth, codes))
     timelines = tuple(
-        monitor.counts.timeline(monitor.counts.spec.window_histograms(ms, view, target)[1])
-        for _, ms in monitor.counts.spec.windows
-        for view in VIEWS
-        for target in range(width)
+        monitor.counts.timeline(spec) for _, spec in monitor.counts.spec.window_specs()
     )
     report = MonitorReport(name, config, monitor.snapshot(), verdict, timelines, {"scores": 0})
     return Scene(report, *map(np.concatenate, zip(*columns, strict=True)))

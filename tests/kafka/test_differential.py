@@ -70,7 +70,7 @@ class Ours:
         done = self.reader.read(0.02)
         assert not done.gaps
         for read in done.reads:
-            assert not any(step.damage for step in read.steps)
+            assert not any(step.damage for step in read.moves)
             m = read.messages
             for i in range(len(m)):
                 key, value = (

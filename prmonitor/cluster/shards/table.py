@@ -105,6 +105,8 @@ class GlobalTable:
         for monitor in (monitor for monitor, name in staged if name == records.ASSIGNMENT):
             self._statuses[monitor].pop(shard, None)
             record = load(AssignmentRecord, self.stored[shard][monitor], records.ASSIGNMENT)
+            if record:
+                self._clock.note_watermark(record.clock_ms)
             if record and record.status:
                 self._statuses[monitor][shard] = record.status
                 self._examples[monitor] += record.status.examples

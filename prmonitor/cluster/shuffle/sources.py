@@ -38,6 +38,7 @@ class AssignedPosition:
     count: int
     """Of all partitions that the topic was known to have."""
     partitions: dict[int, PartitionPosition]
+    is_punctual: bool = False
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,8 @@ def split_position(topic: str, whole: TopicPosition, shard: int, shards: int) ->
         for index, own in enumerate(whole.partitions)
         if own and assigned_shard(TopicPartition(topic, index), shards) == shard
     }
-    return AssignedPosition(whole.id, whole.since_ms, len(whole.partitions), partitions)
+    count = len(whole.partitions)
+    return AssignedPosition(whole.id, whole.since_ms, count, partitions, whole.is_punctual)
 
 
 def merge_positions(
@@ -80,7 +82,7 @@ def merge_positions(
     ids = {own.id for own in known.values()} - {None}
     since_ms = min(own.since_ms for own in known.values())
 
-    def partition(index: int) -> PartitionPosition:
+    def partition(index: int) -> PartitionPosition | None:
         own = known.get(shard := assigned_shard(TopicPartition(topic, index), shards))
         if own is None or not own.count:
             return PartitionPosition(None, since_ms, since_ms)
@@ -88,8 +90,8 @@ def merge_positions(
 
     # If only some shards saw the topic created anew, all are made to see it again.
     topic_id = "several" if len(ids) > 1 else next(iter(ids), None)
-    count = max(own.count for own in known.values())
-    return TopicPosition(topic_id, since_ms, [partition(index) for index in range(count)])
+    whole = [*map(partition, range(max(own.count for own in known.values())))]
+    return TopicPosition(topic_id, since_ms, whole, any(own.is_punctual for own in known.values()))
 
 
 class SourceTask:

@@ -41,6 +41,7 @@ class TopicPosition:
     since_ms: int
     partitions: list[PartitionPosition | None]
     """None for those that are not ours. Empty until the topic has been found."""
+    is_punctual: bool = False
 
 
 POSITION = TypeAdapter(dict[str, TopicPosition])
@@ -76,12 +77,12 @@ class _TopicProgress:
     missing_ms: tuple[int, int] | None = None
     """When it was first and last seen not to exist, if it has never been read."""
 
-    def position(self) -> TopicPosition:
+    def position(self, is_punctual: bool = False) -> TopicPosition:
         stored: list[PartitionPosition | None] = [None] * self.partitions
         for c in self.cursors:
             own = PartitionPosition(c.offset, c.watermark_ms, c.since_ms, c.epoch, c.recreated)
             stored[c.tp.partition] = own
-        return TopicPosition(self.id, self.since_ms, stored)
+        return TopicPosition(self.id, self.since_ms, stored, is_punctual)
 
     def watermark_ms(self) -> int:
         marks = [cursor.watermark_ms for cursor in self.cursors]
@@ -119,7 +120,7 @@ class ReadProgress:
         return (cursor for topic in self._topics for cursor in topic.cursors)
 
     def position(self) -> dict[str, TopicPosition]:
-        return {topic.name: topic.position() for topic in self._topics}
+        return {t.name: t.position(t.name in self._reader.clock.punctual) for t in self._topics}
 
     def follow(self) -> list[Loss]:
         """Keep a cursor in every partition of ours that the topics have now."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from kafka import TopicPartition
 
-from prmonitor.clock import Clock
+from prmonitor.clock import SKEW_MS, Clock
 from prmonitor.config.schema import Config
 from prmonitor.ingest.kafka.dispatch import Dispatcher
 from prmonitor.ingest.kafka.group import Group
@@ -44,16 +44,20 @@ class KafkaSource:
         self._config, self._clock = config, clock
         self._reader = reader = Reader(config.kafka, clock)
         self._monitors: dict[str, ReadProgress] = {}
+        punctual: list[str] = []
         for name, own in config.monitors.items():
             start_ms = watermarks_ms.get(name, first_watermark_ms(own, clock.earliest_ms()))
             position = POSITION.validate_python(positions.get(name) or {})
             self._monitors[name] = ReadProgress(name, own, reader, start_ms, position, assignment)
+            punctual += [topic for topic, stored in position.items() if stored.is_punctual]
         if resumed_ms := [watermarks_ms[name] for name in self._monitors if positions.get(name)]:
-            clock.resume(max(resumed_ms))
+            clock.resume(max(resumed_ms), punctual)
         self._dispatcher = Dispatcher(config, reader, self._monitors)
         self._group = Group(config.kafka.group, reader.brokers) if config.kafka.group else None
         self._offsets: dict[TopicPartition, int] = {}
+        self._read_through: set[str] = set()
         self._caught_up: set[str] = set()
+        """Those of them whose watermarks have since come near the present."""
         self._problems: dict[str, tuple[Problem, ...]] = dict.fromkeys(self._monitors, ())
         self._first_seen: dict[tuple[str, str], float] = {}
         self._reported: dict[tuple[str, str], Problem] = {}
@@ -64,11 +68,13 @@ class KafkaSource:
         self._check_clock(done)
         rewound = {name: self._rewind(name) for name in self._monitors}
         batches = self._dispatcher.deliver(done)
-        for name, batch in batches.items():
-            batch.rewind_ms = rewound[name]
-        for name in self._monitors.keys() - self._caught_up:
-            if self._monitors[name].is_at_end():
-                self._caught_up.add(name)
+        for name, progress in self._monitors.items():
+            batches[name].rewind_ms = rewound[name]
+            if name not in self._caught_up and progress.is_at_end():
+                self._read_through.add(name)
+                is_near = progress.watermark_ms >= self._clock.earliest_ms() - SKEW_MS
+                if self._clock.is_known and (is_near or self._problems[name]):
+                    self._caught_up.add(name)
         if self._clock.timer_s() >= self._review_at:
             self._review_problems()
         return batches
@@ -96,22 +102,22 @@ class KafkaSource:
         self._reader.close()
 
     def _check_clock(self, done: Poll) -> None:
-        is_caught_up = len(self._caught_up) == len(self._monitors)
+        # A monitor that is held up must not keep the others waiting for the time.
+        waited_for = {name for name, problems in self._problems.items() if not problems}
+        is_caught_up = bool(self._read_through) and waited_for <= self._read_through
         for read in done.reads:
             if len(messages := read.messages):
-                # The first and the last record of each partition.
                 ends = np.flatnonzero(np.diff(messages.partition, append=-1))
-                first_ms = int(messages.timestamp[np.append(0, ends[:-1] + 1)].min())
-                delay_ms = min(move.watermark_ms for move in read.moves) - first_ms
                 last_ms = int(messages.timestamp[ends].max())
-                self._clock.note_record(messages.topic, last_ms, delay_ms, is_caught_up)
+                is_last = all(move.cursor.at_end for move in read.moves)
+                self._clock.note_record(messages.topic, last_ms, is_last, is_caught_up)
         self._clock.review(is_caught_up)
 
     def _rewind(self, name: str) -> int | None:
         """Bring back a monitor that has followed a wrong clock into the future."""
         progress, now_ms = self._monitors[name], self._clock.earliest_ms()
         furthest_ms = max([progress.watermark_ms, *(cursor.watermark_ms for cursor in progress)])
-        if not self._clock.is_in_the_future(furthest_ms):
+        if not self._clock.is_in_the_future(furthest_ms) or not progress.is_at_end():
             return None
         back_ms = read_back_ms(self._config.monitors[name])
         # No window has anything left that could count twice. A replica cannot know that of others.
@@ -123,6 +129,7 @@ class KafkaSource:
         )  # fmt: skip
         progress.rewind(to_ms, read_again)
         self._caught_up.discard(name)
+        self._read_through.discard(name)
         return to_ms
 
     def _review_problems(self) -> None:
