@@ -65,7 +65,7 @@ class Clock:
         self._delays_ms: dict[str, int] = {}
         """By topic, the least age that a live record has had."""
         self.punctual: set[str] = set()
-        """The topics whose latest live record was on time. It is stored."""
+        """The topics whose latest record was on time. It is stored."""
 
     def timer_s(self) -> float:
         """For deadlines."""
@@ -118,11 +118,14 @@ class Clock:
     def note_record(self, topic: str, time_ms: int, is_last: bool, is_live: bool) -> None:
         """`is_last` says that its partitions have no more."""
         wall, own = self._readings()
-        self._wall_is_confirmed |= is_last and abs(wall - time_ms) <= SKEW_MS
+        age_ms = wall - time_ms
+        if is_last and abs(age_ms) <= SKEW_MS:
+            self._wall_is_confirmed = True
+            self.punctual.add(topic)
         if is_live and wall == own:
-            age_ms = max(wall - time_ms, 0)
-            self._delays_ms[topic] = min(age_ms, self._delays_ms.get(topic, age_ms))
-            (self.punctual.add if age_ms <= SKEW_MS else self.punctual.discard)(topic)
+            self._delays_ms[topic] = max(min(age_ms, self._delays_ms.get(topic, age_ms)), 0)
+            if age_ms > SKEW_MS:
+                self.punctual.discard(topic)
         witness = _Witness(time_ms - self._monotonic(), is_live, wall != own)
         self._witnesses = self._witnesses | {topic: witness}
 

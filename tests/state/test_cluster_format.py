@@ -70,8 +70,10 @@ def test_a_replica_that_stands_by_follows_the_watermark_and_alerts_of_format_1()
     assert 0 <= saved["saved_ms"] - total.counters.watermark_ms < MINUTE
     assert not total.is_whole and total.caught_up_in is None
     for kind, name in ((AlertState, records.ALERTS), (AssignmentRecord, records.ASSIGNMENT)):
-        written_again = records.dumps(records.load(kind, shards[0], name))
-        assert json.loads(written_again) == json.loads(records.value_of(shards[0], name))
+        written_again = json.loads(records.dumps(records.load(kind, shards[0], name)))
+        for position in written_again.get("position", {}).values():
+            assert position.pop("is_punctual") is False  # New in format 2.
+        assert written_again == json.loads(records.value_of(shards[0], name))
 
 
 def test_a_cluster_of_format_1_opens_whole_and_carries_on(kafka, tmp_path):
