@@ -360,6 +360,9 @@ def join_labels(t: Arrays, new: Ints, rules: Rules, work: Work) -> None:
             count(t, row, -1)
             _copy_label(t.rows, row, new, i, rules)
             _enter(t, row, work)
+        elif size == 0 and new[i, LABEL] >> TIME_SHIFT >= rules.oldest_ms:
+            is_verdict = new[i, LABEL] & VALUE_MASK != _RETRACTION
+            t.rows[create(t, new, i), TIME] |= UNMATCHED * is_verdict
         else:
             outcome = _place_label(t, new, i, size, rules, work)
         work.outcomes[outcome] += 1

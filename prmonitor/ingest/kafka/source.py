@@ -107,7 +107,7 @@ class KafkaSource:
         is_caught_up = bool(self._read_through) and waited_for <= self._read_through
         for read in done.reads:
             if len(messages := read.messages):
-                ends = np.flatnonzero(np.diff(messages.partition, append=-1))
+                ends = [*np.flatnonzero(messages.partition[1:] != messages.partition[:-1]), -1]
                 last_ms = int(messages.timestamp[ends].max())
                 is_last = all(move.cursor.at_end for move in read.moves)
                 self._clock.note_record(messages.topic, last_ms, is_last, is_caught_up)
