@@ -35,8 +35,6 @@ class _Witness(NamedTuple):
     """The newest record read from a topic."""
 
     offset_ms: int
-    is_live: bool
-    """It came after we had caught up."""
     is_testimony: bool
     """It came while the clocks disagreed."""
 
@@ -57,10 +55,12 @@ class Clock:
         self._wall, self._monotonic, self._speed = wall, monotonic, speed
         self._offset_ms = wall() - monotonic()
         """That of the time which we last believed."""
-        self.is_known = True
+        self._is_known = True
         """False while that is only the time of the stored state, before an unknown downtime."""
         self._has_resumed = self._wall_is_confirmed = False
         self._doubted_at: float | None = None
+        self._objections: tuple[float, float] | None = None
+        """When a punctual topic first and last denied the downtime that the wall clock claims."""
         self._witnesses: dict[str, _Witness] = {}
         self._delays_ms: dict[str, int] = {}
         """By topic, the least age that a live record has had."""
@@ -77,7 +77,7 @@ class Clock:
 
     def now_ms(self) -> int:
         wall, own = self._readings()
-        return own if self.is_known else max(wall, own)
+        return own if self._is_known else max(wall, own)
 
     def earliest_ms(self) -> int:
         return min(self._readings())
@@ -92,10 +92,14 @@ class Clock:
     def disagreement_ms(self) -> int:
         """How far the wall clock is ahead of what speaks against it, or 0 if nothing does."""
         wall, own = self._readings()
-        if wall < own or (wall > own and self.is_known):
+        if wall < own or (wall > own and self._is_known):
             return wall - own
         behind_ms = self.latest_ms() - wall
         return -behind_ms if behind_ms > _FAR_MS else 0
+
+    def is_unsure(self) -> bool:
+        """How long were we down? It takes at most a minute after the topics are read to tell."""
+        return not self._is_known and not self.disagreement_ms()
 
     def is_in_the_future(self, time_ms: int) -> bool:
         """Do both clocks, and records read since `resume`, agree that this time is yet to come?"""
@@ -103,9 +107,9 @@ class Clock:
         return time_ms > now_ms + 2 * SKEW_MS and self._is_recorded(now_ms - self._monotonic())
 
     def resume(self, watermark_ms: int, punctual: Iterable[str]) -> None:
-        """The stored state had reached this time. Only the first call is about a downtime."""
+        """The stored state had reached this time. Only at a start is that about a downtime."""
         if not self._has_resumed:
-            self._offset_ms, self.is_known = watermark_ms - self._monotonic(), False
+            self._offset_ms, self._is_known = watermark_ms - self._monotonic(), False
             self.punctual.update(punctual)
         self._has_resumed, self._witnesses = True, {}
 
@@ -113,7 +117,7 @@ class Clock:
         """Of any replica. Only another's can be ahead of us, and so bear out a step forward."""
         wall, own = self._readings()
         if own < wall and max((own + wall) // 2, wall - SKEW_MS) < watermark_ms <= wall + SKEW_MS:
-            self._offset_ms, self.is_known = wall - self._monotonic(), True
+            self._offset_ms, self._is_known = wall - self._monotonic(), True
 
     def note_record(self, topic: str, time_ms: int, is_last: bool, is_live: bool) -> None:
         """`is_last` says that its partitions have no more."""
@@ -126,16 +130,20 @@ class Clock:
             self._delays_ms[topic] = max(min(age_ms, self._delays_ms.get(topic, age_ms)), 0)
             if age_ms > SKEW_MS:
                 self.punctual.discard(topic)
-        witness = _Witness(time_ms - self._monotonic(), is_live, wall != own)
+        is_objection = is_live and topic in self.punctual and age_ms > 2 * SKEW_MS
+        if is_objection and not self._is_known and time_ms >= own - SKEW_MS:
+            self._doubted_at = now_s = self.timer_s()
+            self._objections = self._objections[0] if self._objections else now_s, now_s
+        witness = _Witness(time_ms - self._monotonic(), wall != own)
         self._witnesses = self._witnesses | {topic: witness}
 
     def review(self, is_caught_up: bool) -> None:
         """Believe the wall clock unless there is reason not to."""
-        wall_offset_ms = self._wall() - self._monotonic()
+        wall_offset_ms, self._has_resumed = self._wall() - self._monotonic(), True
         if self._doubted_at is None:
             self._doubted_at = self.timer_s()
         if self._believes(wall_offset_ms, self.timer_s() - self._doubted_at, is_caught_up):
-            self._offset_ms, self.is_known, self._doubted_at = wall_offset_ms, True, None
+            self._offset_ms, self._is_known, self._doubted_at = wall_offset_ms, True, None
 
     def _readings(self) -> tuple[int, int]:
         """The wall clock, and the time that we believed plus what has passed since."""
@@ -153,20 +161,19 @@ class Clock:
     def _believes(self, wall_ms: int, doubted_s: float, is_caught_up: bool) -> bool:
         if abs(step_ms := wall_ms - self._offset_ms) <= STEP_MS:
             return True
-        if not self.is_known and step_ms > 0:
+        if not self._is_known and step_ms > 0:
             return self._believes_downtime(wall_ms, doubted_s, is_caught_up)
-        if not self.is_known:
+        if not self._is_known:
             return step_ms > -2 * SKEW_MS or (is_caught_up and self._is_recorded(wall_ms))
         if doubted_s < _STEP_LASTS_S:
             return False
+        heard = {t: own.offset_ms for t, own in self._witnesses.items() if own.is_testimony}
         if step_ms < 0:
-            return self._is_recorded(wall_ms, min(SKEW_MS, -step_ms // 2))
-        # The promptest topic speaks for all. What made the others late may pass at any moment.
-        heard = [t for t, witness in self._witnesses.items() if witness.is_testimony]
-        shown = [(self._delays_ms.get(t, 0), self._witnesses[t].offset_ms) for t in heard]
-        least_ms = min((delay_ms for delay_ms, _ in shown), default=0)
-        halfway_ms = wall_ms - step_ms // 2
-        return any(d <= least_ms + SKEW_MS and ms + d > halfway_ms for d, ms in shown)
+            return bool(heard) and self._is_recorded(wall_ms, min(SKEW_MS, -step_ms // 2))
+        # The promptest topics speak for all. What made the others late may pass at any moment.
+        prompt_ms = min(self._delays_ms.values(), default=0) + SKEW_MS
+        shown = ((self._delays_ms.get(topic, 0), ms) for topic, ms in heard.items())
+        return any(d <= prompt_ms and ms + d > wall_ms - step_ms // 2 for d, ms in shown)
 
     def _believes_downtime(self, wall_ms: int, doubted_s: float, is_caught_up: bool) -> bool:
         """Records show how much time has passed at least, and punctual ones how much at most."""
@@ -176,8 +183,7 @@ class Clock:
         if not is_caught_up:
             self._doubted_at = self.timer_s()
             return False
-        live = (w.offset_ms for t, w in self._witnesses.items() if w.is_live and t in self.punctual)
-        if unexplained_ms > 2 * SKEW_MS and any(ms >= self._offset_ms - SKEW_MS for ms in live):
-            self.is_known = True
-            return False
+        if self._objections and self._objections[1] - self._objections[0] >= _STEP_LASTS_S:
+            self._is_known = unexplained_ms > 2 * SKEW_MS
+            return not self._is_known
         return doubted_s >= min(_DOWNTIME_SHARE * unexplained_ms / 1000, _LONGEST_DOUBT_S)

@@ -87,6 +87,29 @@ def test_records_that_always_come_late_do_not_contradict_a_downtime(delay_ms):
     assert host.is_right()
 
 
+def test_one_late_record_does_not_contradict_a_downtime():
+    host = Host(downtime_ms=10 * MINUTE)
+    host.run(SECOND, delay_ms=3 * MINUTE)
+    host.run(20 * SECOND, records=False)
+    assert host.is_right()
+
+
+def test_a_reconnect_after_a_first_start_is_no_downtime():
+    host = Host()
+    host.run(MINUTE)
+    host.error_ms = 2 * HOUR
+    host.resume(host.true_ms, ())
+    assert host.run(HOUR, records=False) <= 0
+
+
+def test_a_late_record_from_before_does_not_bear_out_a_step_back():
+    host = Host()
+    host.run(SECOND, delay_ms=12 * MINUTE)
+    host.error_ms = -10 * MINUTE
+    host.run(HOUR, records=False)
+    assert host.now_ms() == host.true_ms
+
+
 @pytest.mark.parametrize("delay_ms", [0, 3 * HOUR])
 def test_records_bear_out_a_pause(delay_ms):
     host = Host()
@@ -117,14 +140,15 @@ def test_what_others_counted_during_a_pause_is_not_in_the_future(error_ms):
     assert not host.is_in_the_future(host.true_ms)
 
 
+@pytest.mark.parametrize("records", [True, False])
 @pytest.mark.parametrize("age_ms", [2 * HOUR, DAY])
-def test_a_back_filled_record_does_not_bear_out_a_wrong_step(age_ms):
+def test_a_back_filled_record_does_not_bear_out_a_wrong_step(age_ms, records):
     host = Host()
     host.note_record("labels", T0 - age_ms, is_last=True, is_live=True)
     host.run(MINUTE)
     host.error_ms = 2 * HOUR
     host.note_record("labels", host.true_ms, is_last=True, is_live=True)
-    assert host.run(HOUR) <= 0
+    assert host.run(HOUR, records=records) <= 0
 
 
 def test_a_topic_that_ends_now_confirms_the_host_before_others_are_read():

@@ -48,7 +48,13 @@ class Host(ExitStack):
         )
 
     def until_said(self):
-        self.daemon.until(lambda m: m.find("daemon_problem", kind="clock"), timeout_s=20)
+        """Under traffic, because one late record proves nothing."""
+
+        def is_said(metrics):
+            self.send()
+            return metrics.find("daemon_problem", kind="clock")
+
+        self.daemon.until(is_said, timeout_s=20)
 
     def assert_nothing_lost(self):
         self.send()
@@ -90,6 +96,7 @@ def test_a_step_across_a_restart_loses_nothing(host, step_ms):
         metrics = host.read()
     assert metrics.value("events_total", outcome="accepted") == 2 * host.pairs
     host.until_said()
+    host.daemon.until(lambda m: m.value("caught_up"), timeout_s=20)  # Or no alert could fire.
     host.start(FastClock())
     host.assert_nothing_lost()
 

@@ -57,23 +57,24 @@ class KafkaSource:
         self._offsets: dict[TopicPartition, int] = {}
         self._read_through: set[str] = set()
         self._caught_up: set[str] = set()
-        """Those of them whose watermarks have since come near the present."""
+        """Those of them whose watermarks have had time to reach the present."""
         self._problems: dict[str, tuple[Problem, ...]] = dict.fromkeys(self._monitors, ())
         self._first_seen: dict[tuple[str, str], float] = {}
         self._reported: dict[tuple[str, str], Problem] = {}
-        self._review_at = 0.0
+        self._review_at = self._unsure_at = 0.0
 
     def poll(self, timeout_s: float) -> Mapping[str, Batch]:
         done = self._reader.read(timeout_s)
         self._check_clock(done)
         rewound = {name: self._rewind(name) for name in self._monitors}
         batches = self._dispatcher.deliver(done)
+        sure_s = self._clock.timer_s() - self._unsure_at
         for name, progress in self._monitors.items():
             batches[name].rewind_ms = rewound[name]
             if name not in self._caught_up and progress.is_at_end():
                 self._read_through.add(name)
                 is_near = progress.watermark_ms >= self._clock.earliest_ms() - SKEW_MS
-                if self._clock.is_known and (is_near or self._problems[name]):
+                if not self._clock.is_unsure() and (is_near or sure_s > GRACE_S):
                     self._caught_up.add(name)
         if self._clock.timer_s() >= self._review_at:
             self._review_problems()
@@ -110,7 +111,10 @@ class KafkaSource:
                 ends = [*np.flatnonzero(messages.partition[1:] != messages.partition[:-1]), -1]
                 last_ms = int(messages.timestamp[ends].max())
                 is_last = all(move.cursor.at_end for move in read.moves)
-                self._clock.note_record(messages.topic, last_ms, is_last, is_caught_up)
+                is_live = self._read_through.issuperset(read.owners)
+                self._clock.note_record(messages.topic, last_ms, is_last, is_live)
+        if self._clock.is_unsure():
+            self._unsure_at = self._clock.timer_s()
         self._clock.review(is_caught_up)
 
     def _rewind(self, name: str) -> int | None:
