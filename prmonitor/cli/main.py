@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 from typing import NoReturn
 
@@ -13,6 +14,8 @@ def main() -> None:
     # as they load and again at exit, took a quarter of a short command's time.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A segment value may be in any script.
     try:
         from prmonitor.cli.app import app  # Here, so that Ctrl-C during the import is quiet too.
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from rich import box
+from rich import box, get_console
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
@@ -192,10 +192,11 @@ def _bar(metric: str, value: float | None, bounds: Sequence[BoundReport]) -> Tex
     lower, upper, limits = (metric, "lower"), (metric, "upper"), (b.configured for b in bounds)
     inside = all(own.get(lower, 0) <= value <= own.get(upper, 1) for own in limits)
     filled = round(value * BAR_WIDTH)
+    full, empty = ("=", ".") if get_console().options.ascii_only else ("━", "·")
     return Text.assemble(
         (f"{value:.3f} ", "" if inside else "bold red"),
-        ("━" * filled, COLOURS[metric] if inside else "red"),
-        ("·" * (BAR_WIDTH - filled), "dim"),
+        (full * filled, COLOURS[metric] if inside else "red"),
+        (empty * (BAR_WIDTH - filled), "dim"),
     )
 
 

@@ -1,5 +1,6 @@
 """`prmonitor replay` and `prmonitor suggest`, as they are typed."""
 
+import io
 import json
 import re
 import sys
@@ -54,6 +55,15 @@ def test_json_of_six_cats_and_six_dogs(prmonitor, tmp_path):
     assert (result["segments"], result["classes"], result["alerts"]) == ({}, {}, [])
     assert "each row is one case" in err and "totals only" in err
     assert sorted(path.name for path in tmp_path.iterdir()) == ["config.yaml", "events.csv"]
+
+
+def test_tables_are_printed_under_an_ascii_locale(prmonitor, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", out := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    frame = cases(200).with_columns(country=pl.lit("Türkiye"))
+    code, _, _ = prmonitor("replay", config_of(segments=["country"]), frame)
+    out.seek(0)
+    assert code == 0
+    assert re.search(r"0\.\d+ =+\.*.*T\\xfcrkiye", out.read(), re.DOTALL)
 
 
 def test_tables_and_report_keep_text_as_text(prmonitor, tmp_path):
