@@ -69,6 +69,8 @@ class Maturity:
 
     def behind(self, ages_ms: Floats, now_ms: float) -> Floats:
         """What the shares at these ages lack at this time of the week, as after a weekend."""
+        if not self.lags_ms.any():
+            return np.zeros((len(ages_ms), *self.shares.shape[1:]))
         lags_ms = np.tensordot(_phases(np.array(now_ms)), self.lags_ms, 1)
         ages = np.maximum(ages_ms, 0)[:, None, None]
         slopes = np.tensordot(self.blend(ages_ms), _slopes(self.shares, self.ages_ms), 1)
@@ -126,11 +128,12 @@ def learn(
     finals = latest[is_ripe] / np.maximum(shares[reached[is_ripe]], 1e-9)
     has_reached = np.arange(AGE_STEPS + 1) <= reached[is_ripe, None]
     residuals = (totals[is_ripe] - finals[:, None] * shares) * has_reached[..., None, None]
-    phases = _phases(middles_ms[used][is_ripe, None] + edges) * has_reached[..., None]
-    lags_ms = _lags_ms(finals, residuals, shares, edges, phases)
-    ages = edges[:, None, None]
-    lacking = np.clip(np.tensordot(phases, lags_ms, 1), -ages, ages) * _slopes(shares, edges)
-    residuals += finals[:, None] * lacking
+    ages, lags_ms = edges[:, None, None], np.zeros((_PHASES, *shares.shape[1:]))
+    if wait_ms >= _WEEK_MS:
+        phases = _phases(middles_ms[used][is_ripe, None] + edges) * has_reached[..., None]
+        lags_ms = _lags_ms(finals, residuals, shares, edges, phases)
+        lacking = np.clip(np.tensordot(phases, lags_ms, 1), -ages, ages) * _slopes(shares, edges)
+        residuals += finals[:, None] * lacking
     swings, setbacks = _swings(finals, residuals, shares), _setbacks(finals, residuals, shares)
     is_empty = (totals[is_ripe] == 0) & (finals[:, None] * shares > _PLAIN_Z**2)
     is_batch = (is_empty & has_reached[..., None, None]).any(axis=0) & (ages >= _BATCH_FROM_MS)
@@ -163,7 +166,7 @@ def _lags_ms(
     finals: Floats, residuals: Floats, shares: Floats, edges: Floats, phases: Floats
 ) -> Floats:
     """By least squares on the ripe cohorts, shrunk to 0 as far as chance explains them."""
-    ages = edges >= (_LAG_FROM_MS if edges[-1] >= _WEEK_MS else np.inf)
+    ages = edges >= _LAG_FROM_MS
     slopes, phases = _slopes(shares, edges)[ages], phases[:, ages]
     weights = slopes / np.maximum(shares[ages] * (1 - shares[ages]), 0.05)
     precision = np.tensordot(phases, finals[:, None] * slopes * weights, ((0, 1), (0, 1))) + 1e-30

@@ -86,17 +86,18 @@ class ExpectedSums(PrefixSums):
             self._table = np.concatenate([table, np.zeros_like(table[: self._tick])])
             self._basis, changed = basis, np.arange(rows)
         elif tick != self._ticked:
-            changed = (
-                np.union1d(changed, self._young) if tick == self._ticked + 1 else np.arange(rows)
-            )
+            young = self._young if tick == self._ticked + 1 else np.arange(rows)
+            changed = np.concatenate([changed[: changed.searchsorted(young[0])], young])
         self._ticked = tick
         return self._table[since : since + rows], changed
 
     def _expected(self, maturity: Maturity, kept: Floats, now_ms: float) -> Floats:
         """As `BoundCheck.cases` for each row. `kept` is the least share of labels not lost."""
         check, (column,) = self._check, maturity.nearest((self._check.bound.threshold,))
-        youngest = self._ages_ms - self._row_ms - self._lag_ms
-        oldest = self._ages_ms + self._tick * self._row_ms + self._lag_ms / 2
+        # What is open after the wait may be anything, unless a gap says how much is missing.
+        is_open = (kept < 1) | (self._ages_ms <= self._wait_ms + self._lag_ms)
+        youngest = self._ages_ms[is_open] - self._row_ms - self._lag_ms
+        oldest = self._ages_ms[is_open] + self._tick * self._row_ms + self._lag_ms / 2
         young, old = maturity.blend(youngest), maturity.blend(oldest)
         before, after = (
             [maturity.behind(ages, now_ms + ms)[:, column] for ms in (0, blur_ms)]
@@ -109,14 +110,13 @@ class ExpectedSums(PrefixSums):
         others = [FN] * int(bad[BELOW, POSITIVE] > 0)
         others += [FP] * int(bad[FLAGGED, NEGATIVE] > 0 and not has_assumed)
         margin = _margin(maturity, column, young, least, others, has_assumed)
-        least *= kept[:, None]
+        least *= kept[is_open, None]
         high, low = most.copy(), least.copy()
         high[:, TP], low[:, TP] = least[:, TP] * margin, most[:, TP] / np.maximum(margin, 1e-9)
         cases = [self._factors(own, others, has_assumed) for own in (high, low)]
         ordered = [own[:, ::-1] for own in cases[::-1]] if check.kind == "max" else cases
-        table = np.stack(ordered, axis=1)
-        # What is open after the wait may be anything, unless a gap says how much is missing.
-        table[(kept == 1) & (self._ages_ms > self._wait_ms + self._lag_ms)] = check.cases
+        table = check.cases[None].repeat(len(kept), axis=0)
+        table[is_open] = np.stack(ordered, axis=1)
         return table
 
     def _factors(self, shares: Floats, others: list[int], has_assumed: bool) -> Floats:
