@@ -25,12 +25,6 @@ class Monitor:
     def counts(self) -> Counts:
         return self._aggregator.counts
 
-    @property
-    def is_overdue(self) -> bool:
-        """Is anything held past its wait, so that it may settle at any time?"""
-        state, now_s = self.join.state, -(-self.join.state.watermark_ms // 1000)
-        return state.settled_before_s < now_s - self.join.spec.wait_s and bool(self.join.buffer)
-
     def apply(self, batch: Batch) -> None:
         self.counts.examples.ids.current = batch.id_texts
         self._publish(self.join.apply(batch))

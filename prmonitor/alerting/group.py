@@ -53,7 +53,7 @@ class RuleGroup:
             for value in rule.evaluate(counts, at_ms, catching_up=catching_up):
                 self._share_page(rule, value)
                 self._due_ms = 0
-        if at_ms < self._due_ms:
+        if at_ms < self._due_ms or self._awaits_counts(counts):
             return False
         due = []
         for rule, value in self._alerts:
@@ -74,7 +74,8 @@ class RuleGroup:
         return self._describe([key for key, alert in self._alerts.items() if alert.firing], counts)
 
     def due_ms(self, counts: Counts) -> float:
-        return min([self._due_ms, *(rule.due_ms(counts) for rule in self._evaluated)])
+        diagnosis_ms = math.inf if self._awaits_counts(counts) else self._due_ms
+        return min([diagnosis_ms, *(rule.due_ms(counts) for rule in self._evaluated)])
 
     def warnings(self) -> Iterator[str]:
         for rule in self.rules:
@@ -119,6 +120,10 @@ class RuleGroup:
             healthy = diagnoser.healthy(max(episode.floor_ms for episode in episodes))
         baseline = point(check.bound.threshold, healthy) if healthy else None
         return Advice(check.bound.name, feasible, suggestion, baseline, limits, check.class_name)
+
+    def _awaits_counts(self, counts: Counts) -> bool:
+        """An alert that outlasts all kept buckets is not diagnosed again until there are some."""
+        return 0 < self._due_ms < math.inf and counts.is_untouched
 
     def _filled_ms(self, feed: FeedState, watermark_ms: int) -> int | None:
         """Where all predictions are about equally late, those that have come are a fair sample."""

@@ -85,10 +85,14 @@ class MonitorEvaluator:
         return self._verdict
 
     def due_ms(self, counts: Counts, counters: Counters) -> float:
-        """As `Evaluator.due_ms`. While a variant's alert fires, the variant may end at any time."""
-        if any(alert.firing and alert.variant for alert in self._verdict.alerts):
+        """As `Evaluator.due_ms`. A variant that is dated ahead may soon outlast another."""
+        if any(own.last_ms >= counts.watermark_ms for own in counters.variants.values()):
             return counts.watermark_ms
-        each = {WHOLE: self._whole, **self._parts}.items()
+        ended = retired(counters.variants, counts.spec.longest_ms)
+        each = [
+            (WHOLE, self._whole),
+            *(p for p in self._parts.items() if p[0].variant not in ended),
+        ]
         return min(own.due_ms(counts.parts.get(part, counts), counters) for part, own in each)
 
     def state(self) -> Any:

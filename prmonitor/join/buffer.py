@@ -206,6 +206,11 @@ class JoinBuffer:
     def nbytes(self) -> int:
         return len(self) * (8 * int(self.table.rows.shape[1]) + INDEX_BYTES_PER_ROW)
 
+    @property
+    def oldest_s(self) -> int:
+        """No row is held since before then."""
+        return int(self.table.blocks[OLDEST].min(initial=NEVER))
+
     def reserve(self, rows: int) -> Arrays:
         """Make sure that a kernel can create this many rows."""
         t = self.table

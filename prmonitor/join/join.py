@@ -171,6 +171,11 @@ class Join:
             round(member.share * member.pool.buffer.nbytes) if member else 0
         )
 
+    @property
+    def due_ms(self) -> int:
+        """No row settles before the watermark is here. One that is held longer may at any time."""
+        return 1000 * (self.buffer.oldest_s + self.spec.wait_s) + 1
+
     def counters(self) -> Counters:
         state, member = self.state, self._member
         events = Counter({(stream, outcome, ""): 0 for stream in STREAMS for outcome in OUTCOMES})

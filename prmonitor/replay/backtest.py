@@ -1,6 +1,7 @@
 """The alerts that the daemon would have raised over a history, evaluated once a bucket."""
 
 from functools import partial
+from itertools import chain
 
 from prmonitor.aggregate.counts import Counts
 from prmonitor.alerting.parts import MonitorEvaluator
@@ -13,7 +14,7 @@ from prmonitor.model.batch import Batch
 from prmonitor.model.events import Labels, Predictions
 from prmonitor.model.spec import BUCKETS_PER_WINDOW
 from prmonitor.replay.history import History
-from prmonitor.replay.steps import Steps
+from prmonitor.replay.steps import steps
 
 
 def backtest(
@@ -33,21 +34,18 @@ def backtest(
         reference=reference,
         rejections=lambda: history.examples,
     )
-    evaluator, steps, verdict = (
-        new_evaluator(),
-        steps_of(config, history, step_ms * buckets_per_step),
-        Verdict(),
-    )
-    episodes: list[Alert] = []
-    step: Batch | None = Batch()
-    while step:
+    evaluator, verdict, episodes = new_evaluator(), Verdict(), list[Alert]()
+
+    def due_ms() -> float:
+        return min(monitor.join.due_ms, evaluator.due_ms(counts, counters))
+
+    for step in chain([Batch()], steps(history, step_ms * buckets_per_step, due_ms)):
         monitor.apply(step)
         counts, counters, before = monitor.counts, monitor.counters(), verdict
         now_ms = counts.watermark_ms
         verdict = evaluator.evaluate(counts, counters, now_ms=now_ms, advise=False)
         if verdict is not before:
             episodes += ended([a for a in before.alerts if a.firing], verdict.alerts, now_ms)
-        step = steps.next(now_ms if monitor.is_overdue else evaluator.due_ms(counts, counters))
         progress("Backtesting", history.share_before(now_ms))
     refreshed = evaluator.evaluate(counts, counters, now_ms=now_ms).alerts
     latest = {(alert.identity, alert.fired_at_ms): alert for alert in refreshed if alert.firing}
@@ -68,11 +66,6 @@ def for_alerts(config: MonitorConfig) -> MonitorConfig:
 
 def bucket_ms(config: MonitorConfig) -> int:
     return max(min(window.ms for window in config.windows) // BUCKETS_PER_WINDOW, 1)
-
-
-def steps_of(config: MonitorConfig, history: History, step_ms: int) -> Steps:
-    span_ms = history.first_ms, history.last_ms + 1
-    return Steps(history.batches(), span_ms, step_ms, config.labels.wait.ms)
 
 
 def _is_end_of_input(alert: Alert, history: History) -> bool:

@@ -15,8 +15,9 @@ from prmonitor.alerting.rules.spans import BUDGET_PERIOD_MS
 from prmonitor.config.monitor import MonitorConfig
 from prmonitor.ingest.files.reading import Progress
 from prmonitor.model.counters import BlindSpot
-from prmonitor.replay.backtest import backtest, bucket_ms, for_alerts, steps_of
+from prmonitor.replay.backtest import backtest, bucket_ms, for_alerts
 from prmonitor.replay.history import History
+from prmonitor.replay.steps import steps
 
 _STEP = 0.01
 _TRIED_AT_ONCE = 10
@@ -114,8 +115,10 @@ def _too_noisy(
     """The checks that page more often than each may, or do not fit, with their first pages."""
     monitor, evaluation_ms = history.new_monitor(monitor_spec(config)), bucket_ms(config)
     left = {name: _Trial(*own, evaluation_ms) for name, own in trials.items()}
-    every, steps = dict(left), steps_of(config, history, evaluation_ms * _BUCKETS_PER_LOOK)
-    while left and (step := steps.next()):
+    every = dict(left)
+    for step in steps(history, evaluation_ms * _BUCKETS_PER_LOOK, lambda: monitor.join.due_ms):
+        if not left:
+            break
         monitor.apply(step)
         counts, counters = monitor.counts, monitor.counters()
         if counters.matched_labels and not counters.feeds["labels"].stopped:

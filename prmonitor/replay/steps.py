@@ -2,54 +2,53 @@
 
 import heapq
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
 
 import numpy as np
 
 from prmonitor.model.batch import Batch
-from prmonitor.replay.ordering import first_ms, split
+from prmonitor.model.events import Labels, Predictions
+from prmonitor.replay.history import History
 
 
-class Steps:
-    """Watermarks are multiples of `step_ms`, and the last one is `end_ms`."""
+def steps(history: History, step_ms: int, due_ms: Callable[[], float]) -> Iterator[Batch]:
+    """Watermarks are multiples of `step_ms`, but for the last, which is the history's end.
 
-    def __init__(
-        self, batches: Iterable[Batch], span_ms: tuple[int, int], step_ms: int, wait_ms: int
-    ) -> None:
-        self._source = (batch for batch in batches if batch.size)
-        (self._now_ms, self._end_ms), self._step_ms, self._wait_ms = span_ms, step_ms, wait_ms
-        self._busy: list[int] = []
-        """A heap of the steps in which events that were read reach their own time, or settle."""
-        self._ahead = self._read()
+    Steps in which nothing arrives are passed over until `due_ms()`, which is asked after each.
+    """
+    now_ms, end_ms, ahead_ms = history.first_ms, history.last_ms + 1, list[int]()
+    for step in _by_step(history.batches(), step_ms, end_ms):
+        until_ms = step.watermark_ms or end_ms
+        while (following := now_ms // step_ms + 1) * step_ms < until_ms:
+            while ahead_ms and ahead_ms[0] <= now_ms:
+                heapq.heappop(ahead_ms)
+            wanted_ms = min(until_ms, *ahead_ms[:1], due_ms())
+            # The step before is taken too, so that this one starts where it would without the leap.
+            now_ms = max(math.ceil(wanted_ms / step_ms) - 1, following) * step_ms
+            yield Batch(watermark_ms=now_ms)
+        now_ms = until_ms
+        yield step
+        # An event that is dated ahead takes effect at its own time.
+        for part in step.parts:
+            for time_ms in part.time[part.time >= now_ms].tolist():
+                heapq.heappush(ahead_ms, time_ms + 1)
 
-    def next(self, due_ms: float = math.inf) -> Batch | None:
-        """Steps in which no event arrives or settles are passed over until `due_ms`."""
-        if self._now_ms >= self._end_ms:
-            return None
-        following = self._now_ms // self._step_ms + 1
-        while self._busy and self._busy[0] < following:
-            heapq.heappop(self._busy)
-        arrival_ms = first_ms(self._ahead) if self._ahead else self._end_ms
-        wanted = min([min(arrival_ms + 1, due_ms) / self._step_ms, *self._busy[:1]])
-        # The step before is taken too, so that this one starts where it would without the leap.
-        self._now_ms = min(max(math.ceil(wanted) - 1, following) * self._step_ms, self._end_ms)
-        step = Batch(watermark_ms=self._now_ms)
-        while self._ahead and first_ms(self._ahead) < self._now_ms:
-            arrived, rest = split(self._ahead, self._now_ms)
-            step.extend(arrived)
-            self._ahead = rest if rest.size else self._read()
-        return step
 
-    def _read(self) -> Batch | None:
-        if (batch := next(self._source, None)) is None:
-            return None
-        times_ms = []
-        for part in batch.parts:
-            held_s = -(-np.maximum(part.arrival, part.time) // 1000)
-            times_ms += [part.time, 1000 * (held_s - (-self._wait_ms // 1000))]
-        self._busy = (
-            np.union1d(self._busy, np.concatenate(times_ms) // self._step_ms + 1)
-            .astype(int)
-            .tolist()
-        )
-        return batch
+def _by_step(batches: Iterable[Batch], step_ms: int, end_ms: int) -> Iterator[Batch]:
+    """The steps in which events arrive. Those of one step may lie in two batches."""
+    step = Batch()
+    for parts in filter(None, (batch.parts for batch in batches)):
+        ends_ms = [(part.arrival // step_ms + 1) * step_ms for part in parts]
+        busy_ms = np.unique(np.concatenate(ends_ms))
+        cuts = (pairwise([0, *own.searchsorted(busy_ms, "right").tolist()]) for own in ends_ms)
+        for watermark_ms, *spans in zip(busy_ms.clip(max=end_ms).tolist(), *cuts, strict=True):
+            if watermark_ms != step.watermark_ms:
+                yield from [step] if step.watermark_ms else ()
+                step = Batch(watermark_ms=watermark_ms)
+            for part, (start, stop) in zip(parts, spans, strict=True):
+                if start < stop and isinstance(part, Predictions):
+                    step.predictions.append(part[start:stop])
+                elif start < stop and isinstance(part, Labels):
+                    step.labels.append(part[start:stop])
+    yield step

@@ -1,5 +1,6 @@
 """The alerts that a history would have raised."""
 
+import os
 from datetime import datetime
 
 import numpy as np
@@ -9,8 +10,8 @@ import pytest
 from prmonitor.alerting.evaluator import Evaluator
 from prmonitor.config.load import config_from
 from prmonitor.errors import InputError
+from prmonitor.join.join import Join
 from prmonitor.replay.reference import read_reference
-from prmonitor.replay.steps import Steps
 from tests.support.histories import DAY, HOUR, MINUTE, START_MS, apart, cases, config_of, replayed
 
 RECALL = {"name": "production", "recall": {"min": 0.8}}
@@ -63,35 +64,59 @@ def test_the_end_of_a_file_fires_and_resolves_nothing(longer, missing):
     assert [(a["alert"], a["resolved_at"]) for a in result["alerts"]] == [("RecallLow", None)]
 
 
-def in_bursts(frame, seed):
-    """Traffic with silences of minutes and of hours."""
-    gaps = np.random.default_rng(seed).choice([0, 7 * MINUTE, 50 * MINUTE], 12, p=[0.3, 0.5, 0.2])
-    shifts = gaps.cumsum()[np.arange(len(frame)) * 12 // len(frame)]
-    return frame.with_columns(pl.col("timestamp") + shifts)
+def in_bursts(seed):
+    """Silences of minutes and of an hour, faults, lost labels, and values and variants that end."""
+    random, rows = np.random.default_rng(seed), 6000
+    starts = random.integers(15, 50, 2) * MINUTE
+    frame = cases(rows, seed=seed, faults=[(start, start + 6 * MINUTE) for start in starts])
+    gaps = MINUTE * random.permutation([0, 0, 0, 0, 0, 1, 7, 7, 12, 45])
+    in_fault = pl.col("timestamp") > START_MS + starts[0] + 5 * MINUTE
+    frame = frame.with_columns(
+        pl.col("timestamp") + gaps.cumsum()[np.arange(rows) * 10 // rows],
+        country=pl.when(in_fault).then(pl.lit("DE")).otherwise("country"),
+        version=pl.when(in_fault).then(pl.lit("new")).otherwise(pl.lit("old")),
+    )
+    predictions, labels = apart(frame, random.integers(2 * MINUTE, size=rows))
+    lost = random.integers(rows)
+    return predictions, labels.filter(~pl.col("id").is_between(lost, lost + 500))
 
 
-@pytest.mark.parametrize(
-    ("bound", "settings"),
-    [
-        ({**BOX, "per": "country"}, {}),
-        (BOX, {"missing": "negative"}),
-        (BOX, {"wait": "3h"}),
-        ({**RECALL, "rule": "plain", "for": "2m"}, {}),
-        ({"recall": {"max_drop": 0.1}, "baseline": "20m"}, {}),
-    ],
-    ids=["per", "clicks", "long wait", "plain", "max_drop"],
-)
-def test_passing_over_idle_buckets_changes_no_episode(monkeypatch, evaluations, bound, settings):
-    faults = [(20 * MINUTE, 26 * MINUTE), (45 * MINUTE, 50 * MINUTE)]
-    predictions, labels = apart(in_bursts(cases(9000, faults=faults), 1), MINUTE)
-    inputs = predictions, labels.filter(~pl.col("id").is_between(5200, 6000))
+LEAPT = {
+    "per": ({**BOX, "per": "country"}, {}),
+    "per, until values vanish": ({**RECALL, "per": "country"}, {"windows": ["4m"], "wait": "2m"}),
+    "clicks": (BOX, {"missing": "negative"}),
+    "long wait": (BOX, {"wait": "3h"}),
+    "wait of a window": (BOX, {"wait": "10m"}),
+    "plain": ({**RECALL, "rule": "plain", "min_labels": 20}, {}),
+    "plain, for": ({**BOX, "rule": "plain", "for": "2m", "view": "settled"}, {}),
+    "max_drop": ({"recall": {"max_drop": 0.1}, "baseline": "40m"}, {}),
+    "curve": ({"average_precision": {"min": 0.88}, "rule": "plain"}, {}),
+    "variants": (RECALL, {"predictions": {"variant": "version"}}),
+}
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("PRMONITOR_TEST_SEEDS", "1"))))
+@pytest.mark.parametrize("name", LEAPT)
+def test_passing_over_idle_buckets_changes_no_episode(monkeypatch, evaluations, name, seed):
+    (bound, settings), inputs = LEAPT[name], in_bursts([seed, len(name)])
     settings = {"bounds": [bound], "windows": ["10m"], "wait": "4m"} | settings
     leaping, leaps = replayed(*inputs, **settings)["alerts"], len(evaluations)
-    take = Steps.next
-    monkeypatch.setattr(Steps, "next", lambda steps, _: take(steps, 0))
+    monkeypatch.setattr(Join, "due_ms", 0)
     assert leaping == replayed(*inputs, **settings)["alerts"]
     assert any(alert["bound"] for alert in leaping)
     assert leaps < len(evaluations) - leaps
+
+
+@pytest.mark.parametrize(
+    "bound", [RECALL, {**RECALL, "rule": "plain"}, {**RECALL, "per": "country"}], ids=str
+)
+def test_a_sparse_year_takes_steps_in_proportion_to_its_events(evaluations, bound):
+    firing = cases(1000, 10 * MINUTE, faults=[(0, DAY)])
+    sparse = cases(12, 365 * DAY).with_columns(pl.col("id") + 1000)
+    alerts = replayed(*apart(pl.concat([firing, sparse])), bounds=[bound])["alerts"]
+    assert any(alert["alert"] == "RecallLow" for alert in alerts)
+    # A rule takes stock of the kept buckets once a window, and keeps them for 18.
+    assert len(evaluations) < 150 + len(sparse) * (15 if "rule" in bound else 60)
 
 
 def test_more_data_changes_no_earlier_episode():

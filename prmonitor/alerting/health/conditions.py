@@ -110,7 +110,8 @@ class HealthRules:
         times += [feed.stops_at_ms or 0 for feed in counters.feeds.values()]
         times.append((counters.last_loss_ms or 0) + LOSS_SHOWN_MS)
         settled = (window_histogram(c, "settled", None) for c in self._recall_checks.values())
-        if any(counts.histograms[spec].stamps.any() for spec in settled):
+        may_be_uneven = self._conditions[_UNEVEN].firing or counters.fates["unlabelled"]
+        if may_be_uneven and any(counts.histograms[spec].stamps.any() for spec in settled):
             times.append((now_ms // self._coverage_every_ms + 1) * self._coverage_every_ms)
         return min((ms for ms in times if ms > now_ms), default=math.inf)
 

@@ -1,5 +1,6 @@
 """Rules on the ratio of one whole window: `rule: plain`, the curve's figures, and estimates."""
 
+import math
 from dataclasses import replace
 
 from prmonitor.aggregate.counts import Counts
@@ -7,7 +8,7 @@ from prmonitor.alerting.checks import BoundCheck, Outcomes
 from prmonitor.alerting.episode import Breach, EffectiveLimit, Episode
 from prmonitor.alerting.estimates.estimator import Estimator
 from prmonitor.alerting.plan import gauge_histogram, scanned_histograms
-from prmonitor.alerting.rules.rule import Rule
+from prmonitor.alerting.rules.rule import Rule, passing_ms
 from prmonitor.alerting.rules.spans import WOBBLE, log_likelihood_ratio
 from prmonitor.alerting.rules.tradeoff import is_ruled_out
 from prmonitor.model.spec import BUCKETS_PER_WINDOW, bucket_at, start_of
@@ -28,6 +29,8 @@ class GaugeRule(Rule):
         self._estimator, self._window = estimator, gauge_histogram(check)
         self._reads_curves = check.estimated or check.reads_curve
         self._read_at: int | None = None
+        self._is_wanting = False
+        """The latest ratio asked for a change, which may wait for `for`, or for labels to ripen."""
 
     def shown_window(self, counts: Counts) -> Outcomes | None:
         outcomes = self._read(counts)
@@ -40,10 +43,13 @@ class GaugeRule(Rule):
 
     def due_ms(self, counts: Counts) -> float:
         waits = any(episode.breached_since_ms is not None for episode in self.episodes.values())
-        # An estimate also moves as its calibration fades.
-        if waits or self._estimator or counts.histograms[self._window].stamps.any():
+        due_ms = passing_ms(counts, self._window, 0, self._window.buckets)
+        if self._read_at is None or (self._is_wanting and not self._reads_curves):
             return counts.watermark_ms
-        return super().due_ms(counts)
+        # An estimate also moves as its calibration fades.
+        if self._reads_curves and (waits or self._estimator or due_ms < math.inf):
+            due_ms = start_of((self._read_at + 1) * _BUCKETS_PER_CURVE, self.check.bound.window.ms)
+        return min(due_ms, super().due_ms(counts))
 
     def _reconsider(self) -> None:
         self._read_at = None
@@ -64,6 +70,7 @@ class GaugeRule(Rule):
             return []
         # Whether a ratio is withheld costs more than the ratio, and seldom matters.
         wanting = self._wanting_change(counts, outcomes)
+        self._is_wanting = bool(wanting)
         if wanting and self.check.needs_labels:
             wanting = self._wanting_change(counts, self._trusted(counts, outcomes, self.check.view))
         window_ms, end_ms = self.check.bound.window.ms, counts.end_ms(self.check.view)

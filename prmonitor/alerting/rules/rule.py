@@ -25,7 +25,7 @@ from prmonitor.alerting.rules.spans import evidence_needed
 from prmonitor.alerting.rules.tradeoff import variance_at
 from prmonitor.model.counters import BlindSpot
 from prmonitor.model.events import OTHER_SEGMENT, UNLABELLED, Floats
-from prmonitor.model.spec import BUCKETS_PER_WINDOW, View
+from prmonitor.model.spec import BUCKETS_PER_WINDOW, HistogramSpec, View, start_of
 from prmonitor.model.text import iso
 
 NEW_FAULT = "new fault"
@@ -40,6 +40,18 @@ def _has_outlier(units: Floats) -> NDArray[np.bool_]:
     filled = (units > 0).sum(axis=0)
     usual: Floats = np.sort(units, axis=0)[-1 - (filled + 18) // 20, np.arange(units.shape[1])]
     return units > OUTLIER * usual
+
+
+def passing_ms(counts: Counts, spec: HistogramSpec, *indexes: int) -> float:
+    """When time alone next slides a bucket with counts to before one of these indexes."""
+    histogram = counts.histograms[spec]
+    used = histogram.stamps.nonzero()[0]
+    places = zip(indexes, used.searchsorted(indexes).tolist(), strict=True)
+    slides = [int(used[place]) - index for index, place in places if place < len(used)]
+    if not slides:
+        return math.inf
+    behind_ms = counts.watermark_ms - counts.end_ms(spec.view)
+    return start_of(histogram.first + spec.buckets + min(slides), spec.window_ms) + behind_ms
 
 
 class Baseline:
@@ -142,6 +154,8 @@ class Rule(ABC):
         self._needed = 0.0
         self._in_history = False
         self._swept_at: int | None = None
+        self._is_swept = False
+        """The latest evaluation looked at every firing value, to see whether it had vanished."""
 
     def follow(self, counts: Counts) -> bool:
         """Take up new segment values and limits. True if the set of series changed."""
@@ -193,9 +207,13 @@ class Rule(ABC):
 
     def due_ms(self, counts: Counts) -> float:
         """Until this time an evaluation changes nothing, unless the counts gain or lose events."""
+        dues = [self._baseline.due_ms(counts) if self._baseline else math.inf]
         if self.check.bound.per and any(episode.firing for episode in self.episodes.values()):
-            return counts.watermark_ms  # The value may vanish.
-        return self._baseline.due_ms(counts) if self._baseline else math.inf
+            # The value may vanish.
+            dues += [] if self._is_swept else [counts.select(self._histogram).end_ms]
+            for spec in scanned_histograms(self.check):
+                dues.append(passing_ms(counts, spec, 0, max(spec.buckets - BUCKETS_PER_WINDOW, 0)))
+        return min(dues)
 
     def share_page(self, value: str, paged: Episode) -> None:
         """Another rule of the same alert has found a new fault, which is no news twice."""
@@ -236,18 +254,17 @@ class Rule(ABC):
     def _resolve_vanished(self, counts: Counts, flipped: list[str]) -> list[str]:
         """A value that no kept bucket holds can never show a recovery."""
         kept = counts.select(self._histogram)
+        self._is_swept = kept.start_ms != self._swept_at and not flipped
         if kept.start_ms == self._swept_at:
             return []
         self._swept_at = kept.start_ms
         firing = [value for value, e in self.episodes.items() if e.firing and value not in flipped]
+        for spec in scanned_histograms(self.check) if firing else ():
+            own, codes = counts.select(spec), self._codes
+            firing = [v for v in firing if not (v in codes and own.series(codes[v]).cells.any())]
         # Others must have come for a window without it, or this may be the end of an outage.
-        if not firing or not (finest := kept.cases())[:, :-BUCKETS_PER_WINDOW].any():
+        if not firing or not kept.cases()[:, :-BUCKETS_PER_WINDOW].any():
             return []
-        others = [counts.select(spec).cases() for spec in scanned_histograms(self.check)[1:]]
-        for cases in (finest, *others):
-            firing = [
-                v for v in firing if not (v in self._codes and cases[..., self._codes[v]].any())
-            ]
         for value in firing:
             self._resolve(self.episodes[value], counts.watermark_ms, counts.watermark_ms)
             self.episodes[value].traffic_ended = True
