@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from benchmarks.bench import Bench
 from benchmarks.daemon import PRMONITOR, Daemon, one_monitor
 from benchmarks.harness import check_totals, drain
+from benchmarks.peers.job import peak_rss
 from benchmarks.report import Row
 from benchmarks.topics import Backlog
 from benchmarks.workload import Workload
@@ -30,6 +31,25 @@ def _command(bench: Bench, work: str, *arguments: str) -> Row:
     heavy = re.findall(r"\| +(numba|polars)$", imports, re.MULTILINE)
     result = f"imports {' and '.join(heavy) or 'neither numba nor polars'}"
     return Row(work, f"{statistics.median(times):.2f} s", result=result)
+
+
+def _first_start(bench: Bench, backlog: Backlog) -> Row:
+    times, settings = [], one_monitor(backlog)
+    for _ in range(bench.runs):
+        with (
+            tempfile.TemporaryDirectory() as empty,
+            Daemon(backlog.brokers, settings, {"NUMBA_CACHE_DIR": empty}) as daemon,
+        ):
+            daemon.gate.open()
+            reading_s, scrape = drain(daemon, backlog.events)
+            check_totals(scrape, backlog.pairs, settings)
+            times.append(daemon.start_s + reading_s)
+            memory = peak_rss(daemon.process.pid)
+    return Row(
+        f"The first start after an install, until it has counted {backlog.events:,} events",
+        f"{statistics.median(times):.1f} s",
+        result=f"the daemon takes {memory / 1e6:.0f} MB",
+    )
 
 
 def _second_start(bench: Bench, backlog: Backlog) -> Row:
@@ -57,6 +77,7 @@ def startup(bench: Bench) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         path = write_config(folder, one_monitor(backlog) | {"kafka": {"brokers": backlog.brokers}})
         yield _command(bench, "`check --offline`", "check", "--offline", str(path))
+    yield _first_start(bench, backlog)
     yield _second_start(bench, backlog)
 
 

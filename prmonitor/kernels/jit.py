@@ -10,12 +10,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar, cast, get_origin
 
-import numba
-
 from prmonitor.errors import Failure
+from prmonitor.kernels.compiler import Callee, Kernel
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-_OPTIONS = {"error_model": "numpy", "_nrt": False}
 _IMPORT = re.compile(r"^from (prmonitor[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
@@ -25,22 +23,20 @@ def kernel(function: Function) -> Function:
     A kernel cannot allocate arrays: without numba's runtime there is no reference counting,
     which would otherwise cost more than the work when kernels pass arrays to each other.
     """
+    # numba checks only the kernel's own file, and would miss a change in one that it draws on.
+    stamp = fingerprint(sys.modules[function.__module__])
     try:
-        compiled = numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
+        return cast(Function, Kernel(function, stamp))
     except RuntimeError as error:
         if "no locator available" not in str(error):  # numba has no class for this.
             raise
         message = "No folder for compiled code is writable. Name one in NUMBA_CACHE_DIR."
         raise Failure(message) from None
-    # numba checks only the kernel's own file, and would miss a change in one that it draws on.
-    compiled._cache._cache_file._source_stamp = fingerprint(sys.modules[function.__module__])
-    return cast(Function, compiled)
 
 
 def inlined(function: Function) -> Function:
     """A step of a kernel's inner loop. Only kernels can call it."""
-    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(**options, **_OPTIONS)(function))
+    return cast(Function, Callee(function, is_inlined=True))
 
 
 @cache
