@@ -37,8 +37,9 @@ bench: .venv/installed-dev
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
+# Python compiles the few modules that we import. The bytecode of all would take 60 MB.
 .venv/installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip install --quiet --no-compile --editable .
 	touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
