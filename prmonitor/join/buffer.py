@@ -39,8 +39,9 @@ USED, BITS, NEXT_VACANT, LOGGED, HORIZON, NOW, WITHOUT_LABEL, WITH_LABEL = range
 NOW is the second of the event being joined, which `count` logs in place of a row's hold.
 The last two gather changes to the number of predictions, for the join to take."""
 
-BATCH = 8192
+BATCH = 32768
 """Events joined at once: few enough for their rows and log to stay in the CPU's cache."""
+_SPARE_ROWS = 8192
 # Between these loads the index costs 5 to 7 bytes a row.
 _LOWEST_LOAD, _HIGHEST_LOAD = 0.63, 0.84
 INDEX_BYTES_PER_ROW = 7
@@ -247,8 +248,8 @@ class JoinBuffer:
 
     def slices(self) -> Iterator[Ints]:
         """All rows, vacant ones too. After changing any, call `rebuild`."""
-        for start in range(0, len(self.table.rows), 8 * BATCH):
-            yield self.table.rows[start : start + 8 * BATCH]
+        for start in range(0, len(self.table.rows), 2 * BATCH):
+            yield self.table.rows[start : start + 2 * BATCH]
 
     def predictions(self, before_s: int = NEVER) -> Iterator[Ints]:
         """The row numbers of those that are held since before this second."""
@@ -291,13 +292,7 @@ class JoinBuffer:
         t = self.table
         added = -(-rows // BLOCK) - t.blocks.shape[1]
         if added > 0:
-            shape = len(t.rows) + added * BLOCK, t.rows.shape[1]
-            if len(t.rows):
-                # In place, so that the allocator can extend the mapping instead of copying it.
-                t.rows.resize(shape, refcheck=False)
-            else:  # Unlike resizing, this does not write to every page.
-                t = t._replace(rows=np.zeros(shape, np.int64))
-            paging.use_huge_pages(t.rows)  # Labels land anywhere in the table.
+            t = t._replace(rows=paging.grown(t.rows, len(t.rows) + added * BLOCK))
             t.dirty.resize(len(t.rows) // 64, refcheck=False)
             fresh = np.repeat([[NEVER], [NEVER], [BLOCK]], added, axis=1)
             self.table = t._replace(blocks=np.hstack([t.blocks, fresh]))
@@ -305,7 +300,7 @@ class JoinBuffer:
     def shrink(self) -> None:
         """Give back the room of a burst, once most of it is vacant. Rows get new numbers."""
         t = self.table
-        if len(t.rows) > 4 * len(self) + BATCH:
+        if len(t.rows) > 4 * len(self) + _SPARE_ROWS:
             kept, none = t.rows[self.alive_rows()], np.zeros(0, np.int64)
             blocks, log = none.reshape(3, 0), paging.untouched_like(t.log)
             self.table = t._replace(rows=kept[:0], blocks=blocks, dirty=none.copy(), log=log)

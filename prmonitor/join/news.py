@@ -6,11 +6,11 @@ from prmonitor.join.buffer import hold_of, time_of
 from prmonitor.join.matching import source_of
 from prmonitor.join.rows import LABEL, REMOVED, SOURCE_MASK, TIME, TIME_SHIFT, RowLayout
 from prmonitor.kernels.jit import inlined, kernel
+from prmonitor.labels.arrivals import Slots, add_row, empty_slots
 from prmonitor.labels.settlement import FIRST_MATCHED, LOW
 from prmonitor.model.events import MAX_TIME_MS, Floats, Ints
 
 _SOURCES = SOURCE_MASK + 1
-_NO_ROWS = np.full(FIRST_MATCHED - LOW + 2 * _SOURCES, -1)
 _NO_EXTREMES = np.array([[MAX_TIME_MS, 0]] * (_SOURCES + 1))
 
 
@@ -20,29 +20,18 @@ def happened_ms(rows: Ints, row: int) -> int:
     return max(1000 * hold_of(rows, row) - 999, int(rows[row, LABEL]) >> TIME_SHIFT)
 
 
-@inlined
-def _add(out: Ints, used: int, latest: Ints, channel: int, second: int, count: int) -> int:
-    row = latest[channel - LOW]
-    if row < 0 or out[row, 1] != second:
-        row, latest[channel - LOW] = used, used
-        out[row, 0], out[row, 1], out[row, 2] = channel, second, 0
-        used += 1
-    out[row, 2] += count
-    return used
-
-
 @kernel
 def _summarise(
-    rows: Ints, floats: Floats, word: int, threshold: float, latest: Ints, extremes: Ints, out: Ints
+    rows: Ints, floats: Floats, word: int, threshold: float, slots: Slots, extremes: Ints, out: Ints
 ) -> int:
     used = 0
     for i in range(len(rows)):
         side, sign = int(floats[i, word] >= threshold), 1 - 2 * int(rows[i, TIME] & REMOVED != 0)
-        used = _add(out, used, latest, LOW + side, hold_of(rows, i), sign)
+        used = add_row(out, used, slots, LOW + side, hold_of(rows, i), sign)
         extremes[_SOURCES, 0] = min(extremes[_SOURCES, 0], time_of(rows, i))
         if rows[i, LABEL]:
             source, second = source_of(rows[i, LABEL]), (happened_ms(rows, i) + 999) // 1000
-            used = _add(out, used, latest, FIRST_MATCHED + 2 * source + side, second, sign)
+            used = add_row(out, used, slots, FIRST_MATCHED + 2 * source + side, second, sign)
             extremes[source, 0] = min(extremes[source, 0], time_of(rows, i))
             extremes[source, 1] = max(extremes[source, 1], 1000 * second - time_of(rows, i))
     return used
@@ -53,5 +42,5 @@ def summarise(rows: Ints, layout: RowLayout) -> tuple[Ints, Ints]:
     thresholds, extremes = layout.spec.thresholds or (0.5,), _NO_EXTREMES.copy()
     out, middle = np.empty((2 * len(rows), 3), np.int64), thresholds[len(thresholds) // 2]
     scores = rows.view(np.float64), layout.first_score
-    used = _summarise(rows, *scores, middle, _NO_ROWS.copy(), extremes, out)
+    used = _summarise(rows, *scores, middle, empty_slots(), extremes, out)
     return out[:used].copy(), extremes

@@ -5,8 +5,11 @@ from itertools import pairwise
 from typing import Annotated
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import PlainSerializer, PlainValidator
 
+from prmonitor.kernels.intrinsics import natural
+from prmonitor.kernels.jit import inlined, kernel
 from prmonitor.model.batch import Batch
 from prmonitor.model.events import Ints, Labels, Predictions
 from prmonitor.model.spec import JoinSpec
@@ -19,6 +22,10 @@ LATE = 1023
 """Its seconds are how long after their own time predictions arrived."""
 PER_PARTITION = 1024
 """Partition p of a source has that source's channels plus p + 1 times this."""
+
+Slots = NDArray[np.int32]
+_SLOTS, _CHANNEL_STRIDE = 1 << 13, 1279
+"""Room for twenty minutes each of six neighbouring channels."""
 
 
 def summarise(batch: Batch, spec: JoinSpec, now_ms: int) -> Ints:
@@ -37,15 +44,11 @@ def summarise(batch: Batch, spec: JoinSpec, now_ms: int) -> Ints:
 
 
 def _of_predictions(events: Predictions, spec: JoinSpec) -> list[Ints]:
-    # Rounded down, so that a punctual feed has only zeros, which are cheap to count.
-    arrival, late_ms = events.arrival, np.maximum(events.arrival - events.time - 999, 0)
-    if not late_ms.any():
-        return [_by_second(PREDICTED, arrival), np.array([[LATE, 0, len(events)]])]
+    out = np.empty((2 * len(events), 3), np.int64)
     # Those dated before every window are no sign of life.
-    is_counted = late_ms <= spec.wait_ms + 1.05 * spec.horizon.window_ms
-    if not is_counted.any():
-        return []
-    return [_by_second(PREDICTED, arrival[is_counted]), _by_second(LATE, late_ms[is_counted])]
+    most_ms = spec.wait_ms + 1.05 * spec.horizon.window_ms
+    times = np.ascontiguousarray(events.arrival), np.ascontiguousarray(events.time)
+    return [out[: _count_predictions(*times, most_ms, empty_slots(), out)].copy()]
 
 
 def _of_labels(events: Labels, spec: JoinSpec) -> list[Ints]:
@@ -60,24 +63,58 @@ def _of_labels(events: Labels, spec: JoinSpec) -> list[Ints]:
     return parts
 
 
-def _by_second(channel: int | Ints, times_ms: Ints) -> Ints:
-    seconds = (times_ms + 999) // 1000
-    low = int(seconds.min())
-    span = int(seconds.max()) - low + 1
-    names, keys = np.array([channel] if isinstance(channel, int) else channel[:1]), seconds - low
-    if not isinstance(channel, int) and (starts := np.flatnonzero(np.diff(channel)) + 1).size:
-        # Events come in runs of one source and partition, so only those need naming.
-        names, runs = np.unique(channel[np.append(0, starts)], return_inverse=True)
-        keys += np.repeat(runs * span, np.diff(starts, prepend=0, append=len(keys)))
-    if span * len(names) > 4 * len(keys) + 64:
-        present, counts = np.unique(keys, return_counts=True)
-    else:  # Close together, as they mostly are, they need no sorting.
-        counts = np.bincount(keys)
-        present = np.flatnonzero(counts)
-        counts = counts[present]
-    rows = np.empty((len(present), 3), np.int64)
-    rows[:, 0], rows[:, 1], rows[:, 2] = names[present // span], present % span + low, counts
-    return rows
+def _by_second(channel: Ints, times_ms: Ints) -> Ints:
+    out = np.empty((len(times_ms), 3), np.int64)
+    return out[: _count(channel, np.ascontiguousarray(times_ms), empty_slots(), out)].copy()
+
+
+def empty_slots() -> Slots:
+    return np.zeros(_SLOTS, np.int32)
+
+
+@inlined
+def add_row(out: Ints, used: int, slots: Slots, channel: int, second: int, count: int) -> int:
+    """Add to the row of this channel and second, and return the rows in use.
+
+    A row that has lost its slot to another is begun again, which only takes room.
+    """
+    slot = (second + channel * _CHANNEL_STRIDE) & _SLOTS - 1
+    row = natural(slots[slot])
+    if row >= used or out[row, 1] != second or out[row, 0] != channel:
+        row, slots[slot] = natural(used), used
+        out[row, 0], out[row, 1], out[row, 2] = channel, second, 0
+        used += 1
+    out[row, 2] += count
+    return used
+
+
+@kernel
+def _count(channel: Ints, times_ms: Ints, slots: Slots, out: Ints) -> int:
+    used = 0
+    for i in range(len(times_ms)):
+        used = add_row(out, used, slots, channel[i], (times_ms[i] + 999) // 1000, 1)
+    return used
+
+
+@kernel
+def _count_predictions(arrival: Ints, time: Ints, most_ms: float, slots: Slots, out: Ints) -> int:
+    used = 0
+    for i in range(len(time)):
+        # Rounded down, so that a punctual feed has only zeros.
+        late_ms = max(arrival[i] - time[i] - 999, 0)
+        if late_ms <= most_ms:
+            used = add_row(out, used, slots, PREDICTED, (arrival[i] + 999) // 1000, 1)
+            used = add_row(out, used, slots, LATE, (late_ms + 999) // 1000, 1)
+    return used
+
+
+@kernel
+def _merge(rows: Ints, slots: Slots) -> int:
+    """In place."""
+    used = 0
+    for i in range(len(rows)):
+        used = add_row(rows, used, slots, rows[i, 0], rows[i, 1], rows[i, 2])
+    return used
 
 
 def channels(summary: Ints) -> Iterator[tuple[int, Ints]]:
@@ -112,6 +149,8 @@ def take_due(upcoming: list[Ints], now_s: int) -> Ints | None:
     if not upcoming:
         return None
     read = upcoming[0] if len(upcoming) == 1 else np.concatenate(upcoming)
+    if len(upcoming) > 1 and read.shape[1] == 3:
+        read = read[: _merge(read, empty_slots())]
     read = read[read[:, -2].argsort(kind="stable")]
     due = int(read[:, -2].searchsorted(now_s, side="right"))
     upcoming[:] = [read[due:]] * (due < len(read))

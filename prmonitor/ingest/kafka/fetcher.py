@@ -101,9 +101,9 @@ class Fetcher:
         if wants:
             self.is_fetching = True
             self.fruitless_fetches += 1
-            is_behind = any(want.offset < (p.end or 0) for p, want in wants.items())
+            behind = sum(want.offset < (p.end or 0) for p, want in wants.items())
             options = self._brokers.options
-            job = partial(fetch, wants=list(wants.values()), options=options, is_behind=is_behind)
+            job = partial(fetch, wants=list(wants.values()), options=options, behind=behind)
             self._submit("fetch", job, fetched, list(wants))
 
     def _submit(
