@@ -107,7 +107,7 @@ def refuse_conflicts(headers: Mapping[str, Header], config: Config, config_name:
     for name, header in headers.items():
         conflicts = [
             f"{key} changed from {header.identity[key]!r} to {value!r}"
-            for key, value in counting_identity(config.monitors[name]).items()
+            for key, value in Header(counting_identity(config.monitors[name])).identity.items()
             if value != header.identity.get(key, value)
         ]
         if conflicts:

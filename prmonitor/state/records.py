@@ -27,6 +27,16 @@ class Header:
     """The source's, matching the counts."""
     alerts: Any = None
 
+    def __post_init__(self) -> None:
+        """Sources that share a topic are told apart by their `where`, which may hold a secret.
+
+        It stands in brackets, which no topic's name has. Format 1 stored it as it was.
+        """
+        if "(" in (sources := self.identity.get("labels.sources", "")):
+            digest = hashlib.sha256(sources.encode()).hexdigest()[:16]
+            hidden = f"sources whose order, label and where have the hash {digest}"
+            self.identity = self.identity | {"labels.sources": hidden}
+
 
 @dataclass(frozen=True)
 class HistogramRecord:

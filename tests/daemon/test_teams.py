@@ -205,3 +205,19 @@ def test_the_room_of_a_catch_up_is_given_back_and_no_held_event_with_it(tmp_path
             buffer = daemon._counts._states["m"].monitor.join.buffer
             assert 900 < len(buffer) <= len(buffer.table.rows) < 5000
         assert live(metrics, "m") == expected(script)
+
+
+def test_a_secret_in_where_reaches_no_state_log_or_page(tmp_path, write, monkeypatch, caplog):
+    sources = [{"topic": "l", "where": {"key": key}} for key in ("${TENANT_KEY}", "public")]
+    write("ads", labels={"wait": "2m", "missing": "unknown", "sources": sources})
+    monkeypatch.setenv("TENANT_KEY", "hunter2")
+    script = Script(*EVENTS)
+    with script.daemon(tmp_path, MAIN) as daemon:
+        script.play(daemon, T0 + MINUTE)
+        monkeypatch.setenv("TENANT_KEY", "hunter3")
+        daemon.reload()
+        shown = repr(daemon.status().file_alerts) + caplog.text
+    assert "labels.sources changed" in shown and "hunter" not in shown
+    stored = [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
+    assert any(b"labels.sources" in own for own in stored)
+    assert not any(b"hunter" in own for own in stored)

@@ -1,7 +1,8 @@
+import json
 from dataclasses import fields, replace
 
 from prmonitor.model.spec import HistogramSpec
-from prmonitor.state.records import histogram_key
+from prmonitor.state.records import HEADER, Header, histogram_key
 
 PLAIN = HistogramSpec("live", 3_600_000, None)
 OTHERS = {
@@ -25,3 +26,10 @@ def test_every_field_of_a_histogram_is_in_its_key():
     keys = {histogram_key(replace(PLAIN, **{name: value})) for name, value in OTHERS.items()}
     assert len(keys | {histogram_key(PLAIN), histogram_key(PLAIN, 1)}) == len(OTHERS) + 2
     assert not set("".join(keys)) & set("/#")
+
+
+def test_a_where_that_format_1_stored_still_matches_and_is_not_stored_again():
+    identity = {"labels.sources": "t (label key=['hunter2']), t (label key=['public'])"}
+    stored = HEADER.validate_json(json.dumps({"identity": identity}))
+    assert stored == Header(identity) == HEADER.validate_json(HEADER.dump_json(stored))
+    assert b"hunter2" not in HEADER.dump_json(stored)
