@@ -7,24 +7,28 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from datetime import datetime
 from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
 
 import numpy as np
 import polars as pl
 
-from benchmarks.daemon import PRMONITOR, Daemon, Scrape, Settings
+from benchmarks.daemon import PRMONITOR, WINDOW, Daemon, Scrape, Settings
+from benchmarks.peers.commands import ROOT, peer_command
 from benchmarks.peers.job import TIMEOUT_S, peak_rss
 from benchmarks.topics import Backlog
-from benchmarks.workload import CELLS, STREAMS, expected_cells, expected_confusion
+from benchmarks.workload import (
+    CELLS,
+    STREAMS,
+    expected_by_period,
+    expected_cells,
+    expected_confusion,
+)
 
-ROOT = Path(__file__).parents[1]
 SCRAPE_EVERY_S = 3.0
 SCRAPED = {"/metrics": SCRAPE_EVERY_S}
-REQUIREMENTS = {
-    "bytewax": ["bytewax[kafka]==0.21.*", "msgspec"],
-    "quix": ["quixstreams==3.28.*"],
-}
-"""Of the peers that need a venv of their own."""
 _GLANCE_S = 0.05
 _QUIET_S = 0.4
 
@@ -62,31 +66,18 @@ def progress(text: str) -> None:
 
 
 def run_peer(name: str, backlog: Backlog) -> Run:
-    workload = backlog.workload
-    command = [_python_of(name), "-m", f"benchmarks.peers.{name}", backlog.brokers]
-    command += [*backlog.topics.values(), workload.encoding, str(workload.pairs)]
-    began, traffic = time.monotonic(), _loopback_bytes()
-    output = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout
+    with peer_command(name, backlog) as command:
+        began, traffic = time.monotonic(), _loopback_bytes()
+        output = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout
+        ended = time.monotonic()
     result = json.loads(output.splitlines()[-1])
     if {tuple(cell): count for cell, count in result["cells"]} != expected_cells(backlog.pairs):
         raise WrongTotals(f"The counts of {name} are not those of the workload.")
-    return Run(
-        result["started"] - began, **result["cost"], loopback_bytes=_loopback_bytes() - traffic
-    )
-
-
-def _python_of(peer: str) -> str:
-    if peer not in REQUIREMENTS:
-        return sys.executable
-    venv = ROOT / ".cache" / "peers" / peer
-    python, installed = venv / "bin" / "python", venv / "installed"
-    if not installed.exists():
-        progress(f"Installing {peer} in {venv}")
-        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-        install = [str(python), "-m", "pip", "install", "--quiet", *REQUIREMENTS[peer]]
-        subprocess.run(install, stdout=sys.stderr, check=True)
-        installed.touch()
-    return str(python)
+    cost = result["cost"]
+    # A JVM compiles as it goes. We leave out our compiling, so it is judged by its second half.
+    cpu_s = 2 * cost["second_half_cpu_s"] if "second_half_cpu_s" in cost else cost["cpu_s"]
+    start_s = result.get("started", ended - cost["wall_s"]) - began
+    return Run(start_s, cpu_s, cost["wall_s"], cost["peak_rss"], _loopback_bytes() - traffic)
 
 
 def run_daemon(
@@ -104,7 +95,12 @@ def run_daemon(
         daemon.gate.open()
         wall_s, scrape = drain(daemon, backlog.events * len(settings["monitors"]), visits)
         memory, traffic = peak_rss(daemon.process.pid), _loopback_bytes() - traffic
-        cpu_s = daemon.stop() - cpu_s
+        # Asking brings the history up to date, which is the daemon's work. The rest is ours.
+        _history(daemon, next(iter(settings["monitors"])), settings, backlog.workload.countries[0])
+        asked_s = daemon.cpu_s()
+        check_minutes(daemon, backlog.pairs, settings)
+        asked_s = daemon.cpu_s() - asked_s
+        cpu_s = daemon.stop() - cpu_s - asked_s
         check_totals(scrape, backlog.pairs, settings)
         inspect(daemon, scrape)
         return Run(daemon.start_s, cpu_s, wall_s, memory, traffic)
@@ -164,6 +160,24 @@ def check_totals(scrape: Scrape, pairs: pl.DataFrame, settings: Settings) -> Non
                     f"Monitor {name} has, for {country or 'all countries'},\n{found[country]}\n"
                     f"where the workload gives\n{cells}"
                 )
+
+
+def _history(daemon: Daemon, name: str, settings: Settings, country: str) -> dict[str, Any]:
+    query = {"monitor": name, "from": WINDOW, "segment": "country", "value": country}
+    query |= {"class": own for own in settings["monitors"][name].get("classes", ())[:1]}
+    return json.loads(daemon.get(f"/api/v1/history?{urlencode(query)}"))
+
+
+def check_minutes(daemon: Daemon, pairs: pl.DataFrame, settings: Settings) -> None:
+    """As finely as a peer: every cell at every threshold, for each minute and country."""
+    name, monitor = next(iter(settings["monitors"].items()))
+    for (country,), own in pairs.group_by("country"):
+        found = _history(daemon, name, settings, country)
+        starts_ms = [datetime.fromisoformat(start).timestamp() * 1000 for start in found["start"]]
+        weighted = "weight" in monitor["predictions"]
+        expected = expected_by_period(own, starts_ms, monitor["thresholds"], weighted)
+        if not np.array_equal(np.stack([found[cell] for cell in CELLS], axis=-1), expected):
+            raise WrongTotals(f"Monitor {name} has other counts by minute for {country}.")
 
 
 def _loopback_bytes() -> int:

@@ -76,15 +76,25 @@ def expected_cells(pairs: pl.DataFrame) -> dict[Cell, int]:
     return {row[:4]: row[4] for row in _intact(pairs).group_by(keys).len().rows()}
 
 
+def expected_by_period(
+    pairs: pl.DataFrame, starts_ms: Sequence[float], thresholds: Sequence[float], weighted: bool
+) -> NDArray[np.float64]:
+    """For the predictions from each start to the next, a row of CELLS at each threshold."""
+    pairs, shape = _intact(pairs), (len(starts_ms), len(thresholds) + 1, 2)
+    period = np.searchsorted(starts_ms, pairs["predictions_ms"].to_numpy(), side="right") - 1
+    rank = np.searchsorted(thresholds, pairs["score"].to_numpy(), side="right")
+    cell = np.ravel_multi_index((period, rank, 1 - pairs["label"].to_numpy()), shape)
+    weights = pairs["amount"].to_numpy() if weighted else None
+    below = np.bincount(cell, weights, np.prod(shape)).reshape(shape).cumsum(axis=1, dtype=float)
+    return np.concatenate([below[:, -1:] - below[:, :-1], below[:, :-1]], axis=2)
+
+
 def expected_confusion(
     pairs: pl.DataFrame, thresholds: Sequence[float] = THRESHOLDS, weighted: bool = False
 ) -> dict[str, NDArray[np.float64]]:
     """For each country, and for all as "", a row of CELLS at each threshold."""
-    found = {own: np.zeros((len(thresholds), len(CELLS))) for own in pairs["country"].unique()}
-    for (country, label), own in _intact(pairs).group_by("country", "label"):
-        rank = np.searchsorted(thresholds, own["score"].to_numpy(), side="right")
-        weights = own["amount"].to_numpy() if weighted else None
-        below = np.bincount(rank, weights, len(thresholds) + 1).cumsum()
-        flagged, passed = (0, 2) if label else (1, 3)
-        found[country][:, flagged], found[country][:, passed] = below[-1] - below[:-1], below[:-1]
+    found = {
+        country: expected_by_period(own, [0], thresholds, weighted)[0]
+        for (country,), own in pairs.group_by("country")
+    }
     return found | {"": np.sum(list(found.values()), axis=0)}

@@ -12,6 +12,9 @@ from benchmarks.workload import Encoding, Workload
 
 PEERS = {
     "tuned_loop": "Tuned loop",
+    "java": "Tuned Java consumer, warm",
+    "flink": "Flink, warm",
+    "streams": "Kafka Streams in memory, warm",
     "bytewax": "Bytewax",
     "quix": "Quix Streams",
     "plain_loop": "kafka-python loop",
@@ -48,6 +51,9 @@ def registry_race(bench: Bench, encoding: Encoding) -> Iterator[Row]:
 
 SCENARIOS = {
     "json": lambda bench: race(bench, "JSON", Workload(FULL)),
+    "java": lambda bench: race(bench, "JSON", Workload(FULL), ["java"]),
+    "flink": lambda bench: race(bench, "JSON", Workload(FULL), ["flink"]),
+    "streams": lambda bench: race(bench, "JSON", Workload(MEDIUM), ["streams"]),
     "bytewax": lambda bench: race(bench, "JSON", Workload(SMALL), ["bytewax"]),
     "quix": lambda bench: race(bench, "JSON", Workload(500_000), ["quix"]),
     "plain": lambda bench: race(bench, "JSON", Workload(500_000), ["plain_loop"]),

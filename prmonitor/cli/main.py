@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import os
 import sys
 from typing import NoReturn
 
@@ -16,6 +17,8 @@ def main() -> None:
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A segment value may be in any script.
+    # Our matrices are small, and BLAS would keep a thread spinning on every core.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         from prmonitor.cli.app import app  # Here, so that Ctrl-C during the import is quiet too.
 

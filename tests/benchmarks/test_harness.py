@@ -31,6 +31,10 @@ def test_right_totals_pass_and_one_wrong_count_is_refused(kafka):
         settings = one_monitor(backlog)
         run_daemon(backlog, settings, inspect=lambda _, scrape: scrapes.append(scrape.text))
         run_peer("tuned_loop", backlog)
+        backlog.pairs[0, "predictions_ms"] += 600_000
+        with pytest.raises(WrongTotals, match="by minute"):
+            run_daemon(backlog, settings)
+        backlog.pairs[0, "predictions_ms"] -= 600_000
         backlog.pairs[0, "label"] = 1 - backlog.pairs[0, "label"]
         with pytest.raises(WrongTotals, match="tuned_loop"):
             run_peer("tuned_loop", backlog)
