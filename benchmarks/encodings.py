@@ -2,8 +2,11 @@
 
 import functools
 import io
+import itertools
 import json
+import random
 import struct
+from collections.abc import Iterable
 
 import numpy as np
 import polars as pl
@@ -42,10 +45,11 @@ def _columns(stream: str, encoding: Encoding, count: int) -> list[pl.Expr]:
     if encoding == "iso":
         instant = pl.col("timestamp").cast(pl.Datetime("ms"))
         columns["timestamp"] = instant.dt.to_string("%Y-%m-%dT%H:%M:%S%.3fZ")
-    elif encoding == "nested" and stream == "predictions":
-        # Before the score, so that a parser cannot stop early.
-        features = pl.lit(_features().sample(count, with_replacement=True, seed=1))
-        columns = {"id": columns["id"], "features": features} | columns
+    elif encoding in ("nested", "flat") and stream == "predictions":
+        # After the id and before the score, so that a parser cannot stop early.
+        features = _nested_features() if encoding == "nested" else _flat_features()
+        sample = features.sample(count, with_replacement=True, seed=1)
+        columns = {"id": columns["id"], "features": pl.lit(sample)} | columns
     elif encoding == "rich" and stream == "predictions":
         rest = ((1 - pl.col("score")) / 2).round(7)
         columns |= {"amount": pl.col("amount"), "scores": pl.concat_list("score", rest, rest)}
@@ -56,8 +60,8 @@ def _columns(stream: str, encoding: Encoding, count: int) -> list[pl.Expr]:
 
 
 @functools.cache
-def _features() -> pl.Series:
-    """A thousand feature objects of about 1.9 KB, as JSON text."""
+def _nested_features() -> pl.Series:
+    """A thousand times one member of about 1.9 KB."""
     rng = np.random.default_rng(1)
 
     def group() -> dict[str, object]:
@@ -66,17 +70,45 @@ def _features() -> pl.Series:
         return numbers | {"device": device, "embedding": rng.normal(size=21).round(4).tolist()}
 
     names = ("user", "merchant", "card", "session")
-    objects = ({name: group() for name in names} for _ in range(1000))
-    return pl.Series([json.dumps(each, separators=(",", ":")) for each in objects])
+    return _members({"features": {name: group() for name in names}} for _ in range(1000))
+
+
+@functools.cache
+def _flat_features() -> pl.Series:
+    """Ten thousand times 64 members of about 1.9 KB in all, as a feature store names them."""
+    rng = random.Random(1)
+    floats = [
+        lambda: rng.gauss(0, 1),
+        lambda: round(rng.gauss(0, 1), 4),
+        lambda: round(rng.lognormvariate(3, 2), 2),
+        lambda: rng.random() ** 3 if rng.random() < 0.9 else None,
+    ]
+    counts = [lambda: int(rng.lognormvariate(2, 2))] * 2
+    others = [
+        lambda: rng.random() < 0.5,
+        lambda: rng.choice(["web", "ios", "android", "point of sale", f"{rng.getrandbits(64):x}"]),
+    ]
+    names = itertools.product(
+        ("user", "merchant", "card", "ip"),
+        ("amount_mean", "age", "distinct_devices_count", "ratio"),
+        ("1h", "24h", "7d", "30d"),
+    )
+    draws = dict(
+        zip(map("_".join, names), rng.sample((floats + counts + others) * 8, 64), strict=True)
+    )
+    return _members({name: draw() for name, draw in draws.items()} for _ in range(10_000))
+
+
+def _members(objects: Iterable[dict[str, object]]) -> pl.Series:
+    """The JSON text of each, without its braces."""
+    return pl.Series([json.dumps(each, separators=(",", ":"))[1:-1] for each in objects])
 
 
 def _json(events: pl.DataFrame) -> Values:
     text = io.BytesIO()
     if "features" in events.columns:
         rest = pl.struct(pl.exclude("id", "features")).struct.json_encode().str.slice(1)
-        line = pl.concat_str(
-            pl.lit('{"id":"'), "id", pl.lit('","features":'), "features", pl.lit(","), rest
-        )
+        line = pl.concat_str(pl.lit('{"id":"'), "id", pl.lit('",'), "features", pl.lit(","), rest)
         events.select(line).write_csv(text, include_header=False, quote_style="never")
     else:
         events.write_ndjson(text)

@@ -17,8 +17,9 @@ PARTITIONS = 16
 STREAMS = ("predictions", "labels")
 CELLS = ("tp", "fp", "fn", "tn")
 
-Encoding = Literal["json", "iso", "nested", "rich", "avro", "protobuf"]
-"""`iso` has times as text, `nested` 2 KB predictions, and `rich` a weight and three classes."""
+Encoding = Literal["json", "iso", "nested", "flat", "rich", "avro", "protobuf"]
+"""`iso` has times as text, `nested` and `flat` have 2 KB predictions, and `rich` has a weight and
+three classes."""
 
 
 @dataclass(frozen=True)

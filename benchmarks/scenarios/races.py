@@ -61,6 +61,7 @@ SCENARIOS = {
     "zstd": lambda bench: race(bench, "JSON, zstd", Workload(MEDIUM, compression="zstd")),
     "iso": lambda bench: race(bench, "JSON, ISO times", Workload(MEDIUM, "iso")),
     "nested": lambda bench: race(bench, "JSON, 2 KB predictions", Workload(500_000, "nested")),
+    "flat": lambda bench: race(bench, "JSON, flat 2 KB predictions", Workload(500_000, "flat")),
     "batches": lambda bench: race(bench, "JSON, batches of 10", Workload(SMALL, batch_records=10)),
     "avro": lambda bench: registry_race(bench, "avro"),
     "protobuf": lambda bench: registry_race(bench, "protobuf"),
