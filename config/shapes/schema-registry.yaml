@@ -1,4 +1,4 @@
-# Avro, Protobuf and JSON Schema, as Confluent's serializers write them. This needs the extra:
+# Avro, Protobuf and JSON Schema, as Confluent's serializers write them. Protobuf needs the extra:
 #
 #   pip install '.[registry]'    # in a clone
 #

@@ -90,4 +90,4 @@ def compile_kernels() -> None:
     """Fill numba's cache now, so that the first start is as quick as later ones."""
     from prmonitor.daemon.warmup import warm_up
 
-    warm_up(with_variants=True, with_pools=True)
+    warm_up(with_variants=True, with_pools=True, formats=frozenset({"avro", "protobuf"}))

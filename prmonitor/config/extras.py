@@ -4,14 +4,14 @@ import importlib.util
 import shlex
 import sys
 from collections.abc import Iterable
-from importlib.metadata import requires
 
 from prmonitor.config.footprint import fitting
 from prmonitor.config.load import ConfigFile
 from prmonitor.config.schema import Config
 from prmonitor.errors import InputError
 
-_REGISTRY_MODULES = ("fastavro", "msgspec", "google", "google.protobuf")
+_REGISTRY_MODULES = ("google", "google.protobuf")
+_REGISTRY_PACKAGES = ("protobuf", "grpcio-tools")
 _SASL_PACKAGES = {"AWS_MSK_IAM": "botocore", "GSSAPI": "gssapi"}
 
 
@@ -20,9 +20,7 @@ def registry_remedy() -> str | None:
     if all(map(importlib.util.find_spec, _REGISTRY_MODULES)):
         return None
     # By their own names, as pip cannot fetch an extra of a package that is in no index.
-    listed = (requirement.partition(";") for requirement in requires("prmonitor") or ())
-    packages = [package.strip() for package, _, marker in listed if "registry" in marker]
-    return f"the registry extra, which is not installed. Run: {_install(packages)}"
+    return f"the registry extra, which is not installed. Run: {_install(_REGISTRY_PACKAGES)}"
 
 
 def runnable(file: ConfigFile) -> Config:
@@ -37,7 +35,7 @@ def runnable(file: ConfigFile) -> Config:
         name: stream.format
         for name, monitor in file.config.monitors.items()
         for stream in (monitor.predictions, *monitor.labels.sources)
-        if stream.format != "json"
+        if stream.format == "protobuf"
     }
     if formats and (remedy := registry_remedy()):
         raise file.refusal({name: f"{own} needs {remedy}" for name, own in formats.items()})

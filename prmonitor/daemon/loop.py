@@ -102,7 +102,8 @@ class Daemon:
                 monitors = self.config.monitors.values()
                 fans_out = any(own.predictions.variant or own.multilabel for own in monitors)
                 shares = len({*map(join_identity, monitors)}) < len(monitors)
-                warming = beside.submit(warm_up, fans_out, shares)
+                formats = {s.format for m in monitors for s in (m.predictions, *m.labels.sources)}
+                warming = beside.submit(warm_up, fans_out, shares, frozenset(formats))
                 self._counts = self._open_counts(self.config, self._clock)
                 stack.callback(lambda: self._counts.close(self._is_clean_exit))
                 self._take_up(self._file)

@@ -23,8 +23,11 @@ from prmonitor.alerting.evaluator import Evaluator
 from prmonitor.alerting.plan import monitor_spec
 from prmonitor.alerting.rules import gaps, tradeoff
 from prmonitor.clock import Clock
+from prmonitor.config.extras import registry_remedy
 from prmonitor.config.monitor import MonitorConfig
 from prmonitor.ingest.decode.decoder import Decoder
+from prmonitor.ingest.decode.registry import transcoder
+from prmonitor.ingest.decode.registry.client import Schema
 from prmonitor.ingest.kafka.batches import Fetched, Splitter
 from prmonitor.join.join import JoinState
 from prmonitor.kernels.compiler import NotCached, cached_only
@@ -49,13 +52,20 @@ _PLAIN = MonitorConfig.model_validate(_MONITOR)
 _WITH_VARIANTS = MonitorConfig.model_validate(
     _MONITOR | {"predictions": _STREAM | {"score": "scores[0]", "variant": "label"}}
 )
+_ONE_DOUBLE = "Ig4KAU0SCQoBeBgBIAEoAWIGcHJvdG8z"
+"""The descriptor of `message M { double x = 1; }`, as a registry gives it."""
 
 
 @cache
-def warm_up(with_variants: bool = False, with_pools: bool = False) -> None:
-    """Take a few events through all that a daemon does. Variants, or tags, and pools take more."""
+def warm_up(
+    with_variants: bool = False, with_pools: bool = False, formats: frozenset[str] = frozenset()
+) -> None:
+    """Take a few events through all that a daemon does. Variants, tags and the rest take more."""
     # They take about as long as each other. A kernel that both need is compiled by the first there.
-    halves = [_reading, *[_pools] * with_pools], [_alerting, *[_variants] * with_variants]
+    halves = (
+        [_reading, *[_pools] * with_pools, *[_avro] * ("avro" in formats)],
+        [_alerting, *[_variants] * with_variants, *[_protobuf] * ("protobuf" in formats)],
+    )
     steps = [*halves[0], *halves[1]]
     try:
         with cached_only():
@@ -112,6 +122,15 @@ def _pools() -> None:
     batch = _decoded(_PLAIN)
     for own in (Batch(labels=batch.labels), Batch(batch.predictions)):
         monitors["a"][0].apply(own)
+
+
+def _avro() -> None:
+    transcoder.warm_up(Schema("AVRO", '"double"', {}))
+
+
+def _protobuf() -> None:
+    if not registry_remedy():
+        transcoder.warm_up(Schema("PROTOBUF", _ONE_DOUBLE, {}))
 
 
 def _decoded(config: MonitorConfig) -> Batch:

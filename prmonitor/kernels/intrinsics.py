@@ -41,13 +41,20 @@ def _splat(builder: Any, scalar: Any, lanes: int) -> Any:
     return builder.shuffle_vector(first, first, ir.VectorType(_I32, lanes)(None))
 
 
-def _load(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any, size: int) -> Any:
-    """Near the end of the buffer, load from further back, and say by how many bytes."""
+def _inside(
+    context: Any, builder: Any, signature: Any, arguments: Any, kind: Any, size: int
+) -> Any:
+    """An address, which near the end of the buffer is further back, and by how many bytes."""
     array = context.make_array(signature.args[0])(context, builder, arguments[0])
     last = builder.sub(array.nitems, _I64(size))
     at = builder.select(builder.icmp_signed("<", arguments[1], last), arguments[1], last)
     address = builder.bitcast(builder.gep(array.data, [at]), kind.as_pointer())
-    return builder.load(address, align=1), builder.sub(arguments[1], at)
+    return address, builder.sub(arguments[1], at)
+
+
+def _load(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any, size: int) -> Any:
+    address, back = _inside(context, builder, signature, arguments, kind, size)
+    return builder.load(address, align=1), back
 
 
 def _byte(context: Any, data: Any, at: Any) -> Any:
@@ -64,6 +71,14 @@ def _word(context: Any, data: Any, at: Any) -> Any:
         return builder.lshr(value, builder.and_(builder.mul(back, _I64(8)), _I64(63)))
 
     return numba.uint64(data, numba.int64), generate
+
+
+def _put_word(context: Any, array: Any, at: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address, _ = _inside(context, builder, signature, arguments, _I64, 8)
+        builder.store(arguments[2], address, align=1)
+
+    return numba.void(array, numba.int64, numba.int64), generate
 
 
 def _between(context: Any, data: Any, at: Any, low: Any, high: Any) -> Any:
@@ -125,6 +140,8 @@ byte: Callable[[Bytes, int], int] = intrinsic(_byte)
 """`data[at]`, without the cost of allowing a negative index."""
 word: Callable[[Bytes, int], np.uint64] = intrinsic(_word)
 """Eight bytes from `at`, little-endian."""
+put_word: Callable[[Bytes, int, Any], None] = intrinsic(_put_word)
+"""Write eight bytes at `at`. Those that would leave the array fall on its last eight."""
 between: Callable[[Bytes, int, int, int], int] = intrinsic(_between)
 """A bit for each of the BLOCK bytes from `at`, set where `low <= byte <= high`."""
 alike: Callable[[Bytes, int, int], int] = intrinsic(_alike)
@@ -136,6 +153,8 @@ match16: Callable[[Any, int, int, int], int] = intrinsic(_match16)
 """Bit k says whether `array[index + k] & mask == value`, for 16 uint32 at once."""
 unsigned: Callable[[Any], Any] = np.uint64
 """An unsigned index spares a hot loop the test for counting from the end."""
+signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]
+"""The same bits. Mixed with a signed number, an unsigned one would make a float."""
 trailing_zeros: Callable[[int], int] = numbers.trailing_zeros
 """The index of the lowest set bit, or the width of the type. It has the type of its argument."""
 prefetch: Callable[[Any, int], None] = intrinsic(_prefetch)

@@ -10,14 +10,14 @@ from tests.support.configs import config_text
 
 PROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
 MSK = "kafka: {options: {security_protocol: SASL_SSL, sasl_mechanism: AWS_MSK_IAM}}"
-AVRO = {"predictions": "format: avro", "top": "kafka: {schema_registry: 'http://127.0.0.1:1'}"}
+PROTO = {"predictions": "format: protobuf", "top": "kafka: {schema_registry: 'http://127.0.0.1:1'}"}
 
 
 @pytest.mark.parametrize(
     ("command", "parts", "module", "says"),
     [
-        (["check", "--offline"], AVRO, "fastavro", "2: monitors.m: avro needs the registry extra"),
-        (["run"], AVRO, "fastavro", "2: monitors.m: avro needs the registry extra"),
+        (["check", "--offline"], PROTO, "google", "2: monitors.m: protobuf needs the registry"),
+        (["run"], PROTO, "google", "2: monitors.m: protobuf needs the registry"),
         (["check", "--offline"], {"top": MSK}, "botocore", "8: kafka.options.sasl_mechanism: AWS"),
     ],
 )
@@ -34,4 +34,5 @@ def test_a_missing_package_fails_with_a_command_that_needs_no_index_of_ours(
     assert remedy[:4] == [sys.executable, "-m", "pip", "install"]
     offered = {package.partition(">")[0] for package in remedy[4:]}
     extras = PROJECT["optional-dependencies"]
-    assert module in offered <= {p.partition(">")[0] for p in extras["registry"] + extras["msk"]}
+    assert {"google": "protobuf"}.get(module, module) in offered
+    assert offered <= {p.partition(">")[0] for p in extras["registry"] + extras["msk"]}

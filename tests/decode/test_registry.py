@@ -3,6 +3,7 @@
 import base64
 import json
 import random
+import re
 import ssl
 import sys
 from datetime import UTC, datetime
@@ -14,7 +15,6 @@ from confluent_kafka.schema_registry import Schema, SchemaReference
 
 from prmonitor.clock import Clock
 from prmonitor.config.schema import Endpoint
-from prmonitor.errors import InputError
 from prmonitor.ingest.decode.column import MAX_MESSAGE_BYTES
 from prmonitor.ingest.decode.decoder import Decoder
 from prmonitor.ingest.decode.json.tree import PathCache
@@ -25,7 +25,7 @@ from tests.support.decoding import NOW, decode, hashed, monitor
 from tests.support.kafka import eventually
 from tests.support.kafka_security import PASSWORD, TokenEndpoint, make_certificates
 from tests.support.messages import make_messages
-from tests.support.registry import MockRegistry, compile_protos
+from tests.support.registry import MockRegistry, compile_protos, record
 
 PROTOS = {
     "common": """syntax = "proto3"; package shop;
@@ -49,11 +49,6 @@ PROTOS = {
           }
         }""",
 }
-
-
-def record(name="Event", **fields):
-    listed = [{"name": field, "type": type} for field, type in fields.items()]
-    return {"type": "record", "name": name, "fields": listed}
 
 
 AVRO = record(id="string", score="float")
@@ -377,7 +372,27 @@ def test_other_registries_framings_are_named(registry, format):
     assert "Apicurio's 8-byte" in details and "AWS Glue" in details
 
 
-def test_the_extra_is_asked_for_by_name(attempt, monkeypatch):
-    monkeypatch.setitem(sys.modules, "fastavro", None)
-    with pytest.raises(InputError, match=r"registry extra.* pip install .fastavro"):
-        attempt()
+def test_only_protobuf_asks_for_the_extra(registry, proto, monkeypatch):
+    events = [{"id": "a", "score": 1}]
+    values = [serialized(registry, proto, own, events)[0][0] for own in ("avro", "protobuf")]
+    monkeypatch.setitem(sys.modules, "google", None)
+    decoded = read(registry, "avro", values)
+    assert (decoded.id, decoded.dropped) == (hashed("a"), {"unknown_schema": 1})
+    assert re.search(r"registry extra.* pip install protobuf", decoded.details[0])
+
+
+@pytest.mark.parametrize("format", ["avro", "protobuf"])
+def test_a_field_that_no_setting_names_is_found_to_tell_models_apart(registry, proto, format):
+    plain, schema = proto("shop.Plain"), record(id="string", score="float", label="boolean")
+    events = [{"id": str(i // 2), "score": i % 2, "label": i % 2 > 0} for i in range(20)]
+    given = (schema, events) if format == "avro" else (plain, [plain(**own) for own in events])
+    config = monitor({"format": format}, {"label": "truth"})
+    decoded = decode(config, "p", registry.serialize(format, *given)[0], Endpoint(url=registry.url))
+    assert decoded.details[0].startswith("`label` tells apart")
+
+
+def test_text_that_is_not_utf8_harms_only_where_it_is_read(registry):
+    schema = record(id="string", score="int", note="string")
+    registry.client.register_schema("p-value", Schema(json.dumps(schema), "AVRO"))
+    decoded = read(registry, "avro", [b"\0\0\0\0\1\2a\2\2\xff", b"\0\0\0\0\1\2\xff\2\0"])
+    assert (decoded.id, decoded.dropped) == (hashed("a"), {"malformed": 1})

@@ -123,6 +123,12 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
+def record(name="Event", **fields):
+    """An Avro schema."""
+    listed = [{"name": field, "type": type} for field, type in fields.items()]
+    return {"type": "record", "name": name, "fields": listed}
+
+
 def compile_protos(folder, **sources):
     """Return a function from a message's full name to its class. `a="..."` is the file a.proto."""
     paths = [folder / f"{name}.proto" for name in sources]

@@ -18,7 +18,6 @@ from prmonitor.ingest.decode.records import Records
 from prmonitor.model.batch import CONFLICT, Rejection
 from prmonitor.model.events import Predictions
 
-_WHOLE = Path.of("value", ())
 _ROUND_MS, _ROUND_BATCHES, _ROUND_EVENTS = 60_000, 64, 200_000
 """A round begins this often, and ends after this much. It takes a few milliseconds."""
 _NEXT_ROUND_EVENTS = 2_000_000
@@ -50,19 +49,21 @@ class ConflictWatch:
         self._batches, self._events = self._batches + 1, self._events + len(events)
         if is_over:
             return []
-        ids, whole = events.id[:_ROUND_EVENTS], records.at(_WHOLE)
-        numbers = np.flatnonzero(rows)
+        ids = events.id[:_ROUND_EVENTS]
         may_repeat = np.zeros(1 << 64 - _SCREEN_SHIFT, np.bool_)
         watched = np.array([*self._first, *ids[: _REMEMBERED - len(self._first)]], np.uint64)
         may_repeat[watched >> _SCREEN_SHIFT] = True
         candidates = np.flatnonzero(may_repeat[(ids >> _SCREEN_SHIFT).view(np.int64)])
-        for i in candidates[np.isin(ids[candidates], watched)][: 8 * _REMEMBERED].tolist():
-            row, score = int(numbers[i]), events.score[i].tolist()
-            if whole.kind[row] != kinds.MAP or whole.end[row] - whole.start[row] > _LARGEST_BYTES:
+        if not len(found := candidates[np.isin(ids[candidates], watched)][: 8 * _REMEMBERED]):
+            return []
+        whole = records.whole(numbers := np.flatnonzero(rows)[found])
+        for own, (i, row) in enumerate(zip(found.tolist(), numbers.tolist(), strict=True)):
+            if whole.kind[own] != kinds.MAP or whole.end[own] - whole.start[own] > _LARGEST_BYTES:
                 continue
-            first_score, first = self._first.setdefault(int(ids[i]), (score, whole.raw(row)))
+            score = events.score[i].tolist()
+            first_score, first = self._first.setdefault(int(ids[i]), (score, whole.raw(own)))
             if score != first_score:
-                self._pairs.append((first, whole.raw(row)))
+                self._pairs.append((first, whole.raw(own)))
             if len(self._pairs) == _ENOUGH_PAIRS:
                 self._batches, field = _ROUND_BATCHES, self._telling_field()
                 example = Rejection("predictions", CONFLICT, _advice(field), records.place(row))

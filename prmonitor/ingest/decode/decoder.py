@@ -11,13 +11,13 @@ from prmonitor.config.schema import Endpoint
 from prmonitor.config.values import Choice, Field, Path
 from prmonitor.ingest.decode.json.tree import PathCache
 from prmonitor.ingest.decode.mapping import Role, StreamMapping, mapping_for
-from prmonitor.ingest.decode.registry.transcoder import Transcoder, require_extra
+from prmonitor.ingest.decode.registry.transcoder import Transcoder
 from prmonitor.ingest.decode.scores import IMPLIED_NAMES
 from prmonitor.ingest.decode.topic import TopicRecords
 from prmonitor.ingest.messages import Messages
 from prmonitor.model.batch import Batch
 
-_IMPLIED_NAMES = ("timestamp", "shape", *IMPLIED_NAMES)
+_IMPLIED_NAMES = ("timestamp", "shape", "schema", "payload", *IMPLIED_NAMES)
 """Read although no setting names them."""
 
 
@@ -40,7 +40,6 @@ class Decoder:
         self._path_caches: defaultdict[str, PathCache] = defaultdict(PathCache)
         self._transcoder = None
         if registry and any(m.needs_registry for on in self._readers.values() for _, m in on):
-            require_extra()
             self._transcoder = Transcoder(
                 registry, {*_names(list(monitors.values())), *_IMPLIED_NAMES}, clock
             )

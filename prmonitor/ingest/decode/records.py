@@ -20,6 +20,7 @@ from prmonitor.model.events import Ints
 Result = TypeVar("Result")
 Place = Callable[[int], str]
 """Where the user can find the event in a row."""
+_WHOLE = Path.of("value", ())
 
 
 class Records(ABC):
@@ -44,6 +45,10 @@ class Records(ABC):
     def raw(self, path: Path) -> Column | None:
         """The very bytes of a key or a header. Files have none."""
         return None
+
+    def whole(self, rows: Ints) -> Column:
+        """These few events, with the fields that no setting names as well."""
+        return self.at(_WHOLE)[rows]
 
     def container(self, path: Path) -> Column:
         """Like `at`, for a field that is meant to hold a list or a map."""

@@ -18,7 +18,7 @@ from prmonitor.ingest.messages import Messages
 from prmonitor.kernels.intrinsics import Bytes, buffer, byte
 from prmonitor.kernels.jit import kernel
 from prmonitor.kernels.varint import read_varint
-from prmonitor.model.events import Ints
+from prmonitor.model.events import Ints, Rows
 
 Part = Literal["key", "value"]
 
@@ -56,6 +56,12 @@ class TopicRecords(Records):
             return None
         return self._raw("key") if path.root == "key" else self.at(path)
 
+    def whole(self, rows: Ints) -> Column:
+        if not self._transcoder:
+            return self._tree("value").column[rows]
+        subject, raw, header = self._framed("value", rows)
+        return scanner.documents(self._transcoder.to_json(subject, raw, header, is_whole=True))
+
     def texts(self, part: Part) -> Column:
         if not (transcoder := self._transcoder):
             return self._raw(part)
@@ -67,8 +73,9 @@ class TopicRecords(Records):
             return self._transcoder.formats(*self._framed("value"))
         return ["json"] * self.count
 
-    def _framed(self, part: Part) -> tuple[str, Column, Column]:
-        return f"{self.messages.topic}-{part}", self._raw(part), self._header(f"__{part}_schema_id")
+    def _framed(self, part: Part, rows: Rows = slice(None)) -> tuple[str, Column, Column]:
+        header = self._header(f"__{part}_schema_id", rows)
+        return f"{self.messages.topic}-{part}", self._raw(part)[rows], header
 
     def _raw(self, part: Part) -> Column:
         messages = self.messages
@@ -83,11 +90,12 @@ class TopicRecords(Records):
             start, length = np.where(length < 0, 0, start), np.maximum(length, 0)
         return Column(self.data, kind, np.ascontiguousarray(start), start + length)
 
-    def _header(self, name: str) -> Column:
+    def _header(self, name: str, rows: Rows = slice(None)) -> Column:
         """The last header of this name in each record, read from its encoding on the wire."""
-        column, wanted = Column.filled(self.count, kinds.ABSENT, self.data), name.encode()
-        starts, out = self.messages.headers_start, (column.kind, column.start, column.end)
-        _find_header(self.data, np.ascontiguousarray(starts), buffer(wanted), len(wanted), out)
+        starts, wanted = np.ascontiguousarray(self.messages.headers_start[rows]), name.encode()
+        column = Column.filled(len(starts), kinds.ABSENT, self.data)
+        out = column.kind, column.start, column.end
+        _find_header(self.data, starts, buffer(wanted), len(wanted), out)
         return column
 
     def _tree(self, part: Part) -> JsonTree:

@@ -1,89 +1,281 @@
-"""Avro, through fastavro."""
+"""Avro. A schema is compiled to a program, which a kernel runs on each message."""
 
-import io
 import json
-import uuid
-from bisect import bisect
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
-import fastavro
 import numpy as np
 
-from prmonitor.ingest.decode.column import Column
-from prmonitor.ingest.decode.registry.bulk import as_json, delimited
+from prmonitor.ingest.decode import kinds
+from prmonitor.ingest.decode.column import MAX_DEPTH, MAX_MESSAGE_BYTES, Column
+from prmonitor.ingest.decode.registry import writer
 from prmonitor.ingest.decode.registry.client import Schema, Unreadable
+from prmonitor.ingest.decode.registry.writer import SKIP, copy, write
+from prmonitor.kernels.intrinsics import Bytes, signed, unsigned, word
+from prmonitor.kernels.jit import inlined, kernel
+from prmonitor.kernels.varint import varint
+from prmonitor.model.events import Ints
 
-_SYNC = bytes(16)
-_ONE_RECORD = 2
-_SHORTEST = "prmonitor-shortest"
-_CONVERTED = ("decimal", "date", "local-timestamp-millis", "local-timestamp-micros")
-"""Other logical types are more useful, and quicker, as the number or text that carries them."""
-_FIXED = ("decimal", "uuid")
+# An instruction writes its literal, reads so many bytes or one of these two, and then acts.
+_VARINT, _SIZED = -1, -2
+# An action is one of the ways in which `writer` writes a value, or one of these.
+_JUMP, _BRANCH, _BOOLEAN, _CALL, _RETURN, _OPEN, _NEXT, _SKIP_BLOCKS, _STOP = range(-9, 0)
 
-fastavro.read.LOGICAL_READERS[f"float-{_SHORTEST}"] = lambda x, *_: float(str(np.float32(x)))
-fastavro.read.LOGICAL_READERS["fixed-uuid"] = lambda raw, *_: str(uuid.UUID(bytes=raw))
+_PRIMITIVES = {
+    "null": (0, SKIP),
+    "boolean": (1, SKIP),
+    "int": (_VARINT, writer.INTEGER),
+    "long": (_VARINT, writer.INTEGER),
+    "float": (4, writer.FLOAT),
+    "double": (8, writer.DOUBLE),
+    "string": (_SIZED, writer.STRING),
+    "bytes": (_SIZED, writer.BYTES),
+}
+_LOGICAL = {
+    ("int", "date"): writer.DATE,
+    ("long", "local-timestamp-millis"): writer.LOCAL_MS,
+    ("long", "local-timestamp-micros"): writer.LOCAL_US,
+    ("long", "local-timestamp-nanos"): writer.LOCAL_NS,
+    ("bytes", "decimal"): writer.DECIMAL,
+    ("fixed", "decimal"): writer.DECIMAL,
+    ("fixed", "uuid"): writer.UUID,
+}
+"""Other logical types are more useful as the number or text that carries them."""
+
+
+@dataclass(eq=False)
+class _Type:
+    kind: str
+    width: int = 0
+    how: int = SKIP
+    scale: int = 0
+    names: list[str] = field(default_factory=list)
+    """Of a record's fields, or an enum's symbols."""
+    parts: list["_Type"] = field(default_factory=list)
+    """A record's fields, a union's branches, or what an array or a map holds."""
 
 
 class AvroReader:
-    """Makes a container file with a block for each message, so a bad one stays in its block."""
-
     def __init__(self, schema: Schema, names: Collection[str] | None) -> None:
-        self._names = names
-        header = io.BytesIO()
         try:
-            named: dict[str, Any] = {}
+            named: dict[str, _Type] = {}
             for text in (*schema.references.values(), schema.text):
-                definition = self._adapted(json.loads(text), True)
-                parsed = fastavro.parse_schema(definition, named, expand=True)
-            fastavro.writer(header, parsed, [], sync_marker=_SYNC)
-        except Exception as error:  # fastavro's have no common base.
+                root = _parsed(json.loads(text), "", named)
+            self._abridged, self._whole = (_Compiler(own).compile(root) for own in (names, None))
+        except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
             raise Unreadable(repr(error)) from error
-        self._header = header.getvalue()
 
-    def __call__(self, payloads: Column, indexes: tuple[int, ...]) -> Column:
-        failed: list[int] = []
-        return as_json(self._values(payloads, failed), payloads, failed)
+    def __call__(self, payloads: Column, indexes: tuple[int, ...], is_whole: bool) -> Column:
+        program = self._whole if is_whole else self._abridged
+        stack = np.empty(MAX_DEPTH, np.int64)
+        return writer.transcode(partial(_transcode, program, stack), payloads)
 
-    def _values(self, payloads: Column, failed: list[int]) -> Iterator[Any]:
-        lengths = 2 * (payloads.end - payloads.start)  # Zigzag.
-        blocks, edges = delimited(payloads, _ONE_RECORD, lengths, len(_SYNC))
-        stream, row = io.BytesIO(self._header + blocks), 0
-        while row < len(payloads):
-            stream.seek(0)
-            reader = fastavro.reader(stream)
-            stream.seek(len(self._header) + edges[row])
-            try:
-                yield from reader
-                return
-            except Exception:  # Damaged bytes fail in many ways.
-                # The reader has taken the whole block, and not yet the marker after it.
-                row = bisect(edges, stream.tell() - len(self._header))
-                failed.append(row - 1)
-                yield None
 
-    def _adapted(self, schema: Any, is_read: bool) -> Any:
-        """Convert only what a path may read, and a float32 to its shortest decimal."""
-        if isinstance(schema, list):
-            return [self._adapted(branch, is_read) for branch in schema]
-        if not isinstance(schema, dict):
-            return self._adapted({"type": schema}, is_read) if schema == "float" else schema
-        adapted = {key: value for key, value in schema.items() if key != "logicalType"}
-        if schema["type"] == "float":
-            return adapted | {"logicalType": _SHORTEST} if is_read else "float"
-        # A field that is read may name a `fixed` that another field defines.
-        if schema["type"] == "fixed" and schema.get("logicalType") in _FIXED:
-            return schema
-        if is_read and schema.get("logicalType") in _CONVERTED:
-            return schema
-        for key in {"items", "values"} & schema.keys():
-            adapted[key] = self._adapted(schema[key], is_read)
-        if "fields" in schema:
-            adapted["fields"] = [
-                {"name": field["name"], "type": self._adapted(field["type"], self._is_read(field))}
-                for field in schema["fields"]
-            ]
-        return adapted
+def _parsed(schema: Any, namespace: str, named: dict[str, _Type]) -> _Type:
+    if isinstance(schema, list):
+        return _Type("union", parts=[_parsed(branch, namespace, named) for branch in schema])
+    schema = {"type": schema} if isinstance(schema, str) else schema
+    if not isinstance(kind := schema["type"], str):
+        return _parsed(kind, namespace, named)
+    if kind in ("array", "map"):
+        inner = schema["items" if kind == "array" else "values"]
+        return _Type(kind, parts=[_parsed(inner, namespace, named)])
+    if kind in _PRIMITIVES:
+        own = _Type(kind, *_PRIMITIVES[kind])
+    elif kind in ("record", "error", "enum", "fixed"):
+        own = _defined(schema, namespace, named)
+    elif not (found := named.get(f"{namespace}.{kind}") or named.get(kind)):
+        raise Unreadable(f"it does not define the type {kind!r}")
+    else:
+        return found
+    own.how = _LOGICAL.get((kind, str(schema.get("logicalType"))), own.how)
+    own.scale = _size(schema.get("scale", 0)) if own.how == writer.DECIMAL else 0
+    return own
 
-    def _is_read(self, field: dict[str, Any]) -> bool:
-        return self._names is None or field["name"] in self._names
+
+def _defined(schema: dict[str, Any], namespace: str, named: dict[str, _Type]) -> _Type:
+    """It has its name before its fields are parsed, since they may refer to it."""
+    given, _, name = str(schema["name"]).rpartition(".")
+    namespace = given or schema.get("namespace", namespace) or ""
+    own = named[f"{namespace}.{name}".lstrip(".")] = _Type(schema["type"])
+    if own.kind == "fixed":
+        own.width, own.how = _size(schema["size"]), writer.BYTES
+    elif own.kind == "enum":
+        own.names = list(map(str, schema["symbols"]))
+    else:
+        own.kind, own.names = "record", [str(part["name"]) for part in schema["fields"]]
+        own.parts = [_parsed(part["type"], namespace, named) for part in schema["fields"]]
+    return own
+
+
+def _size(value: Any) -> int:
+    if not 0 <= int(value) <= MAX_MESSAGE_BYTES:
+        raise Unreadable(f"{value} is not a size or a scale")
+    return int(value)
+
+
+class _Compiler:
+    """Each record is a subroutine, or two: one that writes it and one that passes over it."""
+
+    def __init__(self, names: Collection[str] | None) -> None:
+        """Fields with other names are left out. With None, all are kept."""
+        self._names = names
+        self._code: list[list[int]] = []
+        self._literals = writer.Literals()
+        self._calls: list[tuple[int, _Type, bool]] = []
+
+    def compile(self, root: _Type) -> tuple[Ints, Bytes]:
+        self._value(root, "", True)
+        self._add(_STOP)
+        starts: dict[tuple[_Type, bool], int] = {}
+        for call, record, is_kept in self._calls:  # It grows meanwhile.
+            if (record, is_kept) not in starts:
+                starts[record, is_kept] = len(self._code)
+                self._record(record, is_kept)
+            self._code[call][1] = starts[record, is_kept]
+        return np.array(self._code), self._literals.data()
+
+    def _add(self, action: int, literal: str = "", width: int = 0, argument: int = 0) -> int:
+        self._code.append([action, argument, width, *self._literals.add(literal)])
+        return len(self._code) - 1
+
+    def _land(self, *jumps: int) -> None:
+        """Lead these to the instruction that is added next."""
+        for jump in jumps:
+            self._code[jump][1] = len(self._code)
+
+    def _record(self, record: _Type, is_kept: bool) -> None:
+        separator = "{"
+        for name, part in zip(record.names, record.parts, strict=True):
+            if is_kept and (self._names is None or name in self._names):
+                self._value(part, f"{separator}{json.dumps(name)}:", True)
+                separator = ","
+            else:
+                self._value(part, "", False)
+        self._add(_RETURN, ("}" if separator == "," else "{}") * is_kept)
+
+    def _value(self, own: _Type, before: str, is_kept: bool) -> None:
+        if own.kind == "record":
+            self._calls.append((self._add(_CALL, before), own, is_kept))
+        elif own.kind in ("array", "map"):
+            self._items(own, before, is_kept)
+        elif own.kind == "union":
+            self._add(_BRANCH, before, _VARINT, len(own.parts))
+            ends = []
+            for jump, part in [(self._add(_JUMP), part) for part in own.parts]:
+                self._land(jump)
+                self._value(part, "", is_kept)
+                ends.append(self._add(_JUMP))
+            self._land(*ends)
+        elif own.kind == "enum":
+            self._add(_BRANCH, before, _VARINT, len(own.names))
+            self._land(*[self._add(_JUMP, json.dumps(name) * is_kept) for name in own.names])
+        elif not is_kept:
+            self._add(SKIP, "", own.width)
+        elif own.kind == "boolean":
+            self._add(_BOOLEAN, before, own.width)
+            self._land(self._add(_JUMP, "false"), self._add(_JUMP, "true"))
+        else:
+            self._add(own.how, before + "null" * (own.kind == "null"), own.width, own.scale)
+
+    def _items(self, own: _Type, before: str, is_kept: bool) -> None:
+        [item], is_map = own.parts, own.kind == "map"
+        if item.width > 0 and not is_map and not is_kept:
+            self._add(_SKIP_BLOCKS, argument=item.width)
+            return
+        opening, comma, colon, closing = ("{,:}" if is_map else "[,:]") if is_kept else [""] * 4
+        self._add(_OPEN, before + opening)
+        first = self._add(_NEXT)
+        if is_map:
+            self._add(writer.STRING if is_kept else SKIP, width=_SIZED)
+        self._value(item, colon * is_map, is_kept)
+        later = self._add(_NEXT)
+        self._add(_JUMP, comma, argument=first + 1)
+        self._land(first, later)
+        self._add(SKIP, closing)
+
+
+@inlined
+def _read(data: Bytes, at: int, end: int, width: int) -> tuple[int, int, int]:
+    """The value as a number and as a span. It ends past `end` if it is damaged."""
+    if width >= 0:
+        return signed(word(data, at)), at, at + width
+    number, at = varint(data, at, end)
+    if width == _VARINT:
+        return number, at, at
+    return number, at, at + number if 0 <= number <= end - at else end + 1
+
+
+@inlined
+def _block(data: Bytes, at: int, end: int) -> tuple[int, int]:
+    """How many items follow. After a negative count comes their size, which is not needed."""
+    count, at = varint(data, at, end)
+    return (-count, varint(data, at, end)[1]) if count < 0 else (count, at)
+
+
+@inlined
+def _run(
+    program: Any, stack: Ints, data: Bytes, at: int, end: int, out: Any, row: int, to: int
+) -> tuple[int, int]:
+    """BARE or the message's fault, and where its text ends.
+
+    For each level of nesting, the stack has where to return or how many items the block has left.
+    """
+    code, literals = program
+    step = depth = 0
+    # Nulls take no bytes, so a damaged count could ask for any number of them. This is enough for
+    # an item and MAX_DEPTH records around each byte.
+    budget = 2 * MAX_DEPTH * (end - at + MAX_DEPTH)
+    while at <= end and budget >= 0:
+        own = code[unsigned(step)]
+        action, argument, step = own[0], own[1], step + 1
+        to = copy(out[0], to, literals, own[3], own[4])
+        number, first, at = _read(data, at, end, own[2])
+        if at > end:
+            break
+        if action >= SKIP:
+            number = argument if action == writer.DECIMAL else number
+            to = write(out, row, to, action, number, data, first, at)
+        elif action == _JUMP:
+            step = argument
+        elif action == _BRANCH:
+            if not 0 <= number < argument:
+                break
+            step += number
+        elif action == _BOOLEAN:
+            step += number & 0xFF != 0
+        elif action in (_CALL, _OPEN):
+            if depth == MAX_DEPTH:
+                return kinds.TOO_DEEP, to
+            stack[depth], depth, budget = step * (action == _CALL), depth + 1, budget - 1
+            step = argument if action == _CALL else step
+        elif action == _RETURN:
+            step, depth = stack[depth - 1], depth - 1
+        elif action == _NEXT:
+            left = stack[depth - 1]
+            if not left:
+                left, at = _block(data, at, end)
+            if left:
+                stack[depth - 1], budget = left - 1, budget - MAX_DEPTH
+            else:
+                step, depth = argument, depth - 1
+        elif action == _SKIP_BLOCKS:
+            left, at = _block(data, at, end)
+            at = at + left * argument if 0 <= left <= end - at else end + 1
+            step -= left > 0
+        else:
+            return kinds.BARE, to
+    return kinds.MALFORMED, to
+
+
+@kernel
+def _transcode(
+    program: Any, stack: Ints, data: Bytes, start: Ints, end: Ints, out: Any, texts: Any
+) -> int:
+    to, (kind, ends) = 0, texts
+    for row in range(len(start)):
+        kind[row], to = _run(program, stack, data, start[row], end[row], out, row, to)
+        ends[row] = to
+    return to

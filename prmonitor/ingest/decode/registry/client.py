@@ -22,7 +22,7 @@ class RegistryUnavailable(Failure):
 
 
 class Unreadable(Exception):
-    """The library for its format refuses a schema."""
+    """A schema that cannot be used, and why."""
 
 
 @dataclass(frozen=True)
