@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from numba import types
+from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
@@ -72,6 +73,13 @@ class _Compiler(Compiler):
         return super().compile_extra(function)
 
 
+class _Cache(FunctionCache):
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """numba would first import all that it needs to compile, which takes 0.4 s."""
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
 class Callee(CPUDispatcher):
     """A function as kernels call it."""
 
@@ -100,7 +108,7 @@ class Kernel(CPUDispatcher):
     def __init__(self, function: Callable[..., Any], stamp: int) -> None:
         super().__init__(function, {}, _OPTIONS | {"nogil": True}, _Compiler)
         self._callee = Callee(function, is_inlined=False)
-        self.enable_caching()
+        self._cache = _Cache(function)
         self._cache._cache_file._source_stamp = stamp
 
     @property
