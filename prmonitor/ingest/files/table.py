@@ -1,5 +1,6 @@
 """What every kind of file offers: the names of its fields, and its rows in chunks."""
 
+import codecs
 import csv
 import gzip
 import re
@@ -8,7 +9,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, AnyStr, Protocol, cast
+from typing import IO, Protocol, cast
 
 import numpy as np
 import polars as pl
@@ -95,11 +96,20 @@ def explained(title: str) -> Iterator[None]:
         raise InputError(f"Cannot read {title}: {why}.") from error
 
 
-def rest_of_line(title: str, content: IO[AnyStr]) -> AnyStr:
-    line = content.readline(MAX_LINE_BYTES)
-    if len(line) == MAX_LINE_BYTES:
-        raise InputError(f"{title}: a line is longer than {MAX_LINE_BYTES >> 20} MB.")
-    return line
+def whole_lines(title: str, content: IO[bytes]) -> Iterator[bytes]:
+    """Blocks that end with a line, whether in LF, CRLF or CR. A BOM is left out."""
+    rest = content.read(len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8)
+    while new := content.read(BLOCK_BYTES):
+        # A CR at the very end may be the first half of a CRLF.
+        if end := new.rfind(b"\n") + 1 or new.rfind(b"\r", 0, -1) + 1:
+            yield b"".join([rest, memoryview(new)[:end]])
+            rest = new[end:]
+        else:
+            rest += new
+        if len(rest) >= MAX_LINE_BYTES:
+            raise InputError(f"{title}: a line is longer than {MAX_LINE_BYTES >> 20} MB.")
+    if rest:
+        yield rest
 
 
 def count_lines(data: bytes) -> int:

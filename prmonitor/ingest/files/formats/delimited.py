@@ -4,10 +4,9 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
-from typing import IO
 
 import polars as pl
 
@@ -39,8 +38,8 @@ class DelimitedTable:
     def __init__(self, title: str, path: Path, projection: Projection) -> None:
         self.title = title
         self._path = path
-        with self._text() as (text, _):
-            lines = [table.rest_of_line(title, text) for _ in range(HEADER_WITHIN_LINES)]
+        head = (line for data, _, _ in self._blocks() for line in io.BytesIO(data))
+        lines = [line.decode() for line in islice(head, HEADER_WITHIN_LINES)] or [""]
         self._header = _find_header(lines, projection)
         self._columns = match_columns(title, self._header.cells, projection)
         self._numbers = [name for name in self._columns if name in projection.numbers]
@@ -55,42 +54,49 @@ class DelimitedTable:
 
     def chunks(self) -> Iterator[Chunk]:
         numbers = NumberNormaliser(self.title, self._numbers, self._header.separator)
-        size = self._path.stat().st_size
-        with self._text() as (text, file):
-            for _ in range(self._header.lines):
-                text.readline()
-            line, unfinished, has_escapes = self._header.lines + 1, "", False
-            while (
-                new := text.read(table.BLOCK_BYTES) + table.rest_of_line(self.title, text)
-            ) or unfinished:
-                has_escapes = has_escapes or _has_escapes(new, self._header.separator)
-                block = unfinished + (_without_escapes(new) if has_escapes else new)
-                data = block.encode()
-                places = range(line, line + table.count_lines(data) + (not block.endswith("\n")))
-                rows = self._read_regular(data, len(places), numbers.point_is_certain)
-                if rows is None:
-                    parser = _RowParser(block, self._header, line, more_to_come=bool(new))
-                    rows, unfinished, line = parser.frame(), parser.unfinished, parser.next_line
-                    chunk = self._tidy(rows, block, parser.places, numbers)
-                    chunk = replace(chunk, broken=parser.broken)
-                else:
-                    unfinished, line = "", places.stop
-                    chunk = self._tidy(rows, block, places, numbers)
-                yield replace(chunk, done=file.tell() / size)
+        line, unfinished, has_escapes = self._header.lines + 1, b"", False
+        for new, lines, done in self._blocks():
+            if lines.start <= self._header.lines:
+                new = b"".join(new.split(b"\n", line - lines.start)[line - lines.start :])
+            if b"\\" in new:
+                has_escapes = has_escapes or _has_escapes(new.decode(), self._header.separator)
+                new = _without_escapes(new) if has_escapes else new
+            if not (data := unfinished + new):
+                continue
+            places = range(line, lines.stop)
+            rows = self._read_regular(data, len(places), numbers.point_is_certain)
+            if rows is None:
+                parser = _RowParser(data.decode(), self._header, line, more_to_come=bool(new))
+                rows, unfinished, line = (
+                    parser.frame(),
+                    parser.unfinished.encode(),
+                    parser.next_line,
+                )
+                chunk = replace(
+                    self._tidy(rows, data, parser.places, numbers), broken=parser.broken
+                )
+            else:
+                unfinished, line = b"", places.stop
+                chunk = self._tidy(rows, data, places, numbers)
+            yield replace(chunk, done=done)
 
-    @contextmanager
-    def _text(self) -> Iterator[tuple[IO[str], IO[bytes]]]:
+    def _blocks(self) -> Iterator[tuple[bytes, range, float]]:
+        """Whole lines of UTF-8, their numbers, and the share that is read. The last is empty."""
+        size, line = self._path.stat().st_size, 1
         with table.opened(self._path) as (content, file):
-            text = io.TextIOWrapper(content, encoding=table.ENCODING)
-            try:
-                yield text, file
-            except UnicodeDecodeError:
-                # The error counts bytes from the start of some buffer, so look for the line.
-                text.seek(0)
-                text.reconfigure(errors="surrogateescape")
-                line = next(n for n, row in enumerate(text, 1) if re.search("[\udc80-\udcff]", row))
-                why = f"it is not UTF-8 text, at line {line}"
-                raise InputError(f"Cannot read {self.title}: {why}. {table.SAVE_AS}.") from None
+            for data in table.whole_lines(self.title, content):
+                if b"\r" in data:
+                    data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+                if not data.isascii():
+                    try:
+                        data.decode()
+                    except UnicodeDecodeError as error:
+                        line += table.count_lines(data[: error.start])
+                        why = f"it is not UTF-8 text, at line {line}. {table.SAVE_AS}"
+                        raise InputError(f"Cannot read {self.title}: {why}.") from None
+                first, line = line, line + table.count_lines(data) + (not data.endswith(b"\n"))
+                yield data, range(first, line), file.tell() / size
+        yield b"", range(line, line), 1
 
     def _read_regular(self, data: bytes, lines: int, typed: bool) -> pl.DataFrame | None:
         """The fast way, for a block in which each line is one well-formed row."""
@@ -114,14 +120,14 @@ class DelimitedTable:
         return rows if len(rows) == lines else None
 
     def _tidy(
-        self, rows: pl.DataFrame, block: str, places: Sequence[int], numbers: NumberNormaliser
+        self, rows: pl.DataFrame, block: bytes, places: Sequence[int], numbers: NumberNormaliser
     ) -> Chunk:
         """Keep the wanted columns, without padding, and the rows that have something in them."""
         wanted = rows.select(pl.nth(place).alias(name) for name, place in self._columns.items())
         cells = pl.col(pl.String)
-        if " " in block or not block.isascii():
+        if b" " in block or not block.isascii():
             wanted = wanted.with_columns(cells.str.strip_chars())
-        for null in ("", _NULL) if "\\" in block else ("",):
+        for null in ("", _NULL) if b"\\" in block else ("",):
             if any((column == null).any() for column in wanted.select(cells)):
                 wanted = wanted.with_columns(pl.when(cells != null).then(cells))
         if all(column.has_nulls() for column in wanted):
@@ -198,8 +204,8 @@ def _has_escapes(block: str, separator: str) -> bool:
     return '\\"' in block and bool(re.search(rf'{within}\\"(?! *[{separator}"\n]| *\Z)', block))
 
 
-def _without_escapes(block: str) -> str:
-    return "\\".join(part.replace('\\"', '""') for part in block.split("\\\\"))
+def _without_escapes(block: bytes) -> bytes:
+    return b"\\".join(part.replace(b'\\"', b'""') for part in block.split(b"\\\\"))
 
 
 def _schema(header: _Header) -> dict[str, type[pl.DataType]]:

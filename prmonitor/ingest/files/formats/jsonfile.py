@@ -55,7 +55,7 @@ class JsonTable:
 
     def _lines(self, content: IO[bytes]) -> Iterator[Chunk]:
         line = 1
-        while block := content.read(table.BLOCK_BYTES) + table.rest_of_line(self.title, content):
+        for block in table.whole_lines(self.title, content):
             if b"\n" not in block:
                 block = block.replace(b"\r", b"\n")
             first, line = line, line + table.count_lines(block)
