@@ -21,7 +21,7 @@ from prmonitor.labels.settlement import Settlement
 from prmonitor.model.batch import EXAMPLES_PER_REASON, Batch, Loss, Rejection
 from prmonitor.model.counters import EventCounts
 from prmonitor.model.events import Events, Labels, Predictions, Stream
-from prmonitor.model.spec import MonitorSpec
+from prmonitor.model.spec import FOREVER_MS, MonitorSpec
 from prmonitor.model.text import duration, escaped, iso
 from prmonitor.monitor import Monitor
 from prmonitor.replay.dating import date_by_predictions, is_midnight, place_within_days
@@ -114,7 +114,11 @@ class History:
             )
 
     def new_monitor(self, spec: MonitorSpec, *subscribers: Callable[[Changes], None]) -> Monitor:
-        state = JoinState(self.first_ms, settlement=Settlement(self.labels_are_dated))
+        # Gaps in the labels change totals only where a missing label is a negative.
+        minds_gaps = spec.missing_is_negative or spec.longest_ms < FOREVER_MS
+        state = JoinState(
+            self.first_ms, settlement=Settlement(self.labels_are_dated and minds_gaps)
+        )
         monitor = Monitor(spec, state, *subscribers)
         monitor.apply(Batch(losses=self.losses))
         return monitor
