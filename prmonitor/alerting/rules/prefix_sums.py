@@ -12,7 +12,8 @@ from prmonitor.alerting.checks import BoundCheck
 from prmonitor.alerting.episode import EffectiveLimit, Episode
 from prmonitor.alerting.rules import search
 from prmonitor.alerting.rules.habits import RECORDED_SPANS
-from prmonitor.alerting.rules.spans import GOOD_SQUARES, SPREAD
+from prmonitor.alerting.rules.spans import BAD, GOOD, GOOD_SQUARES, SPREAD
+from prmonitor.kernels.intrinsics import natural
 from prmonitor.kernels.jit import inlined, kernel
 from prmonitor.model.events import Floats, Ints
 from prmonitor.model.spec import BUCKETS_PER_WINDOW, HistogramSpec, bucket_at, bucket_from, start_of
@@ -22,7 +23,7 @@ _NO_ROWS = np.zeros(0, np.int64)
 
 @inlined
 def _weigh(cells: Floats, factors: Floats, moment: int, is_size: bool = False) -> float:
-    moment, total = min(moment, cells.shape[2] - 1), 0.0
+    moment, total = natural(min(moment, cells.shape[2] - 1)), 0.0
     for side in range(2):
         for state in range(STATES):
             factor = abs(factors[side, state]) if is_size else factors[side, state]
@@ -30,35 +31,40 @@ def _weigh(cells: Floats, factors: Floats, moment: int, is_size: bool = False) -
     return total
 
 
+@inlined
+def _add_row(sums: Floats, column: int, row: int, stop: int, added: float) -> None:
+    """The sums of the rows up to `stop` move with it."""
+    before, after = sums[row + 1, column], sums[row, column] + added
+    sums[row + 1, column] = after
+    if after != before:
+        for later in range(row + 2, stop):
+            sums[natural(later), column] = after + (sums[natural(later), column] - before)
+
+
 @kernel
 def _accumulate(
     bins: Floats, changed: Ints, cases: Floats, moments: tuple[int, int, int], sums: Floats, at: int
 ) -> None:
-    """Bring the sums up to date with the changed rows of the bins, whose row 0 is at row `at`.
+    """Bring the sums up to date with the changed rows. Row 0 is at row `at` of the sums.
 
-    `cases` has `BoundCheck.cases` for each row of the bins, or once for all.
+    `bins` begin with the first changed row. `cases` has `BoundCheck.cases` for each row, or once.
     """
     summed, squares, weights = moments
     for code in range(min(len(sums), bins.shape[1])):
         for case in range(2):
             own = sums[code, case]
             for i in range(len(changed)):
-                cells, row = bins[changed[i], code], at + changed[i]
-                stop = at + (changed[i + 1] if i + 1 < len(changed) else len(bins)) + 1
-                factors = cases[min(changed[i], len(cases) - 1), case]
+                cells, row = bins[natural(changed[i] - changed[0]), code], natural(at + changed[i])
+                stop = at + (changed[i + 1] if i + 1 < len(changed) else changed[0] + len(bins)) + 1
+                factors = cases[natural(min(changed[i], len(cases) - 1)), case]
                 good, bad = _weigh(cells, factors[0], summed), _weigh(cells, factors[1], summed)
-                for column in range(own.shape[1]):
-                    if column >= GOOD_SQUARES:
-                        outcome, is_weight = divmod(column - GOOD_SQUARES, 2)
-                        moment = weights if is_weight else squares
-                        added = _weigh(cells, factors[outcome], moment, True)
-                    else:
-                        added = (good, bad, (good + bad) ** 2)[column]
-                    before, after = own[row + 1, column], own[row, column] + added
-                    own[row + 1, column] = after
-                    if after != before:
-                        for later in range(row + 2, stop):
-                            own[later, column] = after + (own[later, column] - before)
+                _add_row(own, GOOD, row, stop, good)
+                _add_row(own, BAD, row, stop, bad)
+                _add_row(own, SPREAD, row, stop, (good + bad) ** 2)
+                for column in range(GOOD_SQUARES, own.shape[1]):
+                    outcome, is_weight = divmod(column - GOOD_SQUARES, 2)
+                    added = _weigh(cells, factors[outcome], weights if is_weight else squares, True)
+                    _add_row(own, column, row, stop, added)
 
 
 @dataclass(frozen=True)
@@ -124,12 +130,10 @@ class PrefixSums:
             self._scratch = np.zeros(shape[2])
             self._origin, changed = first, np.arange(rows)
         if len(changed):
-            check, start = self._check, int(changed[0])
-            bins, at = histogram.block(slice(start, rows)), first - self._origin + start
+            bins = histogram.block(slice(int(changed[0]), rows))
             # The kernel takes the second of the two score bins for the flagged one.
             bins = bins[:, :, ::-1].copy() if counts.spec.lower_is_positive else bins
-            cases = cases[min(start, len(cases) - 1) :]
-            _accumulate(bins, changed - start, cases, check.moments, self._sums, at)
+            _accumulate(bins, changed, cases, self._check.moments, self._sums, first - self._origin)
         # A coarse bucket in progress ends in the future, and the fine ones cover it.
         stop = first + rows - (self._width > 1)
         if filled_ms is not None:

@@ -77,6 +77,11 @@ def _note(found: Floats, evidence: float, series: Series, start: int, stop: int)
     found[0], found[1], found[2], found[3], found[4] = evidence, good, good + bad, start, stop
 
 
+@inlined
+def _is_founded(series: Series, floor: int, stop: int, limit: float) -> bool:
+    return stop - series.window >= floor and window_is_past(series, stop, limit)
+
+
 @kernel
 def _find_breach(
     best: Series, floor: int, first_stop: int, changed: Ints, limit: float, drift: float,
@@ -97,8 +102,7 @@ def _find_breach(
             if not _is_kept(best, span, start):
                 break
             evidence = shortfall(best, start, stop, limit, drift, found[0])
-            is_founded = stop - best.window >= floor and window_is_past(best, stop, limit)
-            if evidence and span < RECORDED_SPANS and not is_founded:
+            if evidence and span < RECORDED_SPANS and not _is_founded(best, floor, stop, limit):
                 if not is_marked:
                     mark_quiet(best, limit, quiet)
                 # Only what came before a span can excuse it, or a slow fault would excuse itself.

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from prmonitor.alerting.plan import LONGEST_SPAN
+from prmonitor.kernels.intrinsics import natural
 from prmonitor.kernels.jit import inlined, kernel
 from prmonitor.model.events import Floats
 from prmonitor.model.spec import BUCKETS_PER_WINDOW
@@ -78,7 +79,7 @@ def rise(before: tuple[float, float], after: tuple[float, float]) -> float:
 @inlined
 def outcomes(series: Series, start: int, stop: int) -> tuple[float, float]:
     """The good and the bad."""
-    sums = series.sums
+    sums, start, stop = series.sums, natural(start), natural(stop)
     return sums[stop, GOOD] - sums[start, GOOD], sums[stop, BAD] - sums[start, BAD]
 
 
