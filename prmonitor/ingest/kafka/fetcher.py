@@ -17,6 +17,8 @@ from prmonitor.model.batch import Problem
 
 RETRY_AFTER_S = 1.0
 _MAX_FRUITLESS = 3
+_LEAST_SHARE_BYTES = 1 << 20
+"""Each partition in an answer has a fixed cost."""
 _IDLE_AFTER_FETCHES, _IDLE_TICKS = 20, 4
 """A broker that has had nothing for so many fetches is asked only once in so many ticks."""
 
@@ -101,10 +103,17 @@ class Fetcher:
         if wants:
             self.is_fetching = True
             self.fruitless_fetches += 1
-            behind = sum(want.offset < (p.end or 0) for p, want in wants.items())
-            options = self._brokers.options
-            job = partial(fetch, wants=list(wants.values()), options=options, behind=behind)
+            is_behind = any(want.offset < (p.end or 0) for p, want in wants.items())
+            options = self._brokers.options | {"max_partition_fetch_bytes": self._share_bytes()}
+            job = partial(fetch, wants=list(wants.values()), options=options, is_behind=is_behind)
             self._submit("fetch", job, fetched, list(wants))
+
+    def _share_bytes(self) -> int:
+        """Partitions with a backlog share an answer, since what is read far ahead must be held."""
+        behind = sum(any(not own.at_end for own in p.cursors) for p in self.partitions)
+        options = self._brokers.options
+        share = max(options["fetch_max_bytes"] // max(behind, 1), _LEAST_SHARE_BYTES)
+        return int(min(share, options["max_partition_fetch_bytes"]))
 
     def _submit(
         self,

@@ -15,8 +15,6 @@ from prmonitor.model.batch import Problem
 
 LATEST, EARLIEST = -1, -2
 READ_COMMITTED = 1
-_LEAST_SHARE_BYTES = 1 << 20
-"""Each partition in an answer has a fixed cost."""
 _SEARCHES_PER_REQUEST = 4
 """A broker searches one partition after another, and each may have to read remote storage."""
 
@@ -105,17 +103,13 @@ def list_offsets(
 
 
 def fetch(
-    connection: Connection, wants: Sequence[PartitionFetch], options: Options, behind: int
+    connection: Connection, wants: Sequence[PartitionFetch], options: Options, is_behind: bool
 ) -> dict[TopicPartition, Any]:
     """Committed records, without waiting for more. Earlier wants are filled first.
 
     Asked for no bytes at least, Kafka answers at once. Before 3.8, `max_wait_ms` still limits a
     read of remote storage. It is short when up to date, for brokers that wait it out regardless.
-
-    `behind` partitions have records to fetch. They share the answer, so that none gets far ahead
-    of the others in time: what is read early must be held.
     """
-    share = max(options["fetch_max_bytes"] // max(behind, 1), _LEAST_SHARE_BYTES)
     topic = FetchRequest.FetchTopic
     asked = {want.tp: want for want in wants}
     ids = {want.tp.topic: want.topic_id for want in wants}
@@ -126,12 +120,12 @@ def fetch(
             current_leader_epoch=asked[tp].leader_epoch,
             fetch_offset=asked[tp].offset,
             last_fetched_epoch=asked[tp].last_epoch,
-            partition_max_bytes=min(share, options["max_partition_fetch_bytes"]),
+            partition_max_bytes=options["max_partition_fetch_bytes"],
         )
 
     longest_ms = options["request_timeout_ms"] * 4 // 5
     request = FetchRequest(
-        max_wait_ms=longest_ms if behind else min(longest_ms, 500),
+        max_wait_ms=longest_ms if is_behind else min(longest_ms, 500),
         min_bytes=0,
         max_bytes=options["fetch_max_bytes"],
         isolation_level=READ_COMMITTED,
