@@ -17,11 +17,13 @@ MOMENTS = 4
 BELOW, FLAGGED = range(2)
 """BELOW is short of the threshold, which is above it if lower scores are positive."""
 Z_95 = 1.959963984540054
+_ZERO, _NAN = np.array(0.0), np.array(np.nan)
+"""Python's numbers would be converted in each call, which small tables notice."""
 
 
 def ratio(part: Floats, whole: Floats) -> Floats:
     """NaN where the whole is 0."""
-    return np.asarray(part / np.where(whole > 0, whole, np.nan))
+    return np.asarray(part / np.where(whole > _ZERO, whole, _NAN))
 
 
 def sum_states(cells: Floats, states: tuple[int, ...], moment: int) -> Floats:

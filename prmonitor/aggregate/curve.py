@@ -1,11 +1,14 @@
 """The precision-recall curve, from counts on a fixed fine grid of scores."""
 
+import math
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+from numpy.typing import NDArray
 
-from prmonitor.aggregate.confusion import CASES, FLAGGED, Confusion, ratio
+from prmonitor.aggregate.confusion import CASES, WEIGHT, Confusion
+from prmonitor.kernels.jit import inlined, kernel
 from prmonitor.model.events import ASSUMED, NEGATIVE, POSITIVE, Floats
 
 _MANTISSAS = [*range(10, 20), *range(20, 50, 2), *range(50, 100, 5)]
@@ -69,24 +72,35 @@ class Curve:
     @property
     def average_precision(self) -> float:
         """As scikit-learn defines it, taking different scores in one bin to be in random order."""
-        table = self.confusion
-        tp, flagged = table.tp, table.tp + table.fp
-        if not tp.any():
-            return float("nan")
-        labelled = table.of(FLAGGED, POSITIVE, NEGATIVE, ASSUMED, moment=CASES)
-        gain, size, cases = (x - np.append(x[1:], 0) for x in (tp, flagged, labelled))
-        useful = gain > 0
-        tp, flagged, gain, size, cases, tied = (
-            x[useful] for x in (tp, flagged, gain, size, cases, self.lowest == self.highest)
-        )
-        # A positive at rank k of a bin counts itself and a share of the k - 1 cases before it.
-        # Precision is then share + excess / (flagged so far), whose mean over k is a log.
-        size, cases = np.maximum(size, gain), np.maximum(cases, 1)  # Against rounding.
-        unit = size / cases
-        share = np.clip(np.nan_to_num(ratio(gain - unit, size - unit)), 0, 1)
-        before = np.maximum(flagged - size, 0)
-        excess = tp - gain + np.minimum(unit, gain) - share * (before + unit)
-        rest = np.log((flagged + unit / 2) / (before + 1.5 * unit))
-        mixed = share + excess * (unit / (before + unit) + rest) / size
-        precision = np.where(tied | (cases == 1), tp / flagged, np.clip(mixed, 0, 1))
-        return float(precision @ gain / gain.sum())
+        return _average_precision(np.ascontiguousarray(self.bins), self.lowest == self.highest)
+
+
+@kernel
+def _average_precision(bins: Floats, is_tie: NDArray[np.bool_]) -> float:
+    weight = min(WEIGHT, bins.shape[2] - 1)
+    total = tp = flagged = 0.0
+    for i in range(len(bins) - 1, -1, -1):
+        gain, own = bins[i, POSITIVE, weight], bins[i]
+        size = gain + own[NEGATIVE, weight] + own[ASSUMED, weight]
+        if gain > 0:
+            size = max(size, gain)  # Against rounding.
+            cases = own[POSITIVE, CASES] + own[NEGATIVE, CASES] + own[ASSUMED, CASES]
+            if is_tie[i] or cases <= 1:
+                total += gain * (tp + gain) / (flagged + size)
+            else:
+                total += gain * _mixed(tp, max(flagged, 0.0), gain, size, size / cases)
+        tp, flagged = tp + gain, flagged + size
+    return total / tp if total else np.nan
+
+
+@inlined
+def _mixed(tp: float, before: float, gain: float, size: float, unit: float) -> float:
+    """The mean precision at a bin's positives, after `before` flagged cases of which `tp` are true.
+
+    A positive at rank k of the bin counts itself and a share of the k - 1 cases before it.
+    Precision is then share + excess / (flagged so far), whose mean over k is a log.
+    """
+    share = min(max((gain - unit) / (size - unit), 0.0), 1.0)
+    excess = tp + min(unit, gain) - share * (before + unit)
+    rest = math.log((before + size + unit / 2) / (before + 1.5 * unit))
+    return min(max(share + excess * (unit / (before + unit) + rest) / size, 0.0), 1.0)

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from prmonitor.aggregate.cached import CachedConfusion
 from prmonitor.aggregate.confusion import (
     BASE,
     BELOW,
@@ -86,18 +87,20 @@ class Projection:
         blend = maturity.blend(now_ms - times_ms).mean(axis=1)
         columns = maturity.nearest(counts.spec.thresholds or ())
         shares, covariances = (
-            np.tensordot(blend, own, 1)[:, columns] for own in (maturity.shares, maturity.spreads)
+            (blend @ own.reshape(len(own), -1)).reshape(-1, *own.shape[1:])
+            for own in (maturity.shares[:, columns], maturity.spreads[:, columns])
         )
         behind = maturity.behind(now_ms - times_ms.mean(axis=1), now_ms)[:, columns]
         shares = np.clip(shares - behind, 0, np.maximum(shares, 1))
         # Each bucket's labels are expected in proportion to its predictions on that side.
         sides = tables.cells[..., CASES].sum(axis=-1)
         weights = np.repeat(sides, 2, axis=-1) + 1e-9
+        sizes = weights[:, 0].sum(axis=-1)
         common = is_negative, maturity, _edges_ms(counts)
         return Projection(
-            tables.sum(),
-            np.average(shares, axis=0, weights=weights),
-            np.average(covariances, axis=0, weights=weights[:, 0].sum(axis=-1)),
+            CachedConfusion(tables.sum().cells),
+            (shares * weights).sum(axis=0) / weights.sum(axis=0),
+            np.einsum("b,b...->...", sizes / sizes.sum(), covariances),
             *common,
             Projection(tables, shares, covariances, *common),
         )
@@ -120,7 +123,7 @@ class Projection:
         fate = ASSUMED if self.missing_is_negative else UNLABELLED
         cells[..., fate, :] += np.maximum(pending - taken, 0)
         cells[..., PENDING, :] = 0
-        return Confusion(cells)
+        return CachedConfusion(cells)
 
     def is_too_young(self, metric: str) -> NDArray[np.bool_]:
         cells = (TP, FN) if metric == "recall" else (TP,) if self.missing_is_negative else (TP, FP)

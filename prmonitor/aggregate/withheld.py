@@ -150,9 +150,9 @@ def unprojected(projection: Projection, is_short: NDArray[np.bool_]) -> dict[str
     }
 
 
-def curve_withheld(table: Confusion, view: View, missing_is_negative: bool) -> str:
+def curve_withheld(table: Confusion, reasons: Mapping[str, Reasons]) -> str:
     """The reason for average precision, from the table at the configured thresholds."""
-    for reason in withheld(table, view, missing_is_negative)["f1"].ravel().tolist():
-        if reason not in ("", "undefined"):
+    for reason in reasons["f1"].tolist():
+        if reason not in ("", "undefined", "immature", *OF_THE_INPUT):
             return str(reason)
     return "" if table.both(POSITIVE).any() else "undefined"

@@ -97,7 +97,8 @@ def _reading() -> None:
     cells.warm_up()
     pending.warm_up()
     tradeoff.warm_up()
-    _store(_counted(_PLAIN, _decoded(_PLAIN)))
+    _store(monitor := _counted(_PLAIN, _decoded(_PLAIN)))
+    _ = monitor.counts.tables()[0].curve.average_precision
 
 
 def _alerting() -> None:

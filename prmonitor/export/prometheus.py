@@ -1,13 +1,15 @@
 """A report in Prometheus's text format. The metrics are declared in metric_names.py."""
 
+import math
 import platform
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, lru_cache
 from importlib.metadata import version
-from itertools import accumulate, chain, islice, product
+from itertools import chain, compress, islice, product
 from typing import get_args
 
 import numpy as np
+from numpy.typing import ArrayLike
 from prometheus_client import ProcessCollector, generate_latest
 
 from prmonitor.aggregate.comparison.differences import Judgement
@@ -22,12 +24,14 @@ from prmonitor.model.counters import DELAY_BOUNDS_S, FATES, Counters
 from prmonitor.model.events import Floats
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-_LINES_PER_PIECE = 4096
+_PIECE_BYTES, _LINES_AT_ONCE = 1 << 19, 512
+_ANY_MONITOR, _MONITOR = {"monitor": None}, '\n"'
+"""What stands for the name in lines that monitors share. No other text has this after escaping."""
 _AGES_SHOWN = [8, 12, 16, 20, 24, 28, 32, 36]
 
 Labels = dict[str, str | tuple[str, ...]]
 """A tuple stands for an axis of the values, in the order of the mapping."""
-_Samples = tuple[str, Labels, Sequence[float] | Floats]
+_Samples = tuple[str, Labels, list[float] | Floats]
 """A suffix for the family's name, labels, and values."""
 
 
@@ -43,41 +47,65 @@ class Exposition:
 
     def add(self, family: Family, labels: Labels, value: float | None, suffix: str = "") -> None:
         if value is not None:
-            self._families[family].append((suffix, labels, [value]))
+            self._families[family].append((suffix, labels, [float(value)]))
 
-    def add_each(self, family: Family, labels: Labels, values: Floats) -> None:
-        self._families[family].append(("", labels, values.ravel()))
+    def add_each(self, family: Family, labels: Labels, values: ArrayLike, suffix: str = "") -> None:
+        self._families[family].append((suffix, labels, np.asarray(values, float).ravel()))
 
     def pieces(self) -> Iterator[bytes]:
-        lines = self._lines()
-        while piece := "".join(islice(lines, _LINES_PER_PIECE)):
-            yield piece.encode()
+        texts, size = [], 0
+        for text in self._texts():
+            texts.append(text)
+            if (size := size + len(text)) >= _PIECE_BYTES:
+                yield "".join(texts).encode()
+                texts, size = [], 0
+        yield "".join(texts).encode()
 
-    def _lines(self) -> Iterator[str]:
+    def _texts(self) -> Iterator[str]:
         for family, groups in self._families.items():
             header = f"# HELP {family.name} {family.help}\n# TYPE {family.name} {family.kind}\n"
             for suffix, labels, values in groups:
-                line, axes = _template(family.name + suffix, labels)
-                for own, value in zip(
-                    product(*axes), np.asarray(values, float).tolist(), strict=True
-                ):
-                    if value == value:
-                        yield header + line.format(value, *own)
-                        header = ""
+                for text in _written(family.name + suffix, labels, values):
+                    yield header + text
+                    header = ""
 
 
-def _template(name: str, labels: Labels) -> tuple[str, list[list[str]]]:
-    """A line to format with its value and one text from each axis, and the axes."""
-    axes, pairs = [], {}
-    for key, own in labels.items():
-        if isinstance(own, str):
-            text = _escaped(own).replace("{", "{{").replace("}", "}}")
-        else:
-            axes.append([_escaped(value) for value in own])
-            text = f"{{{len(axes)}}}"
-        pairs[key] = f'{key}="{text}"'
-    listed = ",".join([pairs[key] for key in sorted(pairs)])
-    return name + ("{{" + listed + "}}" if listed else "") + " {0!r}\n", axes
+def _written(name: str, labels: Labels, values: list[float] | Floats) -> Iterator[str]:
+    numbers = values if isinstance(values, list) else values.tolist()
+    monitor = _escaped(str(labels.get("monitor"))) + '"'
+    lines_of = _kept_lines if len(numbers) <= _LINES_AT_ONCE else _lines
+    lines = iter(
+        lines_of(name, *(labels | _ANY_MONITOR if "monitor" in labels else labels).items())
+    )
+    for start in range(0, len(numbers), _LINES_AT_ONCE):
+        own = numbers[start : start + _LINES_AT_ONCE]
+        template: Iterable[str] = islice(lines, len(own))
+        if math.isnan(sum(own)):
+            is_known = [value == value for value in own]
+            template, own = compress(template, is_known), [*compress(own, is_known)]
+        if text := "".join(template) % tuple(own):
+            yield text.replace(_MONITOR, monitor)
+
+
+def _lines(name: str, *labels: tuple[str, str | tuple[str, ...] | None]) -> Iterator[str]:
+    """Each with `%r` for its value."""
+    order = sorted(range(len(labels)), key=lambda i: labels[i][0])
+    for pairs in product(*(_pairs(key, own) for key, own in labels)):
+        listed = ",".join([pairs[i] for i in order])
+        yield name + ("{" + listed + "}" if listed else "") + " %r\n"
+
+
+@lru_cache(maxsize=256)
+def _kept_lines(name: str, *labels: tuple[str, str | tuple[str, ...] | None]) -> Sequence[str]:
+    """Most monitors have the same series."""
+    return [*_lines(name, *labels)]
+
+
+def _pairs(key: str, values: str | tuple[str, ...] | None) -> list[str]:
+    if values is None:
+        return [f'{key}="{_MONITOR}']
+    texts = map(_escaped, [values] if isinstance(values, str) else values)
+    return [f'{key}="{text}"'.replace("%", "%%") for text in texts]
 
 
 @lru_cache(maxsize=4096)
@@ -114,13 +142,13 @@ def _ratios(out: Exposition, labels: Labels, monitor: MonitorReport) -> None:
     """Of one variant, if there are any."""
     for window in monitor.windows():
         _window(out, labels, window)
-        if window.name == monitor.config.windows[0].text and (first := monitor.projected(window)):
-            _maturity_curve(out, labels, first)
         wanted = monitor.config.segment_thresholds(window.name, window.target or None)
         for own in filter(None, (window, window.decisions())):
             _at_thresholds(out, labels, own)
             if projected := monitor.projected(own):
                 _projected(out, labels, projected)
+                if own is window and window.name == monitor.config.windows[0].text:
+                    _maturity_curve(out, labels, projected)
             if shown := tuple(threshold for threshold in own.total.rows if threshold in wanted):
                 _segments(out, labels, own, shown)
     _top_class(out, labels, monitor)
@@ -167,7 +195,7 @@ def _with_intervals(out: Exposition, rows: Labels, table: RatioTable) -> None:
     _table(out, rows, table, names.TOTAL)
     for metric, family in names.INTERVAL.items():
         limits = table.interval(metric)
-        out.add_each(family, {"side": tuple(limits), **rows}, np.array([*limits.values()]))
+        out.add_each(family, {"side": tuple(limits), **rows}, [*limits.values()])
 
 
 def _projected(out: Exposition, monitor: Labels, projected: ProjectedReport) -> None:
@@ -175,7 +203,7 @@ def _projected(out: Exposition, monitor: Labels, projected: ProjectedReport) -> 
     rows: Labels = {**monitor, **_of_window(window), "view": "projected", "threshold": thresholds}
     _with_intervals(out, rows, projected.total)
     shares = projected.maturity()
-    out.add_each(names.MATURITY, {"cell": tuple(shares), **rows}, np.array([*shares.values()]))
+    out.add_each(names.MATURITY, {"cell": tuple(shares), **rows}, [*shares.values()])
 
 
 def _maturity_curve(out: Exposition, labels: Labels, projected: ProjectedReport) -> None:
@@ -212,7 +240,7 @@ def _table(
     for metric, family in families.ratios.items():
         out.add_each(family, rows, table.ratios[metric][..., columns])
         reasons = table.reasons[metric][..., columns]
-        for reason in np.unique(reasons[reasons != ""]).tolist():
+        for reason in sorted(set(reasons.ravel().tolist()) - {""}):
             labels = rows | {"metric": families.prefix + metric, "reason": reason}
             out.add_each(families.withheld, labels, np.where(reasons == reason, 1.0, np.nan))
 
@@ -281,13 +309,11 @@ def _counters(out: Exposition, labels: Labels, counters: Counters) -> None:
         own = labels | {"stream": stream, "outcome": outcome, "reason": reason}
         out.add(names.EVENTS, own, count)
     out.add(names.PENDING, labels, counters.fates.get("pending", 0))
-    for fate in FATES:
-        out.add(names.FATES, labels | {"fate": fate}, counters.fates.get(fate, 0))
+    out.add_each(names.FATES, labels | {"fate": FATES}, [counters.fates.get(f, 0) for f in FATES])
     out.add(names.MATCHED, labels, counters.matched_labels)
     out.add(names.ORPHANS, labels, counters.orphan_labels)
-    edges = [*(f"{seconds}.0" for seconds in DELAY_BOUNDS_S), "+Inf"]
-    for edge, count in zip(edges, accumulate(counters.delay_counts), strict=True):
-        out.add(names.DELAY, labels | {"le": edge}, count, "_bucket")
+    edges = *(f"{seconds}.0" for seconds in DELAY_BOUNDS_S), "+Inf"
+    out.add_each(names.DELAY, labels | {"le": edges}, np.cumsum(counters.delay_counts), "_bucket")
     out.add(names.DELAY, labels, sum(counters.delay_counts), "_count")
     out.add(names.DELAY, labels, counters.delay_sum_s, "_sum")
     for stream, feed in counters.feeds.items():

@@ -1,7 +1,7 @@
 """The ratios of one window, and which of them are withheld."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prmonitor.aggregate.confusion import CASES, WEIGHT, Confusion
+from prmonitor.aggregate.cached import CachedConfusion
+from prmonitor.aggregate.confusion import CASES, Confusion
 from prmonitor.aggregate.counts import Timeline, WindowCounts
 from prmonitor.aggregate.projection import Projection, by_cell
 from prmonitor.aggregate.ranking import Ranking, ranking
@@ -29,7 +30,7 @@ from prmonitor.model.spec import Kind, MonitorSpec, Part, View
 
 CELLS = ("tp", "fp", "fn", "tn")
 PAIR = ("precision", "recall")
-_INHERITED = ("uneven_labels", "immature", *OF_THE_INPUT)
+_INHERITED = {"uneven_labels", "immature", *OF_THE_INPUT}
 
 
 def decimal(threshold: float) -> str:
@@ -80,19 +81,6 @@ class RatioTable:
         return {"lower": lower, "upper": upper}
 
 
-@dataclass(frozen=True)
-class _CachedConfusion(Confusion):
-    """The ratios of one table ask for the same few sums about a hundred times."""
-
-    sums: dict[tuple[int, ...], Floats] = field(default_factory=dict)
-
-    def of(self, side: int, *states: int, moment: int = WEIGHT) -> Floats:
-        key = side, min(moment, self.cells.shape[-1] - 1), *states
-        if key not in self.sums:
-            self.sums[key] = super().of(side, *states, moment=moment)
-        return self.sums[key]
-
-
 def ratio_table(
     rows: Sequence[Any],
     counts: Confusion,
@@ -108,14 +96,15 @@ def ratio_table(
     A part is often too small to prove the uneven labelling that the whole shows. `misread` is a
     reason to withhold every ratio.
     """
-    counts = _CachedConfusion(counts.cells)
+    counts = CachedConfusion(counts.cells)
     reasons = withheld(counts, view, spec.missing_is_negative)
     reasons = doubted(counts, doubts or {}, reasons)
     reasons = immature(projection, reasons) if projection else reasons
     if whole is not None:
         for metric, own in reasons.items():
-            inherited = (own == "") & np.isin(whole.reasons[metric], _INHERITED)
-            reasons[metric] = np.where(inherited, whole.reasons[metric], own)
+            above = whole.reasons[metric]
+            for why in set(above.flat) & _INHERITED:
+                reasons[metric] = np.where((own == "") & (above == why), why, reasons[metric])
     if misread:
         reasons = {metric: np.where(own == "", misread, own) for metric, own in reasons.items()}
     return RatioTable(rows, counts, _shown(counts, reasons), reasons)
@@ -179,7 +168,7 @@ class WindowReport:
 
     @property
     def _immature(self) -> str:
-        return "immature" * any("immature" in own for own in self.total.reasons.values())
+        return "immature" * any("immature" in own.tolist() for own in self.total.reasons.values())
 
     def predictions(self) -> float:
         return float(self.total.counts.both(moment=CASES)[0])
@@ -189,7 +178,7 @@ class WindowReport:
         return Ratio(None, "undefined") if np.isnan(share) else Ratio(share)
 
     def average_precision(self) -> Ratio:
-        reason = curve_withheld(self.total.counts, self.view, self._spec.missing_is_negative)
+        reason = curve_withheld(self.total.counts, self.total.reasons)
         reason = reason or self.misread or self._immature
         return Ratio(None, reason) if reason else Ratio(self._counts.curve.average_precision)
 
@@ -213,7 +202,7 @@ class WindowReport:
 
     def ranking(self) -> Ranking | None:
         """None where the labels would give a biased one."""
-        reason = curve_withheld(self.total.counts, self.view, self._spec.missing_is_negative)
+        reason = curve_withheld(self.total.counts, self.total.reasons)
         return None if reason or self.misread else ranking(self._counts.curve)
 
     def history(self) -> RatioTable | None:
@@ -287,7 +276,7 @@ class ProjectedReport:
         self, rows: Sequence[Any], own: Projection, is_short: NDArray[np.bool_]
     ) -> RatioTable:
         reasons = unprojected(own, is_short)
-        for metric, why in reasons.items():
+        for metric, why in reasons.items() if self.live.misread else ():
             live = self.live.total.reasons[metric]
             reasons[metric] = np.where((why == "") & np.isin(live, OF_THE_INPUT), live, why)
         return RatioTable(rows, own.final, _shown(own.final, reasons), reasons, own)

@@ -12,7 +12,9 @@ from prmonitor.export.windows import WindowReport
 from tests.export import scenes
 from tests.export.programs import client
 
-AWKWARD = ('a"b', "back\\slash", "new\nline", "{0}", "}{", "%s", "é\r\t", "")
+AWKWARD = ('a"b', "back\\slash", "new\nline", '\n"', "{0}", "}{", "%s", "é\r\t", "")
+LAST = tuple(map(str, range(70)))
+"""So many that their lines are written in several goes."""
 
 
 def test_the_text_is_what_prometheus_client_writes():
@@ -21,13 +23,16 @@ def test_the_text_is_what_prometheus_client_writes():
         families.append(Metric(family.name.removesuffix("_total"), family.help, family.kind))
         out.add(family, {}, True)
         families[-1].add_sample(family.name, {}, 1)
-    family, values = names.ALL[0], np.arange(2.0 * len(AWKWARD)).reshape(-1, 2) / 3
-    values[1, 1] = np.nan
+    family, values = names.ALL[0], np.arange(len(AWKWARD) * len(LAST)) / 3
+    values[[3, 600]] = np.nan
     for fixed in AWKWARD:
-        out.add_each(family, {"z": AWKWARD, "m": fixed, "m_2": ("x", "y")}, values)
-        for (z, last), value in zip(product(AWKWARD, "xy"), values.ravel(), strict=True):
+        out.add_each(family, {"z": AWKWARD, "m": fixed, "m_2": LAST, "monitor": fixed}, values)
+        for (z, last), value in zip(product(AWKWARD, LAST), values, strict=True):
             if not np.isnan(value):
-                families[0].add_sample(family.name, {"z": z, "m": fixed, "m_2": last}, value)
+                labels = {"z": z, "m": fixed, "m_2": last, "monitor": fixed}
+                families[0].add_sample(family.name, labels, value)
+        out.add(family, {"monitor": fixed}, 2)
+        families[0].add_sample(family.name, {"monitor": fixed}, 2)
     assert b"".join(out.pieces()) == generate_latest(SimpleNamespace(collect=lambda: families))
 
 
