@@ -148,8 +148,9 @@ shared_bins = lru_cache(maxsize=32)(ScoreBins)
 class Aggregator:
     """Of one part of a monitor."""
 
-    def __init__(self, counts: Counts) -> None:
-        self.counts, self._layout = counts, RowLayout(counts.spec.join)
+    def __init__(self, counts: Counts, layout: RowLayout) -> None:
+        self.counts, self._layout = counts, layout
+        self._slots = {name: layout.spec.segments.index(name) for name in counts.spec.segments}
         self._bins = shared_bins(
             frozenset(edge for spec in counts.histograms for edge in spec.thresholds or ()),
             counts.spec.lower_is_positive,
@@ -179,7 +180,8 @@ class Aggregator:
         weighted |= spec.has_unobservable
         moments = MOMENTS if weighted else 1
         weights = layout.weights(rows) if weighted else None
-        codes = codes or dict(zip(spec.segments, layout.segments(rows).T.copy(), strict=True))
+        slots = layout.segments(rows)
+        codes = codes or {name: slots[:, i].copy() for name, i in self._slots.items()}
         best = np.argmin if spec.lower_is_positive else np.argmax
         top = best(layout.scores(rows), axis=1) if spec.has_top_class else None
         buckets: dict[int, Ints] = {}

@@ -198,15 +198,25 @@ class Counts:
 
     def vacate(self, field: str, codes: Sequence[int]) -> None:
         """Move the counts of these segment values into the overflow."""
+        self._recode(field, dict.fromkeys(codes, OVERFLOW))
+
+    def recode(self, dictionaries: Mapping[str, Dictionary]) -> None:
+        """Give the histograms these codes for the same values. `reconfigured` must follow."""
+        for name, new in dictionaries.items():
+            code_of = {value: code for code, value in enumerate(new.names)}
+            old = enumerate(self.dictionaries[name].names)
+            self._recode(name, {code: code_of[value] for code, value in old if value})
+
+    def pin(self, owner: object, values: Collection[tuple[str, str]]) -> None:
+        """These segment values, with their fields, keep their places against busier ones."""
+        for name, own in self.dictionaries.items():
+            own.pins[owner] = {value for of, value in values if of == name}
+
+    def _recode(self, field: str, codes: Mapping[int, int]) -> None:
         for own in self.every().values():
             for spec in (spec for spec in own.histograms if spec.segment == field):
                 for histogram in own.family(spec):
-                    histogram.move(codes, OVERFLOW)
-
-    def pin(self, values: Collection[tuple[str, str]]) -> None:
-        """These segment values, with their fields, keep their places against busier ones."""
-        for name, own in self.dictionaries.items():
-            own.pinned = {value for of, value in values if of == name}
+                    histogram.move(codes)
 
     def family(self, spec: HistogramSpec) -> list[Histogram]:
         return [self.histograms[spec], *self.inherited.get(spec, ())]

@@ -1,6 +1,6 @@
 """One table of counts that slides with the watermark."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -160,11 +160,12 @@ class Histogram:
         same = (before == self.block(span)).all(axis=(1, 2, 3, 4))
         self.stamps[span] = np.where(same, stamps, self.version)
 
-    def move(self, values: Sequence[int], to: int) -> None:
-        """Count what these segment values have under another."""
-        page, codes = self.page(slice(None)), np.arange(self.shape[1])
+    def move(self, to: Mapping[int, int]) -> None:
+        """Count what these segment values have under others."""
+        page = self.page(slice(None))
+        codes = np.array([to.get(code, code) for code in range(self.shape[1])])
         self._table.clear(self._rows(slice(None)))
-        self.merge(page.recoded(np.where(np.isin(codes, values), to, codes), len(codes)))
+        self.merge(page.recoded(codes, int(codes.max()) + 1))
 
     def pages(self, size: int, since: int) -> Iterator[tuple[int, Page]]:
         """Each run of `size` buckets that changed after version `since`, with its number."""

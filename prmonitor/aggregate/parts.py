@@ -17,19 +17,19 @@ from prmonitor.model.spec import PAIR_FIELD, PAIR_VALUES, WHOLE, Kind, Part
 class PartsAggregator:
     """A part's counts begin with its first prediction, and end with its variant."""
 
-    def __init__(self, counts: Counts) -> None:
-        self.use(counts)
+    def __init__(self, counts: Counts, layout: RowLayout) -> None:
+        self.use(counts, layout)
 
-    def use(self, counts: Counts) -> None:
-        self.counts, self._layout = counts, RowLayout(counts.spec.join)
-        self._aggregators = {WHOLE: Aggregator(counts)}
+    def use(self, counts: Counts, layout: RowLayout) -> None:
+        self.counts, self._layout = counts, layout
+        self._aggregators = {WHOLE: Aggregator(counts, layout)}
 
     def __call__(self, changes: Changes) -> None:
         if changes.watermark_ms > self.counts.watermark_ms:
             self.counts.slide(changes.watermark_ms)
             self._drop_unused(changes.variants)
         elif changes.watermark_ms < self.counts.watermark_ms:
-            self.use(rewound(self.counts, changes.watermark_ms))
+            self.use(rewound(self.counts, changes.watermark_ms), self._layout)
         if changes.vacated:
             self.counts.vacate(*changes.vacated)
         if not len(changes.rows):
@@ -44,7 +44,7 @@ class PartsAggregator:
 
     def _aggregator(self, part: Part) -> Aggregator:
         if part not in self._aggregators:
-            self._aggregators[part] = Aggregator(self.counts.open(part))
+            self._aggregators[part] = Aggregator(self.counts.open(part), self._layout)
         return self._aggregators[part]
 
     def _drop_unused(self, variants: Sequence[str]) -> None:

@@ -81,7 +81,7 @@ class MonitorEvaluator:
             warnings = merged.warnings + (no_champion(self._config.champion),) * lacks_champion
             self._basis, self._verdict = basis, replace(merged, alerts=alerts, warnings=warnings)
         self._verdicts = verdicts
-        counts.pin(segment_values(alert for alert in self._verdict.alerts if alert.firing))
+        counts.pin(self, segment_values(alert for alert in self._verdict.alerts if alert.firing))
         return self._verdict
 
     def due_ms(self, counts: Counts, counters: Counters) -> float:

@@ -22,7 +22,7 @@ from prmonitor.config.schema import Config
 from prmonitor.daemon.announcer import ABOUT_THE_DAEMON, AlertState, Leadership
 from prmonitor.daemon.memory import MemoryLimit
 from prmonitor.model.batch import Problem
-from prmonitor.state.checkpoint import IncompleteState
+from prmonitor.state.items import IncompleteState
 
 log = logging.getLogger(__name__)
 
@@ -126,7 +126,7 @@ class Worker:
             for name in shard.states.keys() & self._table.totals.keys():
                 pins = self._table.totals[name].counts.dictionaries
                 for field, own in shard.states[name].monitor.counts.dictionaries.items():
-                    own.pinned = pins[field].pinned if field in pins else ()
+                    own.pins = pins.get(field, own).pins
         if self._table.reader.brokers.problem:
             self._cut_off_ms = self._clock.now_ms()
         waited_s = self._clock.timer_s() - self._turn_began

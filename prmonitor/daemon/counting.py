@@ -89,16 +89,9 @@ def fresh_state(config: MonitorConfig, now_ms: int) -> CheckpointedState:
     return CheckpointedState(monitor, Header(counting_identity(config)))
 
 
-def with_pools(
-    states: Mapping[str, CheckpointedState], configs: Mapping[str, MonitorConfig]
-) -> dict[str, tuple[Monitor, str]]:
-    """Each monitor with the name of its label pool."""
-
-    def name(config: MonitorConfig) -> str:
-        identity = json.dumps(join_identity(config)).encode()
-        return pools.PREFIX + hashlib.sha256(identity).hexdigest()[:16]
-
-    return {key: (state.monitor, name(configs[key])) for key, state in states.items()}
+def pool_name(config: MonitorConfig) -> str:
+    identity = json.dumps(join_identity(config)).encode()
+    return pools.PREFIX + hashlib.sha256(identity).hexdigest()[:16]
 
 
 def refuse_conflicts(headers: Mapping[str, Header], config: Config, config_name: str) -> None:

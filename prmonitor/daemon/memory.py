@@ -33,7 +33,7 @@ class MemoryLimit:
 
         `totals` are a replica's sums over all shards.
         """
-        counts = [*totals, *(monitor.counts for monitor in monitors.values())]
+        counts = [*totals, *(m.counts for own in monitors.values() for m in own.with_followers)]
         while True:
             tables = sum(own.nbytes for own in counts)
             held = sum(monitor.join.nbytes for monitor in monitors.values())
@@ -55,7 +55,8 @@ class MemoryLimit:
     def _shed(self, monitors: Mapping[str, Monitor], is_forced: bool) -> bool:
         name, largest = max(monitors.items(), key=lambda item: item[1].join.nbytes)
         # A sample is counted with weights, which may take more than the dropped half gives back.
-        cost = 0 if largest.join.state.sampling.has_begun else largest.counts.weights_bytes
+        weights = sum(own.counts.weights_bytes for own in largest.with_followers)
+        cost = 0 if largest.join.state.sampling.has_begun else weights
         if largest.join.state.sampling.level == HIGHEST_LEVEL or (
             cost > largest.join.nbytes // 2 and not is_forced
         ):

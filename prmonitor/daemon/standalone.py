@@ -11,7 +11,6 @@ from typing import Any, Protocol
 
 from pydantic import TypeAdapter
 
-from prmonitor.alerting.plan import monitor_spec
 from prmonitor.clock import Clock
 from prmonitor.config.last_good import LastGood
 from prmonitor.config.schema import Config
@@ -21,9 +20,10 @@ from prmonitor.daemon.counting import MonitorCounts
 from prmonitor.daemon.memory import MemoryLimit, release_freed
 from prmonitor.daemon.notes import NoteStore
 from prmonitor.daemon.resets import ResetRequests
+from prmonitor.daemon.sharing.groups import Groups
 from prmonitor.model.batch import Batch, Problem, Rejection, SourceStatus
-from prmonitor.state.checkpoint import CheckpointedState, IncompleteState
-from prmonitor.state.pools import Pools
+from prmonitor.model.text import first_few
+from prmonitor.state.items import IncompleteState
 from prmonitor.state.sqlite import SHARED, Store, WriteError
 
 log = logging.getLogger(__name__)
@@ -35,6 +35,8 @@ _BUSY_CHECKPOINT_MS, _BUSY_EVENTS = 1000, 50_000
 _IDLE_CHECKPOINT_MS = 30_000
 """While no event comes, a crash costs only the moving of watermarks."""
 _QUIET_AFTER_MS = 10_000
+_MERGE_EVERY_MS = 30_000
+"""An attempt may read every held row."""
 _LAST_GOOD = "last-good"
 _ALERT_STATE = TypeAdapter(AlertState)
 
@@ -81,58 +83,55 @@ class Standalone:
         self.checkpointed_at_ms: int | None = None
         self._config_name, self._open_source = config_name, open_source
         self._clock, self._now = clock, clock.now_ms
-        self._states: dict[str, CheckpointedState] = {}
-        self._pools = Pools()
         self._attempted_ms, self._unsaved = self._now(), 0
         self._write_error: str | None = None
         self._store, self._requests = Store(config.state.path), ResetRequests(config.state.path)
+        self._groups, self._merged_ms = Groups(self._store), self._now()
         self._read: object = None
         self._status = SourceStatus()
         self._heard_ms: dict[str, int] = {}
-        """When each monitor last had an event."""
+        """When each group last had an event."""
         self._connection = ExitStack()
         self._unsaved_shared: list[tuple[str, str, bytes]] = []
 
     def step(self, timeout_s: float) -> Mapping[str, Sequence[Rejection]]:
         if is_due := self._is_checkpoint_due():
             self._checkpoint()
+            self._merge()
         if self._write_error:
             # What cannot be stored is not read: Kafka keeps it until there is room.
             threading.Event().wait(self._clock.real_s(timeout_s))
             return {}
         caught_up = self._status.caught_up
         batches, self._status = self._source.poll(timeout_s), self._source.status()
+        if mixed := self._groups.cannot_share(batches):
+            self._set_apart(mixed)
+            return {}
         now_ms, unsaved = self._now(), self._unsaved
         for name, batch in batches.items():
-            monitor = self._states[name].monitor
-            if name in self._status.caught_up and self._status.problems.get(name):
-                batch.stragglers_until_ms = counting.stragglers_until_ms(
-                    monitor.counts.spec, self._now()
-                )
-            with self.lock:
-                monitor.apply(batch)
-                if name in self._status.caught_up:
-                    # At once, so that the next monitor to catch up can have the room.
-                    monitor.join.buffer.shrink()
+            self._apply(name, batch)
             if events := batch.size + batch.dropped.total():
                 self._unsaved, self._heard_ms[name] = self._unsaved + events, now_ms
         if self._status.caught_up - caught_up:
             release_freed()
         if is_due or self._unsaved > unsaved:
             with self.lock:
-                self._limit.enforce({name: own.monitor for name, own in self._states.items()})
-        return {name: batch.rejections for name, batch in batches.items()}
+                groups = self._groups.by_leader.values()
+                self._limit.enforce({first_few([*own.states], 3): own.monitor for own in groups})
+        return self._groups.for_each({name: batch.rejections for name, batch in batches.items()})
 
     def counts(self, monitor: str) -> MonitorCounts:
-        own = self._states[monitor].monitor
-        return MonitorCounts(own.counts, own.counters())
+        group = self._groups.by_monitor[monitor]
+        return MonitorCounts(group.states[monitor].monitor.counts, group.counters(monitor))
 
     def status(self) -> SourceStatus:
-        return self._status
+        status, for_each = self._status, self._groups.for_each
+        caught_up = frozenset(for_each(dict.fromkeys(status.caught_up)))
+        return SourceStatus(for_each(status.lag), for_each(status.problems), caught_up)
 
     def quiet(self) -> Collection[str]:
         since_ms = self._now() - _QUIET_AFTER_MS
-        return {name for name, heard_ms in self._heard_ms.items() if heard_ms < since_ms}
+        return self._groups.for_each({n: ms for n, ms in self._heard_ms.items() if ms < since_ms})
 
     def problems(self) -> tuple[Problem, ...]:
         return (Problem("state_not_writable", "", self._write_error),) if self._write_error else ()
@@ -144,12 +143,12 @@ class Standalone:
             raise WriteError(self._write_error)
         afresh = set(self.resets())
         self._adopt(config, afresh)
-        if afresh or _what_is_read(config) != self._read:
-            self._connect(config)
+        if afresh or _what_is_read(self._groups.as_read(config)) != self._read:
+            self._connect()
         self._requests.done()
 
     def resets(self) -> Collection[str]:
-        self._requests.collect(lambda: {*self._store.monitors(), *self._states})
+        self._requests.collect(lambda: {*self._store.monitors(), *self._groups.by_monitor})
         return () if self._write_error else self._requests.monitors
 
     def last_good(self) -> LastGood:
@@ -167,29 +166,42 @@ class Standalone:
                 self._checkpoint()
 
     def committed(self, monitor: str) -> AlertState:
-        return _ALERT_STATE.validate_python(self._states[monitor].header.alerts or {})
+        return _ALERT_STATE.validate_python(self._groups.state(monitor).header.alerts or {})
 
     def leadership(self, monitor: str) -> Leadership:
-        return Leadership(self, monitor in self._status.caught_up)
+        group = self._groups.by_monitor[monitor]
+        return Leadership(group.token, group.leader in self._status.caught_up)
 
     def propose(self, monitor: str, state: AlertState) -> bool:
         """True even if the disk is full, which is just when someone must be told."""
-        before, self._states[monitor].header.alerts = self.committed(monitor), state
+        before, self._groups.state(monitor).header.alerts = self.committed(monitor), state
         if pages(state.announced) != pages(before.announced):
             # Before anyone hears of it, so that a crash cannot announce it twice.
             self._checkpoint()
         return True
 
     def note(self, monitor: str, name: str) -> bytes | None:
-        return self._states[monitor].notes.get(name)
+        return self._groups.state(monitor).notes.get(name)
 
     def keep(self, monitor: str, name: str, value: bytes) -> None:
-        self._states[monitor].notes[name] = value
+        self._groups.state(monitor).notes[name] = value
+
+    def _apply(self, leader: str, batch: Batch) -> None:
+        monitor = self._groups.by_leader[leader].monitor
+        is_caught_up = leader in self._status.caught_up
+        if is_caught_up and self._status.problems.get(leader):
+            spec = monitor.counts.spec
+            batch.stragglers_until_ms = counting.stragglers_until_ms(spec, self._now())
+        with self.lock:
+            monitor.apply(batch)
+            if is_caught_up:
+                # At once, so that the next monitor to catch up can have the room.
+                monitor.join.buffer.shrink()
 
     def _is_checkpoint_due(self) -> bool:
         is_busy = self._unsaved >= _BUSY_EVENTS and all(
-            state.monitor.counts.watermark_ms > self._now() - CHECKPOINT_EVERY_MS
-            for state in self._states.values()
+            group.monitor.counts.watermark_ms > self._now() - CHECKPOINT_EVERY_MS
+            for group in self._groups.by_leader.values()
         )
         every_ms = _BUSY_CHECKPOINT_MS if is_busy else CHECKPOINT_EVERY_MS
         if not self._unsaved and not self._write_error:
@@ -197,17 +209,13 @@ class Standalone:
         return abs(self._now() - self._attempted_ms) >= every_ms
 
     def _checkpoint(self) -> None:
-        positions, states = self._source.positions(), self._states
-        for name, state in states.items():
-            state.header.position = positions.get(name)
+        for name, position in self._groups.for_each(self._source.positions()).items():
+            self._groups.state(name).header.position = position
         try:
             with self.lock:
-                changes = ((n, *change) for n in states for change in states[n].changes())
-                self._store.write(chain(self._unsaved_shared, changes, self._pools.changes()))
-                self._pools.saved()
+                self._store.write(chain(self._unsaved_shared, self._groups.changes()))
+                self._groups.saved()
                 self._unsaved_shared = []
-                for state in states.values():
-                    state.saved()
         except WriteError as error:
             if not self._write_error:
                 log.error("%s Reading stops until it can be written.", error)
@@ -219,44 +227,38 @@ class Standalone:
             self._write_error, self._unsaved, self.checkpointed_at_ms = None, 0, self._now()
         self._attempted_ms = self._now()
 
-    def _adopt(self, config: Config, afresh: set[str]) -> None:
-        stored = set(self._store.monitors()) - afresh
-        known = {
-            name: self._states.get(name) or self._restore(name)
-            for name in config.monitors
-            if name in stored or (name in self._states and name not in afresh)
-        }
-        counting.refuse_conflicts(
-            {n: own.header for n, own in known.items()}, config, self._config_name
-        )
-        if afresh:
-            self._store.forget(*afresh)
-        for name, settings in config.monitors.items():
-            if name in known:
-                known[name].monitor.reconfigure(monitor_spec(settings))
-            else:
-                known[name] = counting.fresh_state(settings, self._clock.earliest_ms())
+    def _adopt(self, config: Config, afresh: Collection[str] = ()) -> None:
         try:
-            monitors = counting.with_pools(known, config.monitors)
-            self._pools.arrange(monitors, self._store.owners(), self._store.items)
+            self._groups.adopt(config, self._config_name, afresh, self._clock.earliest_ms())
         except IncompleteState:
-            raise self._store.damaged(
-                "items of the labels that monitors share are missing"
-            ) from None
-        for name in sorted(stored - set(known)):
-            log.info("Monitor %s is not in the config. `prmonitor reset` deletes its state.", name)
-        self._states, self._limit = known, MemoryLimit(config)
+            raise self._store.damaged("items that monitors share are missing") from None
+        self._config, self._limit = config, MemoryLimit(config)
 
-    def _restore(self, name: str) -> CheckpointedState:
-        try:
-            return CheckpointedState.restore(self._store.items(name))
-        except IncompleteState:
-            raise self._store.damaged(f"items of monitor {name!r} are missing") from None
+    def _merge(self) -> None:
+        """Just after a checkpoint, which has the positions for the next connection."""
+        if not self._write_error and abs(self._now() - self._merged_ms) >= _MERGE_EVERY_MS:
+            self._merged_ms = self._now()
+            with self.lock:
+                if self._groups.merge(self._status):
+                    self._connect()
 
-    def _connect(self, config: Config) -> None:
-        positions = {name: own.header.position for name, own in self._states.items()}
-        watermarks = {name: own.monitor.counts.watermark_ms for name, own in self._states.items()}
-        self._heard_ms = dict.fromkeys(self._states, self._now())
+    def _set_apart(self, monitors: Sequence[str]) -> None:
+        """What was just read for them is of no use, so all goes back to the last checkpoint."""
+        log.info(
+            "A segment field has unusable values, so these monitors now share a join only with"
+            " those that have the same segments: %s.", first_few(monitors, 10),
+        )  # fmt: skip
+        with self.lock:
+            self._groups = Groups(self._store, {*self._groups.apart, *monitors})
+            self._adopt(self._config)
+            self._connect()
+
+    def _connect(self) -> None:
+        config = self._groups.as_read(self._config)
+        leaders = {name: self._groups.state(name) for name in config.monitors}
+        positions = {name: own.header.position for name, own in leaders.items()}
+        watermarks = {name: own.monitor.counts.watermark_ms for name, own in leaders.items()}
+        self._heard_ms = dict.fromkeys(leaders, self._now())
         self._connection.close()
         self._source = self._open_source(config, positions, watermarks, self._clock)
         self._connection.callback(self._source.close)

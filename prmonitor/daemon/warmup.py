@@ -118,11 +118,11 @@ def _variants() -> None:
 
 
 def _pools() -> None:
-    monitors = {name: (_counted(_PLAIN, Batch()), PREFIX) for name in "ab"}
-    Pools().arrange(monitors, (), lambda _: ())
+    monitors = {name: _counted(_PLAIN, Batch()) for name in "ab"}
+    Pools(lambda _: ()).arrange({n: (own.join, PREFIX) for n, own in monitors.items()}, ())
     batch = _decoded(_PLAIN)
     for own in (Batch(labels=batch.labels), Batch(batch.predictions)):
-        monitors["a"][0].apply(own)
+        monitors["a"].apply(own)
 
 
 def _avro() -> None:

@@ -10,6 +10,9 @@ from prmonitor.join.rows import LABEL, removals
 from prmonitor.model.events import Ints
 from prmonitor.model.spec import View
 
+Vacated = tuple[str, Sequence[int]]
+"""A segment field, and codes whose counts belong to its overflow from now on."""
+
 
 class Changes(NamedTuple):
     """Valid until the next ones are asked for."""
@@ -29,8 +32,7 @@ class Changes(NamedTuple):
     """If set, the rows stand for pairs, and these are the other variant's. See `pairs.py`."""
     has_doubts: bool = False
     """Some rows may be CONFLICTED or RELABELLED."""
-    vacated: tuple[str, Sequence[int]] | None = None
-    """A segment field, and codes whose counts belong to its overflow from now on."""
+    vacated: Vacated | None = None
     is_news: bool = False
     """They come of events, and not of settling or recounting. `news.happened_ms` says when."""
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,8 +21,8 @@ class Dictionary:
     traffic: Traffic = field(default_factory=Traffic)
 
     def __post_init__(self) -> None:
-        self.pinned: Collection[str] = ()
-        """Values that no busier one may displace."""
+        self.pins = WeakKeyDictionary[object, Collection[str]]()
+        """Values that no busier one may displace, for as long as whoever asked for that exists."""
         self._codes = {name: code for code, name in enumerate(self.names) if name}
 
     def code(self, name: str, limit: int, held_s: int = 0) -> int:
@@ -51,7 +52,8 @@ class Dictionary:
         self.traffic.add(sizes, codes)
         if len(codes) <= limit or not (contenders := sizes.keys() - codes.keys()):
             return []
-        holders = [name for name in codes if name != OTHER_SEGMENT and name not in self.pinned]
+        pinned = {OTHER_SEGMENT}.union(*self.pins.values())
+        holders = [name for name in codes if name not in pinned]
         return self.traffic.overtaken(holders, sorted(contenders))
 
     def encode(

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from prmonitor.join import news, rewriting
+from prmonitor.join import news, rewriting, segments
 from prmonitor.join.buffer import BATCH, HORIZON, NEVER, WITH_LABEL, WITHOUT_LABEL, JoinBuffer
 from prmonitor.join.changes import Changes, settled
-from prmonitor.join.dictionary import OVERFLOW, Dictionary
+from prmonitor.join.dictionary import Dictionary
 from prmonitor.join.matcher import Matcher
 from prmonitor.join.matching import CONFLICT, CORRECTION, DUPLICATE
 from prmonitor.join.pool import LabelPool, Member
@@ -29,23 +29,20 @@ from prmonitor.join.sampling import Sampling, in_sample
 from prmonitor.join.variants import Variants
 from prmonitor.kernels.hashing import Hashes
 from prmonitor.labels.arrivals import summarise
-from prmonitor.labels.rhythm import DAY_S
 from prmonitor.labels.settlement import LONGEST_HOLD_S, REPEATED, Settlement
 from prmonitor.model.batch import Batch
 from prmonitor.model.counters import DELAY_BOUNDS_S, FATES, OUTCOMES, Counters, EventCounts
 from prmonitor.model.events import (
     ASSUMED,
     MAX_TIME_MS,
-    OTHER_SEGMENT,
     STREAMS,
     UNLABELLED,
     Ints,
     Labels,
     Predictions,
-    Segment,
     Stream,
 )
-from prmonitor.model.spec import BUCKETS_PER_WINDOW, FOREVER_MS, JoinSpec, bucket_at, start_of
+from prmonitor.model.spec import BUCKETS_PER_WINDOW, JoinSpec, bucket_at, start_of
 
 
 @dataclass
@@ -157,11 +154,11 @@ class Join:
         state.pool, state.member = name, member
         self._member = Member(pool, member, self.buffer, state, self._note_orphans)
 
-    def leave_pool(self) -> Iterator[Changes]:
+    def leave_pool(self) -> None:
         if self._member:
-            yield from map(self._live, self._matcher.take_back(self._member))
-            self._member.pool.members.remove(self._member)
-        self._member, self.state.pool = None, ""
+            self._matcher.take_back(self._member)
+            self._member.leave()
+        self._member, self.state.pool, self.state.member = None, "", ""
 
     @property
     def nbytes(self) -> int:
@@ -277,9 +274,13 @@ class Join:
         held += 999
         held //= 1000
         if isinstance(events, Predictions):
-            yield from self._make_room(events)
-        codes = self._encode(events, held) if isinstance(events, Predictions) else []
-        if isinstance(events, Labels) and events.tags is not None:
+            named, held_s, now_s = state.dictionaries, int(held.max()), self._now_s
+            for rows, vacated in segments.make_room(events, named, self.buffer, self.layout, now_s):
+                yield self._live(rows)._replace(vacated=vacated)
+            codes = segments.encode(events, named, spec, held_s, state.settled_before_s, now_s)
+            if spec.max_variants:
+                codes.append(state.variants.encode(events, held_s, spec.max_variants))
+        elif events.tags is not None:
             self._lay_out(RowLayout(spec, has_tags=True))
         for start in range(0, len(events), BATCH):
             part = slice(start, start + BATCH)
@@ -297,36 +298,6 @@ class Join:
             self._count(stream)
             if self._has_pairs:
                 yield self._pairs_of(new[:, ID])
-
-    def _make_room(self, events: Predictions) -> Iterator[Changes]:
-        """Segment values that are overtaken go to the overflow, with all that they have counted."""
-        spec, window_s = self.spec, self.spec.horizon.window_ms // 1000
-        if spec.horizon.window_ms == FOREVER_MS:
-            return  # A total would lack what its value had before it got a place.
-        for index, (name, segment) in enumerate(zip(spec.segments, events.segments, strict=True)):
-            own, half_life_s = self.state.dictionaries[name], max(window_s, DAY_S)
-            if losers := own.overtaken(segment, spec.max_segment_values, self._now_s, half_life_s):
-                codes = [own.names.index(value) for value in losers]
-                yield from map(
-                    self._live, rewriting.to_overflow(self.buffer, self.layout, index, codes)
-                )
-                yield self._live(self.buffer.take_log())._replace(vacated=(name, codes))
-                for value in losers:
-                    own.release(value)
-                own.last_held_s[OVERFLOW] = max(own.last_held_s[OVERFLOW], self._now_s)
-
-    def _encode(self, events: Predictions, held: Ints) -> list[NDArray[np.uint16]]:
-        spec, state, held_s = self.spec, self.state, int(held.max())
-        codes, fields = [], zip(spec.segments, spec.horizon.segments_ms, strict=True)
-        for (name, kept_ms), segment in zip(fields, events.segments, strict=True):
-            unused_s = min(state.settled_before_s, self._now_s - 1 - kept_ms // 1000)
-            dictionary = state.dictionaries[name]
-            codes.append(dictionary.encode(segment, held_s, spec.max_segment_values, unused_s))
-        if spec.max_variants:
-            variant = events.variant or Segment(np.zeros(len(events), np.int32), (OTHER_SEGMENT,))
-            seen_ms = np.maximum(events.arrival, events.time)
-            codes.append(state.variants.encode(variant, seen_ms, held_s, spec.max_variants))
-        return codes
 
     def _count(self, stream: Stream) -> None:
         """Take over what the kernels have counted. Sums of years would outgrow their 64 bits."""
@@ -399,7 +370,7 @@ class Join:
     def _rewind(self, to_ms: int) -> Iterator[Changes]:
         """Held events stay, held from that time or their own."""
         if self._member:
-            yield from map(self._live, self._matcher.take_back(self._member))
+            self._matcher.take_back(self._member)
         yield from self.held(remove=True)
         state, buffer = self.state, self.buffer
         state.watermark_ms = to_ms

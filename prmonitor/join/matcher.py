@@ -1,5 +1,6 @@
 """Runs the kernels that suit a layout of rows, and takes what they have counted."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -56,9 +57,9 @@ class Matcher:
             yield from self._join_again(member.take(new, self.layout, self.work, is_matched=True))
         yield from self._join(stream, new, oldest_ms, self.work)
 
-    def take_back(self, member: Member) -> Iterator[Ints]:
-        """Hold all of its labels that are in the pool."""
-        return self._join_again(member.take_all(self.layout, self.work))
+    def take_back(self, member: Member) -> None:
+        """Hold all of its labels that are in the pool. None has a prediction, so none is logged."""
+        deque(self._join_again(member.take_all(self.layout, self.work)), maxlen=0)
 
     def _join_again(self, labels: Iterable[Ints]) -> Iterator[Ints]:
         """They got their outcomes as they went into the pool."""

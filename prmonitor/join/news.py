@@ -39,8 +39,8 @@ def _summarise(
 
 def summarise(rows: Ints, layout: RowLayout) -> tuple[Ints, Ints]:
     """As `Settlement.note_joined` takes them. A row that leaves and enters again adds nothing."""
-    thresholds, extremes = layout.spec.thresholds or (0.5,), _NO_EXTREMES.copy()
-    out, middle = np.empty((2 * len(rows), 3), np.int64), thresholds[len(thresholds) // 2]
+    middle, extremes = layout.spec.middle, _NO_EXTREMES.copy()
+    out = np.empty((2 * len(rows), 3), np.int64)
     scores = rows.view(np.float64), layout.first_score
     used = _summarise(rows, *scores, middle, empty_slots(), extremes, out)
     return out[:used].copy(), extremes

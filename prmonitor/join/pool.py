@@ -34,7 +34,7 @@ class PoolState:
     masks: int = 1
     settled_before_s: int = 0
     members: Dictionary = field(default_factory=Dictionary)
-    """Each one's code is its bit. One that has left keeps it until its labels have expired."""
+    """Each one's code is its bit. One that was reset keeps it until its labels have expired."""
 
 
 class LabelPool:
@@ -54,7 +54,7 @@ class LabelPool:
         for name, last_held_s in list(zip(codes.names, codes.last_held_s, strict=True))[1:]:
             if name and name not in present and last_held_s < state.settled_before_s:
                 codes.release(name)
-        self.members.append(member)
+        self.members = [*(own for own in self.members if own.name != member.name), member]
         code = codes.code(member.name, len(codes.names))
         if code >= state.masks * _MASK_BITS:
             state.masks += 1
@@ -101,6 +101,11 @@ class Member:
         level = self.state.sampling.level
         return 1 / sum(0.5 ** (own.state.sampling.level - level) for own in self.pool.members)
 
+    def leave(self) -> None:
+        """Once it has taken all of its labels."""
+        self.pool.members.remove(self)
+        self.pool.state.members.release(self.name)
+
     def waits_for(self, rows: Ints) -> NDArray[np.bool_]:
         return np.asarray(rows[:, self._word] & self._bit != 0)
 
@@ -123,6 +128,9 @@ class Member:
     ) -> Iterator[tuple[Ints, Ints]]:
         """Pool some of these labels. Yield earlier ones that it gets back, and those it keeps."""
         pool, access = self.pool, self._access(layout, oldest_ms)
+        if new[:, HOLD].min() < access.earliest_hold_s:
+            # It is reading back. A label that it keeps must meet later ones among these.
+            access = access._replace(earliest_hold_s=NEVER)
         pool.state.members.code(self.name, 0, int(new[:, HOLD].max()))
         while len(new):
             out, places = np.empty((BATCH, layout.width), np.int64), np.empty(len(new), np.uint8)
@@ -148,9 +156,7 @@ class Member:
 
     def _access(self, layout: RowLayout, oldest_ms: int) -> waiting.Access:
         state = self.pool.state
-        # With nobody left to share with, the pool runs empty.
-        earliest_s = state.settled_before_s if len(self.pool.members) > 1 else NEVER
         return waiting.Access(
             self._word, self._bit, state.first_mask, layout.end_of_prediction, layout.spec.wait_s,
-            oldest_ms, earliest_s,
+            oldest_ms, state.settled_before_s,
         )  # fmt: skip

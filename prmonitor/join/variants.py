@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prmonitor.join.dictionary import OVERFLOW, Dictionary
-from prmonitor.model.events import Ints, Segment
+from prmonitor.model.events import OTHER_SEGMENT, Ints, Predictions, Segment
 from prmonitor.model.variants import Traffic, retired
 
 _RECENT_MS = 3_600_000
@@ -23,10 +23,10 @@ class Variants:
     recent_ms: int = 0
     """When `recent` was true."""
 
-    def encode(
-        self, variant: Segment, seen_ms: Ints, held_s: int, limit: int
-    ) -> NDArray[np.uint16]:
+    def encode(self, events: Predictions, held_s: int, limit: int) -> NDArray[np.uint16]:
         """Code each prediction, and note it in the traffic."""
+        variant = events.variant or Segment(np.zeros(len(events), np.int32), (OTHER_SEGMENT,))
+        seen_ms = np.maximum(events.arrival, events.time)
         latest_ms, names = int(seen_ms.max()), self.dictionary.names
         codes = self.dictionary.encode(variant, held_s, limit, 0)
         for code in np.flatnonzero(np.bincount(codes)).tolist():

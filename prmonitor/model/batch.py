@@ -90,6 +90,8 @@ class Batch:
     """For examples. They lie in the source's buffers, and last only until it next reads."""
     score_warnings: list[str] = field(default_factory=list, kw_only=True)
     """Signs that the wrong number is read as the score. Only `check` and `replay` ask for them."""
+    has_bad_segments: bool = field(default=False, kw_only=True)
+    """Predictions were rejected that a monitor with fewer segment fields would count."""
     predictions: list[Predictions] = field(default_factory=list)
     labels: list[Labels] = field(default_factory=list)
     dropped: EventCounts = field(default_factory=Counter)
@@ -127,6 +129,7 @@ class Batch:
         self.id_texts += other.id_texts
         self.score_warnings += other.score_warnings
         self.losses += other.losses
+        self.has_bad_segments |= other.has_bad_segments
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from operator import add, sub
 from typing import Annotated, Literal, NamedTuple
 
 from pydantic import PlainSerializer, PlainValidator
@@ -101,3 +102,40 @@ class Counters:
     last_loss_ms: int | None
     """The watermark at the latest loss."""
     variants: Mapping[str, Traffic] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class CounterOffset:
+    """The difference between two `Counters`, in all that adds up. It is stored."""
+
+    events: EventCounts
+    fates: dict[str, int]
+    delay_counts: tuple[int, ...]
+    delay_sum_s: float
+    totals: dict[str, int]
+
+    @staticmethod
+    def between(base: Counters, own: Counters) -> "CounterOffset":
+        events, names = own.events.copy(), ("matched_labels", "orphan_labels", "losses")
+        events.subtract(base.events)
+        return CounterOffset(
+            events,
+            {fate: own.fates[fate] - base.fates[fate] for fate in FATES},
+            tuple(map(sub, own.delay_counts, base.delay_counts)),
+            own.delay_sum_s - base.delay_sum_s,
+            {name: getattr(own, name) - getattr(base, name) for name in names},
+        )
+
+    def added_to(self, base: Counters) -> Counters:
+        events = base.events.copy()
+        events.update(self.events)
+        totals = {name: getattr(base, name) + more for name, more in self.totals.items()}
+        return replace(
+            base,
+            events=events,
+            fates={fate: base.fates[fate] + self.fates[fate] for fate in FATES},
+            delay_counts=tuple(map(add, base.delay_counts, self.delay_counts)),
+            delay_sum_s=base.delay_sum_s + self.delay_sum_s,
+            last_loss_ms=base.last_loss_ms if totals["losses"] else None,
+            **totals,
+        )

@@ -1,8 +1,10 @@
 """What a monitor counts."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from statistics import median_high
 from typing import Literal, NamedTuple
 
 from prmonitor.model.events import MAX_AHEAD_MS
@@ -101,6 +103,29 @@ class JoinSpec:
     sources: tuple[SourceLimits, ...] = ()
     """Those beyond it have no limits of their own."""
     has_unobservable: bool = False
+    middle: float = 0.5
+    """The rate of labels is learned on each side of this threshold."""
+
+    @property
+    def fixed(self) -> "JoinSpec":
+        """Without the settings in which monitors on one join may differ."""
+        horizon = replace(self.horizon, segments_ms=())
+        return replace(self, segments=(), thresholds=(), middle=0.0, horizon=horizon)
+
+    @staticmethod
+    def serving(specs: Sequence["JoinSpec"], kept: "JoinSpec | None" = None) -> "JoinSpec":
+        """All of these, whose `fixed` settings agree. What `kept` has learned stays valid."""
+        kept_ms: dict[str, int] = {}
+        for own in specs:
+            for name, ms in zip(own.segments, own.horizon.segments_ms, strict=True):
+                kept_ms[name] = max(ms, kept_ms.get(name, 0))
+        return replace(
+            specs[0],
+            segments=(*kept_ms,),
+            horizon=replace(specs[0].horizon, segments_ms=(*kept_ms.values(),)),
+            thresholds=tuple(sorted({edge for own in specs for edge in own.thresholds})),
+            middle=kept.middle if kept else median_high(own.middle for own in specs),
+        )
 
     def limits(self, source: int) -> SourceLimits:
         return self.sources[source] if source < len(self.sources) else SourceLimits()
@@ -244,6 +269,7 @@ class MonitorSpec:
             self.max_variants, self.decisions is not None,
             tuple(sorted(edges)),
             bool(self.classes) and self.multilabel is None, self.sources, self.has_unobservable,
+            median_high(edges or [0.5]),
         )  # fmt: skip
 
     @property

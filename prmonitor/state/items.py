@@ -1,6 +1,6 @@
 """History, examples and notes as stored items: each is one of their values, as it is."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Generic, TypeVar
 
 from prmonitor.aggregate.counts import Counts
@@ -10,6 +10,12 @@ HISTORY, EXAMPLES, NOTES = "history/", "examples/", "notes/"
 PREFIXES = (HISTORY, EXAMPLES)
 
 Key = TypeVar("Key", Span, str)
+StoredItems = Iterable[tuple[str, bytes]]
+"""All of one owner's, in the order of their keys."""
+
+
+class IncompleteState(Exception):
+    """Some of the items are missing."""
 
 
 def by_prefix(counts: Counts) -> dict[str, Buckets]:

@@ -13,9 +13,11 @@ from numpy.typing import NDArray
 
 from prmonitor.join.buffer import JoinBuffer, copy_row
 from prmonitor.join.rows import HOLD, SECOND_MASK
+from prmonitor.kernels import paging
 from prmonitor.kernels.intrinsics import prefetch
 from prmonitor.kernels.jit import kernel
 from prmonitor.model.events import Ints
+from prmonitor.state.items import IncompleteState, StoredItems
 
 PREFIX = "rows/"
 _ROWS_PER_ITEM = 1 << 14
@@ -99,8 +101,21 @@ class Journal:
         self._held.table.dirty[:] = 0
         self._held.is_rewritten = False
 
-    def load(self, key: str, value: bytes) -> None:
-        """Items must come in the order of their keys, and be followed by `JoinBuffer.rebuild`."""
+    def keys(self) -> list[str]:
+        """Of the items that are stored."""
+        return [_key(*item) for item in self._items]
+
+    def restore(self, items: StoredItems, count: int, rows: int, settled_before_s: int) -> None:
+        """From so many items, into a buffer of so many rows."""
+        self._held.grow_to(rows)
+        paging.fault_in_background(self._held.table.rows)
+        for key, value in items:
+            self._load(key, value)
+        if len(self._items) != count:
+            raise IncompleteState
+        self._held.rebuild(settled_before_s)
+
+    def _load(self, key: str, value: bytes) -> None:
         number, latest = map(int, key.removeprefix(PREFIX).split("/"))
         self._items.append((number, latest))
         self._next = number + 1

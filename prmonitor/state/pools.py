@@ -2,22 +2,24 @@
 
 import uuid
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from pydantic import TypeAdapter
 
+from prmonitor.join.join import Join
 from prmonitor.join.pool import LabelPool, PoolState
-from prmonitor.monitor import Monitor
-from prmonitor.state.checkpoint import MONITOR, IncompleteState
+from prmonitor.state import shared
+from prmonitor.state.checkpoint import MONITOR, CheckpointedState
+from prmonitor.state.items import IncompleteState, StoredItems
 from prmonitor.state.journal import Journal
+from prmonitor.state.shared import SharedJoin
 
 PREFIX = "\x01"
 """Of a pool's name. No monitor's has a control character."""
 _TOKEN = "\x02"
-"""A member's name is its monitor's, this, and a token that no later state of the monitor has."""
+"""A member's name is that of its join's owner, this, and a token that no later join has."""
 
-Items = Iterable[tuple[str, bytes]]
 Change = tuple[str, str, bytes | memoryview | None]
 
 
@@ -34,80 +36,82 @@ _RECORD = TypeAdapter(PoolRecord)
 class Pools:
     """Write all of `changes` in the monitors' transaction, and call `saved` if it commits."""
 
-    def __init__(self) -> None:
+    def __init__(self, items: Callable[[str], StoredItems]) -> None:
+        """`items` reads what is stored under a name. Whatever reads raises `IncompleteState`."""
+        self._items = items
         self._pools: dict[str, tuple[LabelPool, Journal]] = {}
-        self._deleted: list[Change] = []
+        self._unsaved: list[Change] = []
 
-    def arrange(
-        self,
-        monitors: Mapping[str, tuple[Monitor, str]],
-        stored: Collection[str],
-        items: Callable[[str], Items],
-    ) -> None:
-        """Put each monitor into the pool that is named with it, if it has company there.
+    def arrange(self, joins: Mapping[str, tuple[Join, str]], stored: Collection[str]) -> None:
+        """Put each join, by its owner, into the pool that is named with it, if it has company.
 
-        `stored` names all monitors and pools that have `items`. Raises `IncompleteState`.
+        `stored` names all that have items.
         """
-        for name in stored:
-            if name.startswith(PREFIX) and name not in self._pools:
-                self._pools[name] = _restore(items(name))
+        for name in (name for name in stored if name.startswith(PREFIX)):
+            self._release_absent(name, {*stored} - joins.keys())
+        for join, name in joins.values():
+            if join.state.pool != name:
+                self.withdraw(join)
         for pool, _ in self._pools.values():
             pool.members.clear()
-        sizes = Counter(name for _, name in monitors.values())
-        for owner, (monitor, name) in monitors.items():
-            join = monitor.join
-            if join.state.pool != name and join.state.pool in self._pools:
-                join.enter(self._pools[join.state.pool][0], join.state.pool, join.state.member)
-                monitor.leave_pool()
+        sizes = Counter(name for _, name in joins.values())
+        for owner, (join, name) in joins.items():
             if name not in self._pools and sizes[name] > 1:
                 pool = LabelPool.for_rows(join.layout)
                 self._pools[name] = pool, Journal(pool.buffer)
             if name in self._pools:
                 member = join.state.member or f"{owner}{_TOKEN}{uuid.uuid4().hex}"
                 join.enter(self._pools[name][0], name, member)
-        for name, (pool, _) in list(self._pools.items()):
-            # A monitor that has left the config may return for its labels.
-            owners = {member.partition(_TOKEN)[0] for member in pool.state.members.names}
-            is_awaited = pool.members or not (owners - monitors.keys()).isdisjoint(stored)
-            if len(pool.members) < 2 and not (pool.buffer and is_awaited):
-                self._dissolve(name, [own for own, _ in monitors.values()], items(name))
-            elif not pool.members:
-                del self._pools[name]
+        for name in [name for name in self._pools if sizes[name] < 2]:
+            for join in (join for join, own in joins.values() if own == name):
+                join.leave_pool()
+            self._unsaved += [(name, key, None) for key in (MONITOR, *self._pools[name][1].keys())]
+            del self._pools[name]
+
+    def withdraw(self, join: Join) -> None:
+        """It takes its waiting labels back, so that it can be stored or copied on its own."""
+        name = join.state.pool
+        # A pool is gone only once nobody has labels in it.
+        if name in self._pools or (name and any(self._items(name))):
+            join.enter(self._pool(name), name, join.state.member)
+        join.leave_pool()
 
     def changes(self) -> Iterator[Change]:
-        yield from self._deleted
+        yield from self._unsaved
         for name, (pool, journal) in self._pools.items():
             yield from ((name, *own) for own in journal.changes(pool.state.settled_before_s))
             record = PoolRecord(pool.state, len(pool.buffer.table.rows), len(journal))
             yield name, MONITOR, _RECORD.dump_json(record)
 
     def saved(self) -> None:
-        self._deleted = []
+        self._unsaved = []
         for _, journal in self._pools.values():
             journal.saved()
 
-    def _dissolve(self, name: str, monitors: Iterable[Monitor], items: Items) -> None:
-        for monitor in monitors:
-            if monitor.join.state.pool == name:
-                monitor.leave_pool()
-        del self._pools[name]
-        self._deleted += [(name, key, None) for key, _ in items]
+    def _release_absent(self, name: str, absent: Collection[str]) -> None:
+        """A monitor that has left the config may return long after the pool has moved on."""
+        for member in list(self._pool(name).state.members.names):
+            if (owner := member.partition(_TOKEN)[0]) in absent:
+                state = _restore(owner, self._items(owner))
+                if state.join.state.member == member:
+                    self.withdraw(state.join)
+                    self._unsaved += [(owner, *change) for change in state.changes()]
+
+    def _pool(self, name: str) -> LabelPool:
+        if name not in self._pools:
+            items = iter(self._items(name))
+            key, value = next(items, ("", b""))
+            if key != MONITOR:
+                raise IncompleteState
+            record = _RECORD.validate_json(value)
+            pool = LabelPool(record.state)
+            journal = Journal(pool.buffer)
+            journal.restore(items, record.items, record.rows, record.state.settled_before_s)
+            self._pools[name] = pool, journal
+        return self._pools[name][0]
 
 
-def _restore(items: Items) -> tuple[LabelPool, Journal]:
-    """From all of its items, in the order of their keys."""
-    items = iter(items)
-    key, value = next(items)
-    if key != MONITOR:
-        raise IncompleteState
-    record = _RECORD.validate_json(value)
-    pool, missing = LabelPool(record.state), record.items
-    pool.buffer.grow_to(record.rows)
-    journal = Journal(pool.buffer)
-    for key, value in items:
-        journal.load(key, value)
-        missing -= 1
-    if missing:
-        raise IncompleteState
-    pool.buffer.rebuild(record.state.settled_before_s)
-    return pool, journal
+def _restore(owner: str, items: StoredItems) -> SharedJoin | CheckpointedState:
+    if owner.startswith(shared.PREFIX):
+        return SharedJoin.restore(owner, items)
+    return CheckpointedState.restore(items)

@@ -12,6 +12,7 @@ from urllib.parse import quote
 from pydantic import TypeAdapter
 
 from prmonitor.join.join import JoinState
+from prmonitor.model.counters import CounterOffset
 from prmonitor.model.spec import WHOLE, HistogramSpec, MonitorSpec, Part
 
 FORMAT_VERSION = 2
@@ -26,6 +27,12 @@ class Header:
     position: Any = None
     """The source's, matching the counts."""
     alerts: Any = None
+    join: str = ""
+    """The name under which its join is stored, if it does not have that among its own items."""
+    counts: int = 0
+    """Monitors on one join that have the same number here have the same counts."""
+    offset: CounterOffset | None = None
+    """From its join's counters to its own, if it began on another join."""
 
     def __post_init__(self) -> None:
         """Sources that share a topic are told apart by their `where`, which may hold a secret.
@@ -49,7 +56,7 @@ class HistogramRecord:
 @dataclass(frozen=True)
 class MonitorRecord:
     spec: MonitorSpec
-    join: JoinState
+    join: JoinState | None
     histograms: dict[str, list[HistogramRecord]]
     """By `histogram_key`: the histogram itself, and then those that it inherited."""
     rows: int

@@ -3,14 +3,18 @@
 import fcntl
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 from crc32c import crc32c
 
 from prmonitor.errors import Failure
+from prmonitor.state.items import IncompleteState
 from prmonitor.state.records import FORMAT_VERSION
+
+T = TypeVar("T")
 
 _APPLICATION_ID = int.from_bytes(b"prmn")
 _FILE = "state.sqlite"
@@ -85,7 +89,7 @@ class Store:
         return [name for name in self.owners() if name >= " "]
 
     def owners(self) -> list[str]:
-        """The monitors, and the label pools, whose names begin with a control character."""
+        """The monitors, and the pools and joins that they share, named with a control character."""
         with self._reading():
             names = self._db.execute("SELECT DISTINCT monitor FROM items")
             return [name for (name,) in names if name != SHARED]
@@ -100,6 +104,12 @@ class Store:
                 if checksum != _checksum(monitor, key, value):
                     raise self.damaged(f"an item of monitor {monitor!r} fails its checksum")
                 yield key, value
+
+    def read(self, monitor: str, restore: Callable[[Iterator[tuple[str, bytes]]], T]) -> T:
+        try:
+            return restore(self.items(monitor))
+        except IncompleteState:
+            raise self.damaged(f"items of monitor {monitor!r} are missing") from None
 
     def write(self, changes: Iterable[tuple[str, str, bytes | memoryview | None]]) -> None:
         """Set each monitor's key to the value, or delete it for None: all or nothing."""

@@ -202,7 +202,7 @@ def test_the_room_of_a_catch_up_is_given_back_and_no_held_event_with_it(tmp_path
     for seconds in (1, 30, 180):
         with script.daemon(tmp_path, settings()) as daemon:
             metrics = script.play(daemon, script.now_ms + 1000 * seconds, step_ms=5000)
-            buffer = daemon._counts._states["m"].monitor.join.buffer
+            buffer = daemon._counts._groups.state("m").join.buffer
             assert 900 < len(buffer) <= len(buffer.table.rows) < 5000
         assert live(metrics, "m") == expected(script)
 

@@ -8,7 +8,8 @@ from sklearn.metrics import precision_score
 from prmonitor.join.join import JoinState
 from prmonitor.model.batch import Batch
 from prmonitor.monitor import Monitor
-from prmonitor.state.checkpoint import CheckpointedState, IncompleteState
+from prmonitor.state.checkpoint import CheckpointedState
+from prmonitor.state.items import IncompleteState
 from prmonitor.state.records import Header
 from prmonitor.state.sqlite import Store
 from tests.support import oracle

@@ -32,7 +32,7 @@ class Group:
     """Monitors with a pool and a store, and for each a twin that has neither."""
 
     def __init__(self, specs):
-        self.states, self.alone, self.store, self.pools = {}, {}, {}, Pools()
+        self.states, self.alone, self.store, self.pools = {}, {}, {}, Pools(self.items)
         self.pool_of = {}
         for name, spec in specs.items():
             self.add(name, spec)
@@ -44,10 +44,8 @@ class Group:
         self.arrange()
 
     def arrange(self):
-        named = {
-            n: (own.monitor, PREFIX + self.pool_of.get(n, "")) for n, own in self.states.items()
-        }
-        self.pools.arrange(named, [n for n in self.store if self.store[n]], self.items)
+        named = {n: (own.join, PREFIX + self.pool_of.get(n, "")) for n, own in self.states.items()}
+        self.pools.arrange(named, [n for n in self.store if self.store[n]])
 
     def items(self, name):
         return sorted(self.store.get(name, {}).items())
@@ -59,7 +57,7 @@ class Group:
             items.pop(key, None)
             items |= {} if value is None else {key: bytes(value)}
         self.states = {n: CheckpointedState.restore(self.items(n)) for n in names or self.states}
-        self.pools = Pools()
+        self.pools = Pools(self.items)
         self.arrange()
 
     def both(self, name):

@@ -23,9 +23,17 @@ class Script:
         self.predictions, self.labels, self.now_ms = predictions, labels, now_ms
         self.read_step_ms, self.connections = float("inf"), 0
 
+    def clock(self):
+        return Clock(lambda: self.now_ms, lambda: self.now_ms)
+
+    def open_source(self, *arguments):
+        return _Source(self, *arguments)
+
     def daemon(self, folder, settings):
-        clock = Clock(lambda: self.now_ms, lambda: self.now_ms)
-        return SteppedDaemon(folder, settings, clock, lambda *a: _Source(self, *a))
+        return SteppedDaemon(folder, settings, self.clock(), self.open_source)
+
+    def decode(self, config, predictions, labels):
+        return Batch([as_predictions(predictions, len(config.segments))], [as_labels(labels)])
 
     def play(self, daemon, until_ms, step_ms=10_000):
         while self.now_ms < until_ms:
@@ -45,10 +53,9 @@ class _Source:
         script, batches = self._script, {}
         for name, start in self._read_to.items():
             self._read_to[name] = end = min(script.now_ms, start + script.read_step_ms)
-            fields = len(self._config.monitors[name].segments)
-            predictions = as_predictions(between(script.predictions, start, end), fields)
-            labels = as_labels(between(script.labels, start, end))
-            batches[name] = Batch([predictions], [labels], watermark_ms=end)
+            events = (between(own, start, end) for own in (script.predictions, script.labels))
+            batches[name] = script.decode(self._config.monitors[name], *events)
+            batches[name].watermark_ms = end
             if end == script.now_ms:
                 self._caught_up.add(name)
         return batches

@@ -18,14 +18,15 @@ from prmonitor.cluster.shards.totals import ShardSummary
 from prmonitor.cluster.shuffle.exchange import ShuffleReader
 from prmonitor.config.monitor import MonitorConfig
 from prmonitor.config.schema import Config
-from prmonitor.daemon.counting import fresh_state, with_pools
+from prmonitor.daemon.counting import fresh_state, pool_name
 from prmonitor.errors import Failure
 from prmonitor.ingest.kafka.cursor import Cursor
 from prmonitor.ingest.kafka.reader import Poll
 from prmonitor.model.batch import Batch, Loss, Problem
 from prmonitor.model.events import STREAMS
 from prmonitor.monitor import Monitor
-from prmonitor.state.checkpoint import CheckpointedState, IncompleteState
+from prmonitor.state.checkpoint import CheckpointedState
+from prmonitor.state.items import IncompleteState
 from prmonitor.state.pools import Pools
 
 _NEVER_COMMITTED = CommitMarker(token="")
@@ -77,8 +78,9 @@ class Shard:
             self._readers[name] = ShuffleReader(
                 state.monitor, state.header.position or [0] * topics.shards
             )
-        self._pools, owners = Pools(), [n for n in stored if item_names(n) and not is_superseded(n)]
-        self._pools.arrange(with_pools(self.states, monitors), owners, items)
+        self._pools = Pools(items)
+        joins = {name: (self.states[name].join, pool_name(own)) for name, own in monitors.items()}
+        self._pools.arrange(joins, [n for n in stored if item_names(n) and not is_superseded(n)])
         for name, own in ((name, stored.get(name, {})) for name in monitors):
             for item in sorted(item for item in own if item.startswith(records.UNREAD)):
                 self._readers[name].receive(value_of(own, item))

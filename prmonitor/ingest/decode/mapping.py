@@ -179,7 +179,9 @@ class PredictionMapping(StreamMapping):
         else:
             score = self._read_scores(validator)
         common = self._common(validator, now_ms, None)
+        dropped = batch.dropped.total()
         segments = tuple(fields.read_segment(validator, field) for field in self._segments)
+        batch.has_bad_segments |= batch.dropped.total() > dropped
         variant = (
             fields.read_segment(validator, self._variant, "variant") if self._variant else None
         )
