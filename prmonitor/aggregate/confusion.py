@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, cast
 
 import numpy as np
@@ -33,6 +34,13 @@ def sum_states(cells: Floats, states: tuple[int, ...], moment: int) -> Floats:
     return cast(Floats, sum(cells[..., state] for state in states) if states else cells.sum(-1))
 
 
+def _running_sums(bins: Floats) -> Floats:
+    """Along the score bins. numpy starts a loop for each cell, which is slow if bins are few."""
+    if bins.size < 200 * bins.shape[-3] ** 2 or not bins.size:
+        return np.cumsum(bins, axis=-3)
+    return np.stack([*accumulate(np.moveaxis(bins, -3, 0))], axis=-3)
+
+
 def outcome_factors(metric: str, beta: float = 1.0) -> Floats:
     """What each cell adds to a ratio's good and bad outcomes. Shape (2, side, state)."""
     good, bad = table = np.zeros((2, 2, STATES))
@@ -58,8 +66,8 @@ class Confusion:
     @staticmethod
     def from_bins(bins: Floats, lower_is_positive: bool = False) -> "Confusion":
         """Turn (..., n + 1 score bins, state, moment) into a table at each of the n edges."""
-        low = np.cumsum(bins[..., :-1, :, :], axis=-3)
-        high = np.cumsum(bins[..., :0:-1, :, :], axis=-3)[..., ::-1, :, :]
+        low = _running_sums(bins[..., :-1, :, :])
+        high = _running_sums(bins[..., :0:-1, :, :])[..., ::-1, :, :]
         return Confusion(np.stack([high, low] if lower_is_positive else [low, high], axis=-3))
 
     @staticmethod

@@ -204,7 +204,9 @@ class ChangeTracker:
 
     def changed(self, histogram: Histogram) -> Ints:
         """Indexes of the buckets that changed, and of those that time has completed or begun."""
-        rows = histogram.spec.buckets
+        rows, seen = histogram.spec.buckets, (self._seen, self._version, self._first)
+        if seen == (histogram, histogram.version, histogram.first):
+            return np.zeros(0, np.int64)
         changed = histogram.stamps[:rows] > self._version
         if histogram is not self._seen:
             changed[:] = True

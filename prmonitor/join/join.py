@@ -44,6 +44,8 @@ from prmonitor.model.events import (
 )
 from prmonitor.model.spec import BUCKETS_PER_WINDOW, JoinSpec, bucket_at, start_of
 
+_NO_EVENTS: EventCounts = Counter({(s, outcome, ""): 0 for s in STREAMS for outcome in OUTCOMES})
+
 
 @dataclass
 class JoinState:
@@ -175,11 +177,9 @@ class Join:
 
     def counters(self) -> Counters:
         state, member = self.state, self._member
-        events = Counter({(stream, outcome, ""): 0 for stream in STREAMS for outcome in OUTCOMES})
-        events.update(state.events)
         return Counters(
             watermark_ms=state.watermark_ms,
-            events=events,
+            events=Counter({**_NO_EVENTS, **state.events}),
             fates=dict(state.fates),
             matched_labels=sum(state.delay_counts) - state.shared_labels,
             orphan_labels=state.orphans,

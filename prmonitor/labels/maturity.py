@@ -57,6 +57,10 @@ class Maturity:
     is_complete: bool
     """Otherwise no cohort has reached the wait, and the shares are of what the oldest have."""
 
+    @cached_property
+    def has_lags(self) -> bool:
+        return bool(self.lags_ms.any())
+
     def nearest(self, thresholds: tuple[float, ...]) -> list[int]:
         distances = np.abs(np.subtract.outer(thresholds, self.thresholds))
         return list(distances.argmin(axis=1).tolist())
@@ -69,7 +73,7 @@ class Maturity:
 
     def behind(self, ages_ms: Floats, now_ms: float) -> Floats:
         """What the shares at these ages lack at this time of the week, as after a weekend."""
-        if not self.lags_ms.any():
+        if not self.has_lags:
             return np.zeros((len(ages_ms), *self.shares.shape[1:]))
         lags_ms = np.tensordot(_phases(np.array(now_ms)), self.lags_ms, 1)
         ages = np.maximum(ages_ms, 0)[:, None, None]
@@ -185,7 +189,7 @@ def _swings(finals: Floats, residuals: Floats, shares: Floats) -> Floats:
     if np.count_nonzero(finals.any(axis=(1, 2))) < _FEWEST_COHORTS:
         swing = _UNKNOWN_SWING * shares * (1 - shares)
         return swing[..., None] ** 2 * np.eye(CELLS)
-    spread = np.einsum("catk,catl->atkl", residuals, residuals)
+    spread = residuals.transpose(1, 2, 3, 0) @ residuals.transpose(1, 2, 0, 3)
     chance = finals.sum(axis=0) * shares * np.abs(1 - shares)
     spread -= chance[..., None] * np.eye(CELLS)
     swings = spread / np.maximum(np.einsum("ctk,ctl->tkl", finals, finals), 1)

@@ -1,7 +1,7 @@
 """Decoded events, in columns. Every time is in milliseconds since the Unix epoch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -83,12 +83,15 @@ class Events:
         return len(self.id)
 
     def __getitem__(self, rows: Rows) -> Self:
-        def pick(column: Any) -> Any:
+        # Past `__init__`, which takes longer than slicing the columns.
+        picked = object.__new__(type(self))
+        columns = vars(picked)
+        for name, column in vars(self).items():
             if isinstance(column, tuple):
-                return tuple(segment[rows] for segment in column)
-            return None if column is None else column[rows]
-
-        return replace(self, **{name: pick(column) for name, column in vars(self).items()})
+                columns[name] = tuple([segment[rows] for segment in column])
+            else:
+                columns[name] = None if column is None else column[rows]
+        return picked
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:

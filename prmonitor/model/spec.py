@@ -305,7 +305,7 @@ class MonitorSpec:
         spec = HistogramSpec("live", self.cohorts_ms, thresholds, cohorts, target)
         return replace(spec, ages_ms=self.wait_ms)
 
-    @property
+    @cached_property
     def cohorts_ms(self) -> int:
         """The window whose buckets are cohorts: a second at least, and six hours if it can be.
 

@@ -15,7 +15,7 @@ from prmonitor.replay.history import History
 def steps(history: History, step_ms: int, due_ms: Callable[[], float]) -> Iterator[Batch]:
     """Watermarks are multiples of `step_ms`, but for the last, which is the history's end.
 
-    Steps in which nothing arrives are passed over until `due_ms()`, which is asked after each.
+    Steps in which nothing arrives are passed over until `due_ms()`.
     """
     now_ms, end_ms, ahead_ms = history.first_ms, history.last_ms + 1, list[int]()
     for step in _by_step(history.batches(), step_ms, end_ms):
@@ -23,9 +23,11 @@ def steps(history: History, step_ms: int, due_ms: Callable[[], float]) -> Iterat
         while (following := now_ms // step_ms + 1) * step_ms < until_ms:
             while ahead_ms and ahead_ms[0] <= now_ms:
                 heapq.heappop(ahead_ms)
-            wanted_ms = min(until_ms, *ahead_ms[:1], due_ms())
             # The step before is taken too, so that this one starts where it would without the leap.
-            now_ms = max(math.ceil(wanted_ms / step_ms) - 1, following) * step_ms
+            last = math.ceil(min([until_ms, *ahead_ms[:1]]) / step_ms) - 1
+            if last > following:
+                last = math.ceil(min(last + 1, due_ms() / step_ms)) - 1
+            now_ms = max(last, following) * step_ms
             yield Batch(watermark_ms=now_ms)
         now_ms = until_ms
         yield step

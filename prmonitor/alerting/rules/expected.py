@@ -74,7 +74,7 @@ class ExpectedSums(PrefixSums):
         assert maturity
         tick, since = divmod(counts.histograms[self.histogram].first + rows - 1, self._tick)
         now_ms = tick * self._tick * self._row_ms
-        phase_ms = (now_ms // _PHASE_MS + 0.5) * _PHASE_MS if maturity.lags_ms.any() else 0
+        phase_ms = (now_ms // _PHASE_MS + 0.5) * _PHASE_MS if maturity.has_lags else 0
         spots = [(own.start_ms, own.end_ms, _rounded_up(own.share)) for own in self.blind_spots]
         if (basis := (maturity, phase_ms, spots, tick if spots else 0)) != self._basis:
             starts_ms, kept = now_ms - self._ages_ms, np.ones(rows)
