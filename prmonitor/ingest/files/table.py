@@ -21,7 +21,7 @@ Name = tuple[str, ...]
 
 ENCODING = "utf-8-sig"
 SAVE_AS = "Save it as UTF-8 (in Excel: CSV UTF-8)"
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 8 << 20
 MAX_LINE_BYTES = 32 << 20
 
 

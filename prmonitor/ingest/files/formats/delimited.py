@@ -123,7 +123,7 @@ class DelimitedTable:
         self, rows: pl.DataFrame, block: bytes, places: Sequence[int], numbers: NumberNormaliser
     ) -> Chunk:
         """Keep the wanted columns, without padding, and the rows that have something in them."""
-        wanted = rows.select(pl.nth(place).alias(name) for name, place in self._columns.items())
+        wanted = pl.DataFrame({name: rows.to_series(at) for name, at in self._columns.items()})
         cells = pl.col(pl.String)
         if b" " in block or not block.isascii():
             wanted = wanted.with_columns(cells.str.strip_chars())
