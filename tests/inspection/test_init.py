@@ -62,8 +62,21 @@ def test_unfamiliar_shapes_give_the_right_counts(init, shape):
 
 
 def test_the_field_that_tells_models_apart_becomes_the_variant(init):
-    _, config = init(unfamiliar.messages(unfamiliar.two_models, CASES))
+    text, config = init(unfamiliar.messages(unfamiliar.two_models, CASES))
     assert (config.predictions.variant.text, config.predictions.where) == ("model", {})
+    assert "guess: 100% of" in text
+
+
+def test_a_click_belongs_to_its_item_and_not_to_the_whole_request(init):
+    def page(c):
+        items = [{"item_id": i, "p": c.rng.random() ** 3} for i in c.rng.sample(range(500), 5)]
+        clicked = [own["item_id"] for own in items if c.rng.random() < own["p"] / 2]
+        clicks = [{"request_id": c.uid, "item_id": item} for item in clicked]
+        return [{"request_id": c.uid, "items": items}], clicks
+
+    scored = init(unfamiliar.messages(page, CASES))[1].predictions
+    assert (scored.each.text, scored.score.text) == ("items", "p")
+    assert {field.text for field in scored.id} == {"request_id", "item_id"}
 
 
 def test_ids_times_segments_and_wait_are_guessed_and_marked(init):

@@ -43,7 +43,9 @@ def monitor_notes(run: DryRun) -> Notes:
     yield from _segment_notes(run)
     if rate := _per_second(run):
         size, wait = size_text(expected_bytes(run)), run.monitor.labels.wait.text
-        yield Fact("memory", f"about {size}, to hold {rate:,.1f} predictions a second for {wait}")
+        flow = f"{rate:,.1f} predictions a second"
+        flow = flow if rate >= 0.1 else f"{rate * 86_400:,.0f} predictions a day"
+        yield Fact("memory", f"about {size}, to hold {flow} for {wait}")
     else:
         yield Fact("memory", f"{_bytes_each(run)} bytes for each prediction held")
 

@@ -163,7 +163,7 @@ def _source(source: Pairing, index: int, run: DryRun | None) -> Iterator[Guess]:
     key = source.key
     yield from _stream(key.labels)
     why = "UNSURE: by name only; no sampled label matches a prediction"
-    if run and (matched := np.sum(run.labels.source[run.matches.labels] == index)):
+    if run and (matched := np.sum(run.labels.source[np.unique(run.matches.labels)] == index)):
         count = int(np.sum(run.labels.source == index))
         why = f"{percent(int(matched), count)} of {count:,} labels match"
     first = key.label_id[0]

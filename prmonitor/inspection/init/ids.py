@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
+from itertools import filterfalse, product
 
 import numpy as np
 
@@ -65,7 +65,8 @@ class JoinKey:
         likeness = _likeness(self.predictions.preview[self.prediction_id[0]])
         likeness *= _likeness(self.labels.preview[self.label_id[0]])
         # Enough fields tell any cases apart, so one that does it alone is more likely meant.
-        parts = len(self.prediction_id)
+        # But an item of a list usually needs its message's id beside its own.
+        parts = 1 if self.predictions.each else len(self.prediction_id)
         return len(np.unique(self.matches.predictions)) * self.uniqueness * likeness / parts
 
 
@@ -93,9 +94,17 @@ def _likeness(field: FieldProfile) -> float:
 
 def _id_like(messages: EventSet) -> list[tuple[EventSet, FieldProfile]]:
     """From the messages and from the items of their lists."""
-    found = []
-    for events in (messages, *messages.unnested()):
-        fields = sorted(events.fields, key=lambda field: -len(field.counts) * _likeness(field))
+    found, lists = [], list(messages.unnested())
+    # The same field of every item would crowd out the rest, so the first item stands for all.
+    inside = [own.each.steps for own in lists if own.each]
+
+    def is_in_later_item(field: FieldProfile) -> bool:
+        steps = field.path.steps
+        return any(type(s) is int and s > 0 and steps[:i] in inside for i, s in enumerate(steps))
+
+    for events in (messages, *lists):
+        fields = list(filterfalse(is_in_later_item, events.fields))
+        fields.sort(key=lambda field: -len(field.counts) * _likeness(field))
         found += [(events, field) for field in fields[:MAX_ID_FIELDS]]
     return found
 
