@@ -4,8 +4,9 @@ LOWEST := .venv/lowest
 
 .PHONY: demo test test-brokers test-image test-lowest lint kafka bench
 
+# The install has no bytecode, so Python must be free to write that of the modules that we import.
 demo: .venv/installed
-	$(BIN)/prmonitor demo
+	PYTHONDONTWRITEBYTECODE= $(BIN)/prmonitor demo
 
 # The kernels are compiled first, or both processes would do it.
 test: .venv/installed-dev
@@ -37,7 +38,7 @@ bench: .venv/installed-dev
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-# Python compiles the few modules that we import. The bytecode of all would take 60 MB.
+# The bytecode of every module would take 60 MB.
 .venv/installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-compile --editable .
 	touch $@

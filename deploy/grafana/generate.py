@@ -71,6 +71,19 @@ def bounded_first(name: str, where: str) -> QueryVariable:
     return found.regex(f'/{name}="([^"]+)"/').sort(model.VariableSort.DISABLED)
 
 
+def view_with_precision_first() -> QueryVariable:
+    """Under `missing: negative` the live view has none."""
+
+    def views(series: str, where: str = "") -> str:
+        return f"group by (view) (last_over_time(prmonitor_{series}{{{MONITOR}{where}}}[$__range]))"
+
+    settled, live = (views("confusion", f', view="{view}"') for view in ("settled", "live"))
+    lacks = views("withheld", ', reason="negatives_pending"')
+    ranked = f"2 * {settled} and on () {lacks} or {live} or 0 * {views('confusion')}"
+    found = variable("view", "").query(f"query_result(sort_desc({ranked}))")
+    return found.regex('/view="([^"]+)"/').sort(model.VariableSort.DISABLED)
+
+
 def champion_first() -> QueryVariable:
     roles = f"max by (variant) (last_over_time(prmonitor_champion{{{MONITOR}}}[$__range]))"
     found = variable("variant", "").query(f"query_result(sort_desc({roles}))")
@@ -126,7 +139,7 @@ def at_operating_points(metric: str) -> Panel:
     expr = f"({points}) and on (monitor) {worst(MOST_CHARTED)}"
     about = (
         "At each bound's threshold and window, or at all of them for a monitor without bounds. "
-        "From the live view, or the settled one where that is withheld."
+        "From the first view that has it: live, projected or settled."
     )
     legend = "{{monitor}} {{variant}} {{class}} at {{threshold}}, {{window}}"
     return over_time(metric.title(), about, RATIO, {legend: expr}).max(1)
@@ -317,7 +330,7 @@ def monitor() -> Dashboard:
     board.with_variable(variable("monitor", f"confusion{{{DAEMON}}}"))
     board.with_variable(champion_first())
     board.with_variable(bounded_first("window", MONITOR))
-    board.with_variable(variable("view", f"confusion{{{MONITOR}}}"))
+    board.with_variable(view_with_precision_first())
     board.with_variable(variable("class", f"confusion{{{MONITOR}}}"))
     board.with_variable(bounded_first("threshold", CLASS))
     board.with_variable(variable("segment", f"segment_confusion{{{MONITOR}}}"))

@@ -54,12 +54,12 @@ def firing(where: str = "", at: str = "") -> str:
 
 
 def measured(metric: str, at: str = "") -> str:
-    """From the live view, or the settled one where that is withheld."""
-    live, settled = (
+    """From the first view that has it. The settled one may be months old."""
+    views = (
         one(f"{metric}_ratio", f'{DAEMON}, view="{view}"', *OPERATING_POINT, at=at)
-        for view in ("live", "settled")
+        for view in ("live", "projected", "settled")
     )
-    return f"({live} or {settled})"
+    return f"({' or '.join(views)})"
 
 
 def shortfall(at: str = "") -> str:

@@ -103,6 +103,11 @@ def monitors(scores, labels):
             "thresholds": [0.5],
             "bounds": [{"at": {"precision": 0.5}, "recall": {"min": 0.1}}],
         },
+        "clicks": {
+            "predictions": {"topic": scores},
+            "labels": labelled | {"missing": "negative"},
+            "thresholds": [0.5],
+        },
         "misspelt": {
             "predictions": {"topic": f"{scores}-absent"},
             "labels": labelled,
@@ -170,6 +175,7 @@ def test_every_dashboard_query_returns_data(stack, name):
         fraud = opened["fraud"]
         assert (fraud["window"], fraud["threshold"], fraud["class"]) == ("1m", "0.5", "")
         assert opened["animals"]["class"] == "cat"
+        assert (fraud["view"], opened["clicks"]["view"]) == ("live", "settled")
     waiting = [fill_in(note["expr"], opened["fraud"]) for note in board["annotations"]["list"]]
     for panel in board["panels"]:
         for target in panel.get("targets", ()):
