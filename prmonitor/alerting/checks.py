@@ -90,11 +90,6 @@ class BoundCheck:
         return self.kind == "max_drop" and self.bound.baseline == "champion"
 
     @property
-    def is_diagnosed(self) -> bool:
-        """Causes and suggestions are about one threshold and one variant's own past."""
-        return not (self.bound.at or self.is_against_champion)
-
-    @property
     def missing_is_negative(self) -> bool:
         return self.monitor.labels.missing == "negative"
 

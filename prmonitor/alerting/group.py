@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from prmonitor.aggregate.counts import Counts
 from prmonitor.aggregate.tradeoff import point_at
@@ -166,9 +167,14 @@ class RuleGroup:
     def _diagnose(self, rule: Rule, value: str, counts: Counts, at_ms: int) -> None:
         episode = rule.episodes[value]
         is_kept = rule.code_of(value) is not None and not episode.traffic_ended
-        if episode.breach and is_kept and rule.check.is_diagnosed:
+        if (breach := episode.breach) and is_kept:
             diagnoser = Diagnoser(rule.check, counts, value)
-            found = diagnoser.diagnose(episode, episode.breach, self._constraints(value))
+            if isinstance(rule, ChampionRule):
+                found = diagnoser.beside(partial(rule.champions_table, counts), episode, breach)
+            elif rule.check.bound.at:
+                found = diagnoser.on_the_curve(rule.check.bound.at, episode, breach)
+            else:
+                found = diagnoser.diagnose(episode, breach, self._constraints(value))
             episode.diagnosis = found
             if not episode.firing and found.cause in ("threshold", "model"):
                 episode.healthy_since_ms = episode.floor_ms

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from prmonitor.aggregate.counts import Counts
-from prmonitor.alerting.diagnosis.wording import no_champion
+from prmonitor.alerting.diagnosis.wording import not_compared
 from prmonitor.alerting.doubts import Doubts
 from prmonitor.alerting.evaluator import Evaluator
 from prmonitor.alerting.health.conditions import BLINDING
@@ -73,12 +73,13 @@ class MonitorEvaluator:
         if counters.events["predictions", CONFLICT, ""]:
             has_variants = bool(counts.spec.max_variants)
             advice = conflict_advice(self._rejections(), has_variants, counters.variants)
-        lacks_champion = self._is_compared and champion is None and bool(counters.variants)
-        basis = [*verdicts, *map(id, verdicts.values()), ended, advice, lacks_champion]
+        in_use = counters.variants.keys() - ended.keys() if self._is_compared else ()
+        left_out = not_compared(self._config.champion, champion, in_use)
+        basis = [*verdicts, *map(id, verdicts.values()), ended, advice, left_out]
         if basis != self._basis:
             merged = self._merged(verdicts, ended)
             alerts = self._doubts.sorted_out(merged.alerts, counts, advice)
-            warnings = merged.warnings + (no_champion(self._config.champion),) * lacks_champion
+            warnings = (*merged.warnings, *left_out)
             self._basis, self._verdict = basis, replace(merged, alerts=alerts, warnings=warnings)
         self._verdicts = verdicts
         counts.pin(self, segment_values(alert for alert in self._verdict.alerts if alert.firing))

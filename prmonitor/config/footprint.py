@@ -13,7 +13,7 @@ from typing import NamedTuple
 from pydantic import ByteSize
 
 from prmonitor.config.load import ConfigFile
-from prmonitor.config.monitor import MAX_SEGMENT_VALUES, Bound, MonitorConfig
+from prmonitor.config.monitor import MAX_SEGMENT_VALUES, MOST_COMPARED, Bound, MonitorConfig
 from prmonitor.config.schema import Config
 from prmonitor.errors import InputError
 
@@ -39,9 +39,13 @@ class Occupancy(NamedTuple):
     """In each segment field, as far as `max_segment_values` allows."""
     fine_bins: int
     """Of the fine grid, in each bucket. About 940 lie between scores of 0 and 1."""
+    variants: int = 2
+    """In use at once, as far as `max_variants` allows. That cap is for the unforeseen."""
 
 
-LIGHT, USUAL, FULL = Occupancy(2, 100), Occupancy(20, 100), Occupancy(MAX_SEGMENT_VALUES, 940)
+LIGHT, USUAL = Occupancy(2, 100), Occupancy(20, 100)
+FULL = Occupancy(MAX_SEGMENT_VALUES, 940, variants=3)
+"""A champion, a canary and a shadow."""
 
 
 def machine_bytes() -> int:
@@ -122,10 +126,7 @@ def _counts_of(bound: Bound) -> tuple[object, int, str | None, str | None]:
 
 
 def _variants(monitor: MonitorConfig, occupancy: Occupancy) -> int:
-    """A champion and one more are usual."""
-    if monitor.predictions.variant is None:
-        return 1
-    return monitor.max_variants if occupancy == FULL else min(monitor.max_variants, 2)
+    return min(monitor.max_variants, occupancy.variants) if monitor.predictions.variant else 1
 
 
 def series(monitor: MonitorConfig) -> int:
@@ -145,9 +146,16 @@ def series(monitor: MonitorConfig) -> int:
     )
     per_window = thresholds * each + 4 * len(targets) + 12 * len(monitor.classes)
     per_window += 24 * len(targets) // len(monitor.windows)  # The maturity curve.
-    return 70 + _variants(monitor, USUAL) * (
-        len(monitor.windows) * per_window + 12 * len(monitor.segments) * values * split + alerts
-    )
+    own = len(monitor.windows) * per_window + 12 * len(monitor.segments) * values * split + alerts
+    variants = _variants(monitor, FULL)
+    return 70 + variants * own + (variants - 1) * _comparison_series(monitor)
+
+
+def _comparison_series(monitor: MonitorConfig) -> int:
+    """Of one variant beside the champion, in both views of each window."""
+    listed = (len(monitor.thresholds_of(target)) for target in range(len(monitor.classes) or 1))
+    compared = (n if n <= MOST_COMPARED else min(len(monitor.bounds) + 1, n) for n in listed)
+    return 2 * len(monitor.windows) * sum(9 + 19 * thresholds for thresholds in compared)
 
 
 def total_bytes(config: Config, occupancy: Occupancy) -> int:
@@ -175,7 +183,6 @@ def largest(config: Config, occupancy: Occupancy, among: Collection[str] = ()) -
         "segments": len(monitor.segments),
         "max_segment_values": monitor.max_segment_values if monitor.segments else 0,
         "bounds": len(monitor.bounds),
-        "max_variants": monitor.max_variants if _variants(monitor, occupancy) > 2 else 0,
     }
     listed = ", ".join(f"{key} ({count:,})" for key, count in factors.items() if count > 1)
     remedies = [f"reduce this monitor's {listed}"] if listed else []

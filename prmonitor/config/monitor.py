@@ -31,6 +31,8 @@ MAX_WINDOWS = 16
 MAX_EXAMPLES = 200
 MAX_SEGMENTS = 32
 MAX_VARIANTS = 255
+MOST_COMPARED = 10
+"""Past this many thresholds, variants are compared only at those of bounds and the middle one."""
 DECISION_THRESHOLD = 0.5
 """A decision is read as a score of 1 or 0."""
 DECISION = math.inf

@@ -10,12 +10,12 @@ from prmonitor.aggregate.comparison.differences import Comparison, Difference, J
 from prmonitor.aggregate.comparison.sources import of_period
 from prmonitor.aggregate.confusion import CASES
 from prmonitor.aggregate.tradeoff import point_at
+from prmonitor.config.monitor import MOST_COMPARED
 from prmonitor.export.report import Json, MonitorReport
 from prmonitor.export.windows import PAIR, WindowReport
+from prmonitor.model.events import OTHER_SEGMENT
 from prmonitor.model.variants import lag_ms
 
-MOST_THRESHOLDS = 10
-"""Past this many, only those of bounds and the middle one are compared."""
 BASES = ("average_precision", "same_share", "same_threshold")
 _DECIDING = ("average_precision", "recall", "f1")
 """For each of the bases, in the order in which they decide."""
@@ -158,7 +158,9 @@ def comparisons(monitor: MonitorReport, **only: str) -> Iterator[ComparisonRepor
     for name, report in monitor.variants.items():
         for theirs, own in zip(champion.windows(), report.windows(), strict=True):
             names = {"window": own.name, "view": own.view, "class": own.target, "variant": name}
-            is_wanted = report is not champion and only.items() <= names.items()
+            is_wanted = (
+                name not in (champion.variant, OTHER_SEGMENT) and only.items() <= names.items()
+            )
             if not (is_wanted and theirs.predictions() and own.predictions()):
                 continue
             target = spec.classes.index(own.target) if own.target else 0
@@ -174,7 +176,7 @@ def comparisons(monitor: MonitorReport, **only: str) -> Iterator[ComparisonRepor
 
 
 def _columns(monitor: MonitorReport, thresholds: Sequence[float]) -> Sequence[int]:
-    if len(thresholds) <= MOST_THRESHOLDS:
+    if len(thresholds) <= MOST_COMPARED:
         return range(len(thresholds))
     wanted = {bound.threshold for bound in monitor.config.bounds if bound.needs_threshold}
     wanted.add(thresholds[(len(thresholds) - 1) // 2])

@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 from prmonitor.aggregate.comparison.matching import Matching
+from prmonitor.export.comparisons import comparisons
 from tests.support import streams
 from tests.support.histories import replayed
 from tests.support.rollouts import (
@@ -161,3 +162,29 @@ def test_a_shadow_on_the_limit_keeps_to_the_budget_when_looked_at_often(rng):
     bounds = [BOUND | {"name": "usual"}, BOUND | {"name": "generous", "false_alerts": 3000}]
     pages = [page.bound for page in Rollout(stream, *bounds, looks=2).run().pages]
     assert "usual" not in pages and len(pages) <= 25
+
+
+def test_a_shadow_past_max_variants_is_not_compared_and_a_warning_says_so(rng):
+    """It cannot be paired, so its hard cases would be held against it."""
+    cases = population(rng, 1, 10_000)
+    hard = cases.filter(pl.col("noise") < 0)
+    stream = pl.concat([scored(rng, cases, "old", 0.8), scored(rng, hard, "new", 0.8)])
+    rollout = Rollout(stream, BOUND, max_variants=1, champion="old").run()
+    assert not rollout.pages and not list(comparisons(rollout.report()))
+    assert "Raise `max_variants`" in rollout.evaluate().warnings[0]
+
+
+@pytest.mark.parametrize("share", [0.3, None])
+@pytest.mark.parametrize(("recall", "shift", "cause"), [(0.93, -1, "threshold"), (0.7, 0, "model")])
+def test_the_cause_says_whether_another_threshold_would_match_the_champion(
+    rng, share, recall, shift, cause
+):
+    cases = population(rng, 1, 10_000)
+    old, new = scored(rng, cases, "old", 0.9), scored(rng, cases, "new", recall, 0.9, shift)
+    is_new = rng.random(len(cases)) < (share or 1)
+    stream = pl.concat([old.filter(~is_new) if share else old, new.filter(is_new)])
+    rollout = Rollout(stream, BOUND, champion="old").run()
+    (alert,) = (alert for alert in rollout.evaluate().alerts if alert.firing)
+    assert alert.cause == cause
+    if cause == "threshold":
+        assert 0.25 < alert.suggested_threshold < 0.4

@@ -6,6 +6,7 @@ import uuid
 from math import comb, prod
 
 import numpy as np
+import polars as pl
 import pytest
 
 from prmonitor.aggregate.counts import Counts
@@ -13,6 +14,8 @@ from prmonitor.aggregate.curve import fine_grid
 from prmonitor.alerting.plan import monitor_spec
 from prmonitor.config import footprint
 from prmonitor.errors import InputError
+from prmonitor.export.prometheus import render
+from prmonitor.export.report import Report
 from prmonitor.inspection.check.offline import size_notes
 from prmonitor.join.join import JoinState
 from prmonitor.model.spec import PAIR_FIELD, PAIR_VALUES
@@ -21,6 +24,7 @@ from tests.support.configs import config_text
 from tests.support.examples import config_with, decoded
 from tests.support.monitors import T0
 from tests.support.oracle import Label, Prediction
+from tests.support.rollouts import Rollout, population, scored
 
 WIDE = {
     "thresholds": str([i / 100 for i in range(100)]),
@@ -49,7 +53,8 @@ def test_the_estimate_is_near_the_size_of_the_real_tables_when_full(read, parts)
     config = read(config_text(**parts)).config.monitors["m"]
     scores = sum(0 <= edge <= 1 for edge in fine_grid().tolist())
     full, whole = 0, monitor_spec(config)
-    parts = [whole] * (whole.max_variants or 1) + [whole.of("pairs")] * comb(whole.max_variants, 2)
+    variants = min(whole.max_variants, 3)
+    parts = [whole] * (variants or 1) + [whole.of("pairs")] * comb(variants, 2)
     for spec, histogram in (item for own in parts for item in Counts(own, T0).histograms.items()):
         bins = scores if spec.thresholds is None else len(spec.thresholds) + 1
         moments = 4 if config.predictions.weight else 1
@@ -118,3 +123,24 @@ def test_a_generous_cap_or_a_tiny_limit_refuses_no_ordinary_config(read):
     for top in ("state: {max_memory: 256MiB}", "state: {max_memory: 1MB}"):
         file = read(config_text(top=top, monitor=generous, bound="per: a, recall: {min: 0.5}"))
         assert footprint.fitting(file) is file.config
+
+
+def test_an_ordinary_config_with_variants_gets_no_warning(read):
+    monitor, bound = (
+        "windows: [1h, 1d]\n    segments: [a]",
+        "baseline: champion, recall: {max_drop: 0.1}",
+    )
+    top = "state: {max_memory: 256MiB}"
+    file = read(config_text(top=top, predictions="variant: v", monitor=monitor, bound=bound))
+    memory, _, _ = size_notes(file.config)
+    assert "with 3 variants" in memory.text
+
+
+def test_the_series_of_variants_include_their_comparisons():
+    rng = np.random.default_rng(0)
+    cases = population(rng, 0.5, 4000)
+    stream = pl.concat([scored(rng, cases, name, 0.8, 0.9) for name in "abc"])
+    report = Rollout(stream, thresholds=[0.3, 0.5, 0.7], wait="1m").leap().report()
+    lines = b"".join(render(Report(now_ms=T0, monitors=(report,)))).splitlines()
+    exported = sum(not line.startswith(b"#") for line in lines)
+    assert footprint.series(report.config) == pytest.approx(exported, rel=0.1)

@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
 
-from prmonitor.aggregate.confusion import BELOW, FLAGGED, SQUARE, WEIGHT, Confusion, ratio
+from prmonitor.aggregate.confusion import BELOW, FLAGGED, SQUARE, STATES, WEIGHT, Confusion, ratio
+from prmonitor.aggregate.curve import Curve
+from prmonitor.aggregate.tradeoff import point_at
 from prmonitor.alerting.checks import BoundCheck
 from prmonitor.alerting.episode import Cause, ConfusionCounts
 from prmonitor.alerting.verdict import Point
+from prmonitor.config.monitor import At
 from prmonitor.model.events import NEGATIVE, PENDING, POSITIVE, Floats
 
 Constraints = Sequence[tuple[BoundCheck, float]]
@@ -33,6 +36,12 @@ class ThresholdOptions:
     """The most that a threshold between the known ones could reach."""
     feasible: tuple[float, float] | None = None
     suggestion: Point | None = None
+
+    @property
+    def cause(self) -> Cause:
+        if self.best_z >= 1:
+            return "threshold"
+        return "model" if self.hoped_z < -1 else "unclear"
 
 
 def margins(check: BoundCheck, limit: float, table: Confusion) -> Floats:
@@ -101,9 +110,29 @@ def cause_of(
         return "base_rate"
     if check.metric == "average_precision":
         return "model" if healthy and not _prevalence_moved(now, healthy) else "unclear"
-    if found.best_z >= 1:
-        return "threshold"
-    return "model" if found.hoped_z < -1 else "unclear"
+    return found.cause
+
+
+def cause_at(
+    check: BoundCheck, at: At, limit: float, curve: Curve, healthy: ConfusionCounts | None
+) -> Cause | None:
+    """Of a bound on the tradeoff. None unless this curve breaks it."""
+
+    def margin(own: Curve) -> float:
+        return float(margins(check, limit, point_at(own, *at.goal).table))
+
+    now = counts_of(curve.at(check.bound.threshold))
+    if not (now.tp + now.fn and now.fp + now.tn) or margin(curve) >= 0:
+        return None
+    if healthy is None:
+        return "model"
+    # The present scores, for the healthy numbers of positives and negatives.
+    factors = np.full((STATES, 1), (healthy.fp + healthy.tn) / (now.fp + now.tn))
+    factors[POSITIVE] = (healthy.tp + healthy.fn) / (now.tp + now.fn)
+    z = margin(replace(curve, bins=curve.bins * factors))
+    if z < -1:
+        return "model"
+    return "base_rate" if z >= 0 and _prevalence_moved(now, healthy) else "unclear"
 
 
 def _is_base_rate(

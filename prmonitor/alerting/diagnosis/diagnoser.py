@@ -1,5 +1,6 @@
 """Choosing the counts that explain an alert, or that show a bound's room to move."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -20,6 +21,7 @@ from prmonitor.alerting.episode import (
     Episode,
     Measurement,
 )
+from prmonitor.config.monitor import At, Metric
 from prmonitor.model.events import PENDING, POSITIVE, UNLABELLED, Floats
 from prmonitor.model.spec import BUCKETS_PER_WINDOW, FOREVER_MS, VIEWS, bucket_at, start_of
 
@@ -28,6 +30,7 @@ PENDING_PER_POSITIVE = 0.05
 WORST_SEGMENTS = 3
 SEGMENT_Z = 2
 LATEST_BUCKETS = (BUCKETS_PER_WINDOW, BUCKETS_PER_WINDOW // 4, BUCKETS_PER_WINDOW // 15)
+_PAIR: tuple[Metric, ...] = ("precision", "recall")
 
 
 class Diagnoser:
@@ -60,6 +63,39 @@ class Diagnoser:
         if cause != "base_rate" and check.metric != "average_precision":
             cause = self._reconsidered(cause, episode, breach, start_ms, end_ms)
         return replace(known, cause=cause, feasible=found.feasible, suggestion=found.suggestion)
+
+    def beside(
+        self, champion: Callable[[int, int], Confusion | None], episode: Episode, breach: Breach
+    ) -> Diagnosis:
+        """Would another threshold match the champion, whose table this gives for a period?
+
+        The two have like cases, so the traffic is never the cause.
+        """
+        check, period = self._check, self._worst_period(breach)
+        known = episode.diagnosis or Diagnosis("unclear", None, None)
+        if not check.monitor.predictions.has_score or self._unbiased_table(*period) is None:
+            return known
+        theirs = champion(*period)
+        if theirs is None or np.isnan(theirs.precision + theirs.recall):
+            return known
+        # Any threshold that is low enough has the champion's recall.
+        both = (replace(check, metric=metric) for metric in _PAIR)
+        limits = [(own, float(own.outcomes(theirs).rate) - check.setting) for own in both]
+        found = self._options(limits, *period)
+        if np.isnan(found.best_z):
+            return known
+        return Diagnosis(found.cause, None, None, found.feasible, found.suggestion)
+
+    def on_the_curve(self, at: At, episode: Episode, breach: Breach) -> Diagnosis:
+        """No threshold mends an `at` bound, but the cases of the window before its onset might."""
+        check, onset_ms = self._check, breach.start_ms
+        if (known := episode.diagnosis) is None:
+            table = self._unbiased_table(onset_ms - self._window_ms, onset_ms)
+            is_healthy = table is not None and episode.floor_ms <= onset_ms - self._window_ms
+            known = Diagnosis("unclear", None, counts_of(table) if table and is_healthy else None)
+        curve = self._counts.select(plan.gauge_histogram(check)).curves()[0]
+        cause = causes.cause_at(check, at, breach.limit.value, curve, known.healthy)
+        return replace(known, cause=cause or known.cause)
 
     def measure(self, episode: Episode, breach: Breach) -> None:
         """Bring the episode's own ratio up to date."""

@@ -1,5 +1,7 @@
 """The text of a model alert, for someone who has just been paged."""
 
+from collections.abc import Collection
+
 from prmonitor.alerting.checks import BoundCheck
 from prmonitor.alerting.episode import (
     Breach,
@@ -10,6 +12,7 @@ from prmonitor.alerting.episode import (
     Versus,
 )
 from prmonitor.alerting.verdict import Alert, Point
+from prmonitor.model.events import OTHER_SEGMENT
 from prmonitor.model.text import duration, iso
 
 _METRICS = {"flagged": "flagged share", "average_precision": "average precision"}
@@ -19,6 +22,15 @@ _CAUSES = {
     "traffic": "The cases have {changed}: each score is borne out as often as before.",
     "model": "No threshold meets every limit of this bound: look at the model and its inputs.",
     "unclear": "The labels so far do not tell the cause.",
+}
+_AS_GOOD = "keeps both precision and recall within max_drop of the champion's"
+_CAUSES_BESIDE_CHAMPION = _CAUSES | {
+    "threshold": f"Its scores lie elsewhere: another threshold {_AS_GOOD}.",
+    "model": f"No threshold {_AS_GOOD}: look at the model and its inputs.",
+}
+_CAUSES_AT = _CAUSES | {
+    "base_rate": "The share of positives has changed; at the earlier one it would keep the limit.",
+    "model": "Look at the model and its inputs.",
 }
 _TRAFFIC_ENDED = "Resolved without a recovery: predictions no longer have this segment value."
 _CHAMPION_REPLACED = "Resolved without a recovery: the champion has changed."
@@ -177,7 +189,9 @@ def _description(
         lines.append(f"The baseline is {breach.limit.baseline:.3f}.")
     if diagnosis:
         changed = "got easier" if check.kind == "max" else "got harder"
-        cause = _CAUSES[diagnosis.cause].format(
+        causes = _CAUSES_AT if check.bound.at else _CAUSES
+        causes = _CAUSES_BESIDE_CHAMPION if episode.versus else causes
+        cause = causes[diagnosis.cause].format(
             changed="changed" if check.metric == "flagged" else changed
         )
         lines += ["While it lasted:"] * (not episode.firing) + [cause]
@@ -201,9 +215,15 @@ def broken_most_days(check: BoundCheck, value: str, broken: int, days: int) -> s
     )
 
 
-def no_champion(name: str | None) -> str:
-    why = f"champion {name} has no recent predictions" if name else "there is no champion"
-    return f"Bounds with `baseline: champion` compare nothing: {why}."
+def not_compared(named: str | None, champion: str | None, in_use: Collection[str]) -> list[str]:
+    """What bounds against the champion leave out. `named` is the champion of the config."""
+    bounds = "Bounds with `baseline: champion`"
+    if in_use and champion is None:
+        why = f"champion {named} has no recent predictions" if named else "there is no champion"
+        return [f"{bounds} compare nothing: {why}."]
+    if OTHER_SEGMENT in in_use:
+        return [f"{bounds} leave out the variants in {OTHER_SEGMENT}. Raise `max_variants`."]
+    return []
 
 
 def _counts(cells: ConfusionCounts) -> str:

@@ -17,7 +17,7 @@ from prmonitor.alerting.plan import LONGEST_SPAN, scanned_histograms
 from prmonitor.alerting.rules.gaps import Gaps, favoured, is_biased
 from prmonitor.alerting.rules.rule import Rule
 from prmonitor.alerting.rules.spans import SPANS, WINDOW_OUTCOMES
-from prmonitor.model.events import Floats, Ints
+from prmonitor.model.events import OTHER_SEGMENT, Floats, Ints
 from prmonitor.model.spec import BUCKETS_PER_WINDOW, FOREVER_MS, HistogramSpec, Part
 
 _LOOK_EVERY_MS = 60_000
@@ -38,8 +38,8 @@ class Rivalry:
 
     @property
     def champions_counts(self) -> Counts | None:
-        """None for the champion itself, and where there is none."""
-        if self.champion is None or self.part.variant in ("", self.champion):
+        """None where there is none, for itself, and for the overflow, which has no pairs."""
+        if self.champion is None or self.part.variant in ("", OTHER_SEGMENT, self.champion):
             return None
         return self.whole.parts.get(self.part._replace(variant=self.champion))
 
@@ -56,6 +56,13 @@ class _Buckets:
     def row(self, time_ms: int) -> int:
         """The first that starts at this time or later."""
         return min(self.kept.indexes(0, time_ms).stop, len(self.kept.buckets))
+
+
+def _covering(found: list[_Buckets], start_ms: int, end_ms: int) -> tuple[_Buckets, int, int]:
+    """The finest that has this period, or else the longest, and its rows."""
+    reaching = (own for own in found if own.kept.start_ms <= start_ms)
+    buckets = next((own for own in reaching if own.kept.end_ms >= end_ms), found[-1])
+    return buckets, buckets.row(start_ms), buckets.row(end_ms)
 
 
 class ChampionRule(Rule):
@@ -98,14 +105,18 @@ class ChampionRule(Rule):
         if own.total and theirs.total:
             episode.so_far, episode.versus = own, replace(versus, so_far=theirs, earlier=earlier)
 
+    def champions_table(self, counts: Counts, start_ms: int, end_ms: int) -> Confusion | None:
+        """On cases like those that the variant had in this period."""
+        if not (found := list(self._buckets(counts))):
+            return None
+        buckets, start, stop = _covering(found, start_ms, end_ms)
+        return buckets.matched.between(start, stop).champion if start < stop else None
+
     def _extended(
         self, found: list[_Buckets], known: tuple[Measurement, Measurement], end_ms: int
     ) -> tuple[Measurement, Measurement]:
         """The champion's ratio and the variant's until that time, from where they are known."""
-        start_ms = known[0].end_ms
-        reaching = (own for own in found if own.kept.start_ms <= start_ms)
-        buckets = next((own for own in reaching if own.kept.end_ms >= end_ms), found[-1])
-        start, stop = buckets.row(start_ms), buckets.row(end_ms)
+        buckets, start, stop = _covering(found, known[0].end_ms, end_ms)
         if stop <= start:
             return known
         matched, later = buckets.matched.between(start, stop), []

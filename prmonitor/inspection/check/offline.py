@@ -28,7 +28,9 @@ def size_notes(config: Config) -> Notes:
     """Under heavy traffic, with as many segment values as `max_segment_values` allows."""
     most, limit = footprint.total_bytes(config, footprint.FULL), footprint.memory_limit(config)
     size, allowed = footprint.size_text(most), footprint.size_text(limit)
-    shared = " on a replica with one shard" if config.cluster else ""
+    has_variants = any(own.predictions.variant for own in config.monitors.values())
+    variants = f" with {footprint.FULL.variants} variants at once" * has_variants
+    shared = variants + " on a replica with one shard" * bool(config.cluster)
     yield Fact(
         "memory", f"count tables grow to at most about {size}{shared}; the limit is {allowed}"
     )
@@ -36,7 +38,7 @@ def size_notes(config: Config) -> Notes:
     if past:
         yield Fact("history", f"with examples, at most about {footprint.size_text(past)} more")
     series = sum(map(footprint.series, config.monitors.values()))
-    yield Fact("series", f"at most about {series:,}")
+    yield Fact("series", f"at most about {series:,}{variants}")
     if most > limit:
         name, advice = footprint.largest(config, footprint.FULL)
         text = f"count tables may grow to {size}, past the limit of {allowed}; {advice}"
