@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from prmonitor.kernels.intrinsics import Bytes, byte, word
+from prmonitor.kernels.intrinsics import Bytes, byte, unchecked_word, word
 from prmonitor.kernels.jit import inlined, kernel
 
 Hashes = NDArray[np.uint64]
@@ -33,15 +33,21 @@ def xxh64(data: Bytes, at: int, end: int) -> np.uint64:
     if end - at >= 32:
         a, b, c, d = _P1 + _P2, _P2, _NOTHING, _NOTHING - _P1
         while end - at >= 32:
-            a, b = _round(a, word(data, at)), _round(b, word(data, at + 8))
-            c, d = _round(c, word(data, at + 16)), _round(d, word(data, at + 24))
+            a, b = _round(a, unchecked_word(data, at)), _round(b, unchecked_word(data, at + 8))
+            c, d = (
+                _round(c, unchecked_word(data, at + 16)),
+                _round(d, unchecked_word(data, at + 24)),
+            )
             at += 32
         state = _rotated(a, 1) + _rotated(b, 7) + _rotated(c, 12) + _rotated(d, 18)
         for lane in (a, b, c, d):
             state = (state ^ _round(_NOTHING, lane)) * _P1 + _P4
     state += length
     while end - at >= 8:
-        state, at = _rotated(state ^ _round(_NOTHING, word(data, at)), 27) * _P1 + _P4, at + 8
+        state, at = (
+            _rotated(state ^ _round(_NOTHING, unchecked_word(data, at)), 27) * _P1 + _P4,
+            at + 8,
+        )
     if end - at >= 4:
         state, at = _rotated(state ^ (word(data, at) & _LOW_HALF) * _P1, 23) * _P2 + _P3, at + 4
     for i in range(at, end):

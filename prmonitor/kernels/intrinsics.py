@@ -17,8 +17,10 @@ Bytes = NDArray[np.uint8]
 
 BLOCK = 32
 """Bytes compared at once. A buffer is at least this long, so that no load leaves it."""
+_WIDE = 2 * BLOCK
 
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+_NO = ir.IntType(1)(0)
 _LANES = ir.VectorType(_I8, BLOCK)
 
 
@@ -41,22 +43,6 @@ def _splat(builder: Any, scalar: Any, lanes: int) -> Any:
     return builder.shuffle_vector(first, first, ir.VectorType(_I32, lanes)(None))
 
 
-def _inside(
-    context: Any, builder: Any, signature: Any, arguments: Any, kind: Any, size: int
-) -> Any:
-    """An address, which near the end of the buffer is further back, and by how many bytes."""
-    array = context.make_array(signature.args[0])(context, builder, arguments[0])
-    last = builder.sub(array.nitems, _I64(size))
-    at = builder.select(builder.icmp_signed("<", arguments[1], last), arguments[1], last)
-    address = builder.bitcast(builder.gep(array.data, [at]), kind.as_pointer())
-    return address, builder.sub(arguments[1], at)
-
-
-def _load(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any, size: int) -> Any:
-    address, back = _inside(context, builder, signature, arguments, kind, size)
-    return builder.load(address, align=1), back
-
-
 def _byte(context: Any, data: Any, at: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address = _address(context, builder, signature, arguments, _I8.as_pointer())
@@ -65,40 +51,52 @@ def _byte(context: Any, data: Any, at: Any) -> Any:
     return numba.int64(data, numba.int64), generate
 
 
-def _word(context: Any, data: Any, at: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        value, back = _load(context, builder, signature, arguments, _I64, 8)
-        return builder.lshr(value, builder.and_(builder.mul(back, _I64(8)), _I64(63)))
-
-    return numba.uint64(data, numba.int64), generate
-
-
-def _put_word(context: Any, array: Any, at: Any, value: Any) -> Any:
+def _write_word(context: Any, array: Any, at: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address, _ = _inside(context, builder, signature, arguments, _I64, 8)
+        address = _address(context, builder, signature, arguments, _I64.as_pointer())
         builder.store(arguments[2], address, align=1)
 
     return numba.void(array, numba.int64, numba.int64), generate
 
 
-def _between(context: Any, data: Any, at: Any, low: Any, high: Any) -> Any:
+def _unchecked_word(context: Any, data: Any, at: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _address(context, builder, signature, arguments, _I64.as_pointer())
+        return builder.load(address, align=1)
+
+    return numba.uint64(data, numba.int64), generate
+
+
+def _unchecked_between(context: Any, data: Any, at: Any, low: Any, high: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         low, high = (_splat(builder, bound, BLOCK) for bound in arguments[2:])
-        block, back = _load(context, builder, signature, arguments, _LANES, BLOCK)
-        hits = builder.icmp_unsigned("<=", builder.sub(block, low), builder.sub(high, low))
-        return builder.lshr(builder.zext(builder.bitcast(hits, _I32), _I64), back)
+        address = _address(context, builder, signature, arguments, _LANES.as_pointer())
+        above = builder.sub(builder.load(address, align=1), low)
+        hits = builder.icmp_unsigned("<=", above, builder.sub(high, low))
+        return builder.zext(builder.bitcast(hits, _I32), _I64)
 
     return numba.int64(data, numba.int64, numba.uint8, numba.uint8), generate
 
 
 def _alike(context: Any, data: Any, at: Any, earlier: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        block, back = _load(context, builder, signature, arguments, _LANES, BLOCK)
-        other, _ = _load(context, builder, signature, arguments[::2], _LANES, BLOCK)
-        hits = builder.zext(builder.bitcast(builder.icmp_unsigned("==", block, other), _I32), _I64)
-        return builder.select(builder.icmp_signed("==", back, _I64(0)), hits, _I64(0))
+        lanes = ir.VectorType(_I8, _WIDE).as_pointer()
+        block, other = (
+            builder.load(_address(context, builder, signature, own, lanes), align=1)
+            for own in (arguments, arguments[::2])
+        )
+        return builder.cttz(builder.bitcast(builder.icmp_unsigned("!=", block, other), _I64), _NO)
 
     return numba.int64(data, numba.int64, numba.int64), generate
+
+
+def _rarely(context: Any, condition: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(_NO.type, [_NO.type] * 2)
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.expect.i1")
+        return builder.call(hint, [arguments[0], _NO])
+
+    return numba.boolean(numba.boolean), generate
 
 
 def _fma(context: Any, a: Any, b: Any, c: Any) -> Any:
@@ -138,15 +136,14 @@ def _match16(context: Any, array: Any, index: Any, mask: Any, value: Any) -> Any
 
 byte: Callable[[Bytes, int], int] = intrinsic(_byte)
 """`data[at]`, without the cost of allowing a negative index."""
-word: Callable[[Bytes, int], np.uint64] = intrinsic(_word)
-"""Eight bytes from `at`, little-endian."""
-put_word: Callable[[Bytes, int, Any], None] = intrinsic(_put_word)
-"""Write eight bytes at `at`. Those that would leave the array fall on its last eight."""
-between: Callable[[Bytes, int, int, int], int] = intrinsic(_between)
-"""A bit for each of the BLOCK bytes from `at`, set where `low <= byte <= high`."""
-alike: Callable[[Bytes, int, int], int] = intrinsic(_alike)
-"""A bit for each of the BLOCK bytes from `at` that equals the one from `earlier`, but none when
-the block would pass the end of the buffer."""
+unchecked_word: Callable[[Bytes, int], np.uint64] = intrinsic(_unchecked_word)
+"""`word`, where the caller knows that all eight bytes are in the buffer."""
+unchecked_between: Callable[[Bytes, int, int, int], int] = intrinsic(_unchecked_between)
+"""Likewise `between`."""
+_store_word: Callable[[Bytes, int, Any], None] = intrinsic(_write_word)
+_count_alike: Callable[[Bytes, int, int], int] = intrinsic(_alike)
+rarely: Callable[[Any], bool] = intrinsic(_rarely)
+"""The same condition. The compiler keeps its registers for the case that it is false."""
 fma: Callable[[float, float, float], float] = intrinsic(_fma)
 """`a * b + c`, rounded once."""
 match16: Callable[[Any, int, int, int], int] = intrinsic(_match16)
@@ -159,3 +156,38 @@ trailing_zeros: Callable[[int], int] = numbers.trailing_zeros
 """The index of the lowest set bit, or the width of the type. It has the type of its argument."""
 prefetch: Callable[[Any, int], None] = intrinsic(_prefetch)
 """Start loading element `index` of a contiguous array into the cache."""
+
+
+@inlined
+def word(data: Bytes, at: int) -> np.uint64:
+    """Eight bytes from `at`, little-endian. Near the end, it loads from further back."""
+    inside = min(at, len(data) - 8)
+    return unchecked_word(data, inside) >> np.uint64(8 * (at - inside) & 63)
+
+
+@inlined
+def put_word(array: Bytes, at: int, value: Any) -> None:
+    """Write eight bytes at `at`. Those that would leave the array fall on its last eight."""
+    _store_word(array, min(at, len(array) - 8), value)
+
+
+@inlined
+def between(data: Bytes, at: int, low: int, high: int) -> int:
+    """A bit for each of the BLOCK bytes from `at`, set where `low <= byte <= high`."""
+    inside = min(at, len(data) - BLOCK)
+    return unchecked_between(data, inside, low, high) >> at - inside
+
+
+@inlined
+def repeats(data: Bytes, at: int, earlier: int, length: int) -> bool:
+    """Are so many bytes from `at` the same as those from `earlier`?"""
+    while not rarely(max(at, earlier) + _WIDE > len(data)):
+        same = _count_alike(data, at, earlier)
+        if not rarely(same < length):
+            return True
+        if same < _WIDE:
+            return False
+        at, earlier, length = at + _WIDE, earlier + _WIDE, length - _WIDE
+    while length > 0 and byte(data, at + length - 1) == byte(data, earlier + length - 1):
+        length -= 1
+    return length == 0

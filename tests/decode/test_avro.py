@@ -14,10 +14,10 @@ import numpy as np
 import pytest
 
 from prmonitor.ingest.decode import kinds
-from prmonitor.ingest.decode.column import MAX_DEPTH, Column
+from prmonitor.ingest.decode.column import MAX_DEPTH
 from prmonitor.ingest.decode.registry.avro import AvroReader
 from prmonitor.ingest.decode.registry.client import Schema, Unreadable
-from tests.support.binary import any_float, any_integer, any_text, damaged
+from tests.support.binary import any_float, any_integer, any_text, damaged, fenced
 from tests.support.messages import varint
 from tests.support.registry import record
 
@@ -28,7 +28,7 @@ PRIMITIVES = ["null", "boolean", "int", "long", "float", "double", "string", "by
 def read(schema, payloads, names=None):
     """The value of each, or the kind of its fault in a tuple."""
     reader = AvroReader(Schema("AVRO", json.dumps(schema), {}), names)
-    texts = reader(Column.of_bytes(payloads), (), False)
+    texts = reader(fenced(payloads), (), False)
     return [
         json.loads(texts.raw(row).decode(errors="surrogateescape"))
         if kind > kinds.NULL
@@ -123,7 +123,9 @@ def test_a_damaged_message_is_refused_or_read_as_fastavro_reads_it(names):
         cuts = [whole[:cut] for cut in range(len(whole))]
         assert read(schema, [*cuts, whole], names)[:-1] == [(kinds.MALFORMED,)] * len(cuts)
         payloads = [damaged(rng, whole) for _ in range(60)]
-        for payload, found in zip(payloads, read(schema, payloads, names), strict=True):
+        together = read(schema, payloads, names)
+        assert [read(schema, [own], names)[0] for own in payloads[:10]] == together[:10]
+        for payload, found in zip(payloads, together, strict=True):
             if found == (kinds.MALFORMED,):
                 refused += 1
             else:

@@ -4,6 +4,7 @@ import base64
 import json
 import math
 import random
+from functools import cache
 
 import numpy as np
 import pytest
@@ -12,10 +13,9 @@ from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from prmonitor.ingest.decode import kinds
-from prmonitor.ingest.decode.column import Column
 from prmonitor.ingest.decode.registry.client import Schema
 from prmonitor.ingest.decode.registry.protobuf.reader import ProtobufReader
-from tests.support.binary import any_float, any_integer, any_text, damaged
+from tests.support.binary import any_float, any_integer, any_text, damaged, fenced
 from tests.support.registry import compile_protos
 
 SCALARS = "double float int32 int64 uint32 uint64 sint32 sint64 fixed32 fixed64 sfixed32 sfixed64"
@@ -57,12 +57,15 @@ def proto(tmp_path_factory):
     return compile_protos(tmp_path_factory.mktemp("protos"), **PROTOS)
 
 
+@cache
+def reader(event, names):
+    text = base64.b64encode(event.DESCRIPTOR.file.serialized_pb).decode()
+    return ProtobufReader(Schema("PROTOBUF", text, {}), names)
+
+
 def read(event, payloads, names=None):
     """The value of each, or the kind of its fault in a tuple."""
-    text = base64.b64encode(event.DESCRIPTOR.file.serialized_pb).decode()
-    texts = ProtobufReader(Schema("PROTOBUF", text, {}), names)(
-        Column.of_bytes(payloads), (), False
-    )
+    texts = reader(event, names and frozenset(names))(fenced(payloads), (), False)
     return [
         json.loads(texts.raw(row).decode(errors="replace")) if kind > kinds.NULL else (kind,)
         for row, kind in enumerate(texts.kind.tolist())
@@ -180,6 +183,13 @@ def test_a_damaged_message_is_refused_only_if_google_refuses_it(proto, names):
             accepted += 1
             assert found == wanted, payload
     assert min(accepted, refused) > 500
+
+
+def test_a_damaged_message_at_the_end_of_its_buffer_reads_the_same(proto):
+    rng, event = random.Random(3), proto("three.Event")
+    wholes = [filled(rng, event(), 2).SerializeToString() for _ in range(300)]
+    payloads = [damaged(rng, own)[: rng.randrange(len(own) + 2)] for own in wholes]
+    assert [read(event, [own], SOME)[0] for own in payloads] == read(event, payloads, SOME)
 
 
 def test_packed_and_unpacked_lists_are_alike(proto):

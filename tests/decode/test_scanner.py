@@ -1,5 +1,6 @@
 """The scanner against Python's json."""
 
+import itertools
 import json
 import math
 import random
@@ -7,9 +8,10 @@ import random
 import pytest
 
 from prmonitor.ingest.decode import kinds
-from prmonitor.ingest.decode.column import MAX_DEPTH, MAX_MESSAGE_BYTES, Column
+from prmonitor.ingest.decode.column import MAX_DEPTH, MAX_MESSAGE_BYTES
 from prmonitor.ingest.decode.json.scanner import documents
 from prmonitor.ingest.decode.json.tree import JsonTree, PathCache
+from tests.support.binary import fenced
 from tests.support.decoding import decode, hashed, monitor, predictions
 
 NAMES = ["a", "b", "", "país", "seven77", "eight888", "eight889", 'q"\\', "long" * 12, "😀"]
@@ -65,7 +67,7 @@ def damaged(rng, text):
 
 
 def tree_of(texts, path_cache=None):
-    return JsonTree(documents(Column.of_bytes(texts)), path_cache or PathCache())
+    return JsonTree(documents(fenced(texts)), path_cache or PathCache())
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -100,11 +102,43 @@ def test_a_damaged_map_is_refused_exactly_when_json_refuses_it():
     assert 1000 < refused < len(texts) - 1000
 
 
+def test_a_number_is_refused_exactly_when_json_refuses_it():
+    short = ("".join(own) for n in range(1, 6) for own in itertools.product("01-./e+", repeat=n))
+    long = (
+        f"{'-' * (n % 2)}{'7' * n}{end}" for n in range(28, 36) for end in ("", ".", ".5", "e1")
+    )
+    numbers = [*short, *long, "NaN", "-NaN", "Nan", "Infinity", "-Infinity", "Infinit", "-true"]
+    column = tree_of([f'{{"a":{number}}}'.encode() for number in numbers]).at(["a"]).column
+    for row, number in enumerate(numbers):
+        try:
+            json.loads(number)
+        except ValueError:
+            assert column.kind[row] == kinds.MALFORMED, number
+        else:
+            assert (column.kind[row], column.text(row)) == (kinds.NUMBER, number)
+
+
+@pytest.mark.parametrize("width", [70, 6000])
+def test_wide_maps_with_long_names_that_come_and_go(width):
+    rng = random.Random(3)
+    names = [f"{'feature' * rng.randrange(25)}{i}" for i in range(width)]
+    maps = [
+        {name: any_value(rng, 0) for name in names if rng.random() < 0.9}
+        for _ in range(20_000 // width)
+    ]
+    tree = tree_of([written(rng, own) for own in maps])
+    for name in rng.sample(names, 20):
+        found = [as_python(tree.at([name]).column, row) for row in range(len(maps))]
+        assert found == [own.get(name, ABSENT) for own in maps]
+
+
 def test_a_message_cut_anywhere_is_refused_whatever_follows_it():
     whole = json.dumps({"id": "a", "score": 0.5, "x": {"y": ['"]}', {}]}, "z": True}).encode()
     for cut in range(1, len(whole)):
         kind = tree_of([whole, whole[:cut], whole[cut:]]).at(["id"]).column.kind
         assert kind[:2].tolist() == [kinds.TEXT, kinds.MALFORMED]
+        kind = tree_of([whole, whole[:cut]]).at(["id"]).column.kind
+        assert kind.tolist() == [kinds.TEXT, kinds.MALFORMED]
 
 
 @pytest.mark.parametrize(

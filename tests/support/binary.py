@@ -1,6 +1,12 @@
-"""Random values and random damage, for the readers of binary formats."""
+"""Random values and random damage, for the kernels that read messages."""
+
+import ctypes
+import mmap
 
 import numpy as np
+
+from prmonitor.ingest.decode.column import Column
+from prmonitor.kernels.intrinsics import buffer
 
 _PIECES = ['"', "\\", "\n", "\0", "\x1f", "\x7f", "é", "😀", ",", "y", "x" * 31]
 
@@ -31,3 +37,15 @@ def damaged(rng, payload):
         out[at : at + 1] = rng.choice([flipped, flipped, rng.randbytes(2), b"\xff" * 9, b""])
         out = out or bytearray(1)
     return bytes(out)
+
+
+def fenced(payloads):
+    """A column whose last byte is just before a page that cannot be read without a crash."""
+    column, whole = Column.of_bytes(payloads), b"".join(payloads)
+    fence = (len(whole) // mmap.PAGESIZE + 2) * mmap.PAGESIZE
+    pages = np.frombuffer(mmap.mmap(-1, fence + mmap.PAGESIZE), np.uint8)
+    shift = fence - len(whole)
+    pages[shift:fence] = np.frombuffer(whole, np.uint8)
+    address = ctypes.c_void_p(pages.ctypes.data + fence)
+    assert ctypes.CDLL(None).mprotect(address, mmap.PAGESIZE, 0) == 0
+    return Column(buffer(pages[:fence]), column.kind, column.start + shift, column.end + shift)

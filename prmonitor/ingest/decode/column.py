@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from prmonitor.ingest.decode import kinds
-from prmonitor.kernels.intrinsics import BLOCK, Bytes, between, buffer, byte
+from prmonitor.kernels.intrinsics import BLOCK, Bytes, between, buffer, byte, prefetch, unsigned
 from prmonitor.kernels.jit import inlined, kernel
 from prmonitor.kernels.spans import copy_spans
 from prmonitor.model.events import Ints, Rows
@@ -178,6 +178,7 @@ def _unusual(data: Bytes, kind: Any, start: Ints, end: Ints, rows: Ints) -> int:
     """
     count = 0
     for row in range(len(kind)):
+        prefetch_ahead(data, start, row)
         odd, at, stop = 0, start[row], end[row] if kind[row] == kinds.TEXT else 0
         while at < stop:
             inside = (1 << min(stop - at, BLOCK)) - 1
@@ -191,6 +192,12 @@ def _unusual(data: Bytes, kind: Any, start: Ints, end: Ints, rows: Ints) -> int:
         if odd:
             rows[count], count = row, count + 1
     return count
+
+
+@inlined
+def prefetch_ahead(data: Bytes, start: Ints, row: int) -> None:
+    """A batch is larger than the cache, and a loop over its cells would wait for each."""
+    prefetch(data, start[unsigned(min(row + 16, len(start) - 1))])
 
 
 @inlined

@@ -16,7 +16,7 @@ from prmonitor.ingest.decode.json.tree import JsonTree
 from prmonitor.ingest.decode.values.categories import grouped
 from prmonitor.ingest.decode.values.ids import plain_number
 from prmonitor.ingest.decode.values.numbers import unscaled_decimal
-from prmonitor.kernels.intrinsics import BLOCK, Bytes, alike, trailing_zeros
+from prmonitor.kernels.intrinsics import Bytes, repeats
 from prmonitor.kernels.jit import kernel
 from prmonitor.model.events import Ints
 
@@ -66,12 +66,8 @@ def _are_equal(data: Bytes, start: Ints, end: Ints) -> bool:
     """Quicker than grouping them by their hashes."""
     length = end[0] - start[0]
     for row in range(1, len(start)):
-        if end[row] - start[row] != length:
+        if end[row] - start[row] != length or not repeats(data, start[row], start[0], length):
             return False
-        for at in range(0, length, BLOCK):
-            same = trailing_zeros(~alike(data, start[row] + at, start[0] + at))
-            if same < min(length - at, BLOCK):
-                return False
     return True
 
 

@@ -6,18 +6,30 @@ from typing import Any
 import numpy as np
 
 from prmonitor.ingest.decode import kinds
-from prmonitor.ingest.decode.column import MAX_MESSAGE_BYTES, Column
+from prmonitor.ingest.decode.column import MAX_MESSAGE_BYTES, Column, prefetch_ahead
 from prmonitor.ingest.decode.json import tokens
 from prmonitor.ingest.decode.json.tokens import peek, skip_space, string, unescape, value
-from prmonitor.kernels.intrinsics import BLOCK, Bytes, alike, buffer, byte, trailing_zeros, word
+from prmonitor.kernels.hashing import xxh64
+from prmonitor.kernels.intrinsics import (
+    BLOCK,
+    Bytes,
+    buffer,
+    byte,
+    rarely,
+    repeats,
+    signed,
+    unsigned,
+    word,
+)
 from prmonitor.kernels.jit import inlined, kernel
+from prmonitor.kernels.spans import copy
 from prmonitor.model.events import Ints
 
 _BOM = int.from_bytes("\ufeff".encode(), "little")
 _LONGEST_ESCAPE = 6
-_PREFIXES = 512
-_NO_PREFIXES = np.tile([0, BLOCK + 1, -1], (_PREFIXES, 1))
-"""Too long to match anything."""
+_PREFIX = np.dtype([(name, np.int64) for name in ("start", "length", "name", "next")])
+"""What stands between two values of a map, such as `, "id":`, and the slot of the one after it."""
+_PREFIX_BITS = 12
 
 
 def lines(text: bytes) -> Column:
@@ -51,9 +63,8 @@ def members(maps: Column, names: MemberNames) -> list[Column]:
     start, end = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
     scratch = np.empty(max(names.longest * _LONGEST_ESCAPE, BLOCK), np.uint8)
     wanted = names.column.data, names.column.start, names.column.end, names.tags, scratch
-    _members(
-        maps.data, maps.kind, maps.start, maps.end, wanted, _NO_PREFIXES.copy(), (kind, start, end)
-    )
+    prefixes = np.zeros((1 << _PREFIX_BITS) + 1, _PREFIX)
+    _members(maps.data, maps.kind, maps.start, maps.end, wanted, prefixes, (kind, start, end))
     return [_unescaped(Column(maps.data, *found)) for found in zip(kind, start, end, strict=True)]
 
 
@@ -73,34 +84,36 @@ def items(lists: Column) -> tuple[Ints, Column]:
 
 
 def _unescaped(column: Column) -> Column:
+    """It changes the column's arrays."""
     if not column.has(kinds.ESCAPED):
         return column
-    rows = column.kind == kinds.ESCAPED
-    texts = column[rows]
-    out = np.empty(int((texts.end - texts.start).sum()), np.uint8)
-    _unescape_all(texts.data, texts.start, texts.end, out)
-    texts.kind[:] = kinds.TEXT
-    return column.replaced(rows, Column(buffer(out), texts.kind, texts.start, texts.end))
+    out = np.empty(int((column.end - column.start).sum()) + BLOCK, np.uint8)
+    _unescape_all(column.data, column.kind, column.start, column.end, out)
+    return Column(buffer(out), column.kind, column.start, column.end)
 
 
 @kernel
-def _unescape_all(data: Bytes, start: Ints, end: Ints, out: Any) -> None:
-    written = np.int64(0)
-    for row in range(len(start)):
-        after = unescape(data, start[row], end[row], out, written)  # type: ignore[arg-type]
-        start[row], end[row], written = written, after, after  # type: ignore[assignment]
+def _unescape_all(data: Bytes, kind: Any, start: Ints, end: Ints, out: Any) -> None:
+    to = 0
+    for row in range(len(kind)):
+        if kind[row] == kinds.ESCAPED:
+            kind[row], after = kinds.TEXT, unescape(data, start[row], end[row], out, to)
+        else:
+            after = copy(out, to, data, start[row], end[row])
+        start[row], end[row], to = to, after, after
 
 
 @kernel
 def _documents(data: Bytes, kind: Any, start: Ints, end: Ints) -> None:
     for row in range(len(kind)):
+        prefetch_ahead(data, start, row)
         at, stop = start[row], end[row]
         if kind[row] <= kinds.NULL:
             continue
         if stop - at > MAX_MESSAGE_BYTES:
             kind[row] = kinds.TOO_LARGE
             continue
-        if stop - at >= 3 and np.int64(word(data, at)) & 0xFFFFFF == _BOM:
+        if stop - at >= 3 and signed(word(data, at)) & 0xFFFFFF == _BOM:
             at += 3
         at = skip_space(data, at, stop)
         if at == stop:
@@ -126,7 +139,7 @@ def _tag_of(name: bytes) -> int:
 def _index_of(data: Bytes, at: int, end: int, wanted: Any) -> int:
     names, name_start, name_end, tags, _ = wanted
     length = end - at
-    head = np.int64(word(data, at)) & (1 << 8 * min(length, 7)) - 1
+    head = signed(word(data, at)) & (1 << 8 * min(length, 7)) - 1
     tag = np.uint64(head << 8 | min(length, 255))
     for i in range(len(tags)):
         if tags[i] == tag and name_end[i] - name_start[i] == length:
@@ -139,9 +152,9 @@ def _index_of(data: Bytes, at: int, end: int, wanted: Any) -> int:
 
 
 @kernel
-def _read_prefix(data: Bytes, at: int, end: int, wanted: Any) -> tuple[int, int]:
-    """Read from a `{` or `,` past a name and its colon. Give the name's index and the end, or 0."""
-    at = skip_space(data, at + 1, end)
+def _read_name(data: Bytes, at: int, end: int, wanted: Any) -> tuple[int, int]:
+    """Read past a name and its colon. Give the name's index, and the end or 0."""
+    at = skip_space(data, at, end)
     kind, after = string(data, at + 1, end)
     colon = skip_space(data, after, end)
     if (
@@ -155,48 +168,50 @@ def _read_prefix(data: Bytes, at: int, end: int, wanted: Any) -> tuple[int, int]
         return _index_of(data, start, stop, wanted), colon + 1
     if stop - start > len(scratch):
         return -1, colon + 1
-    zero = at - at  # Not a literal, for which numba would compile the kernels again.
-    return _index_of(scratch, zero, unescape(data, start, stop, scratch, zero), wanted), colon + 1
+    return _index_of(scratch, 0, unescape(data, start, stop, scratch, 0), wanted), colon + 1
 
 
 @inlined
 def _open_map(
-    data: Bytes, at: int, end: int, wanted: Any, prefixes: Ints, out: Any, row: int
+    data: Bytes, at: int, end: int, wanted: Any, prefixes: Any, out: Any, row: int
 ) -> int:
     """Note the wanted members of one map. Return MAP, or its fault.
 
-    A producer writes its names in the same order each time, so the prefix of a value, such as
-    `, "id":`, is first compared with the last map's. `prefixes` has start, length and name index.
+    A producer writes its names in much the same order each time, so a prefix is first compared
+    with the one that last came after the prefix before it. Slot 0 has the first.
     """
     out_kind, out_start, out_end = out
-    member = 0
-    more = peek(data, skip_space(data, at + 1, end), end) != tokens.CLOSE_MAP
-    if not more:
-        at = skip_space(data, at + 1, end)
-    while more:
-        length, i = prefixes[member, 1], prefixes[member, 2]
-        if at + length > end or trailing_zeros(~alike(data, at, prefixes[member, 0])) < length:
-            i, after = _read_prefix(data, at, end, wanted)
+    slot = 0
+    while True:
+        prefix = prefixes[unsigned(slot)]
+        length = prefix.length
+        if at + 1 == end and byte(data, at) == tokens.CLOSE_MAP:
+            return kinds.MAP
+        if rarely(not 0 < length < end - at or not repeats(data, at, prefix.start, length)):
+            mark = skip_space(data, at + (slot == 0), end)
+            if peek(data, mark, end) == tokens.CLOSE_MAP:
+                return kinds.MAP if skip_space(data, mark + 1, end) == end else kinds.MALFORMED
+            if slot and peek(data, mark, end) != tokens.COMMA:
+                return kinds.MALFORMED
+            prefix.name, after = _read_name(data, mark + (slot > 0), end, wanted)
+            prefix.start, prefix.length = at, max(after - at, 0)
             if not after:
                 return kinds.MALFORMED
+            prefix.next = 1 + signed(xxh64(data, at, after) >> unsigned(64 - _PREFIX_BITS))
             length = after - at
-            prefixes[member, 0], prefixes[member, 1], prefixes[member, 2] = at, length, i
-        at = skip_space(data, at + length, end)
+        at, slot = skip_space(data, at + length, end), prefix.next
         kind, after = value(data, at, end)
-        if kind < kinds.ABSENT:
+        if rarely(kind < kinds.ABSENT):
             return kind
-        if i >= 0:
-            quotes = byte(data, at) == tokens.QUOTE
-            out_kind[i, row], out_start[i, row], out_end[i, row] = kind, at + quotes, after - quotes
-        at, member = skip_space(data, after, end), member + 1 & _PREFIXES - 1
-        more = peek(data, at, end) == tokens.COMMA
-    is_closed = peek(data, at, end) == tokens.CLOSE_MAP and skip_space(data, at + 1, end) == end
-    return kinds.MAP if is_closed else kinds.MALFORMED
+        if prefix.name >= 0:
+            quotes, cell = byte(data, at) == tokens.QUOTE, (unsigned(prefix.name), unsigned(row))
+            out_kind[cell], out_start[cell], out_end[cell] = kind, at + quotes, after - quotes
+        at = after
 
 
 @kernel
 def _members(
-    data: Bytes, kind: Any, start: Ints, end: Ints, wanted: Any, prefixes: Ints, out: Any
+    data: Bytes, kind: Any, start: Ints, end: Ints, wanted: Any, prefixes: Any, out: Any
 ) -> None:
     out_kind, out_start, out_end = out
     for row in range(len(kind)):
@@ -232,7 +247,7 @@ def _open_list(data: Bytes, at: int, end: int, out: Any, slot: int) -> tuple[int
 @kernel
 def _items(data: Bytes, kind: Any, start: Ints, end: Ints, counts: Ints, out: Any) -> int:
     out_kind, out_start, out_end = out
-    slot = len(kind) - len(kind)
+    slot = 0
     for row in range(len(kind)):
         found, counts[row] = kind[row], 1
         if found == kinds.LIST:

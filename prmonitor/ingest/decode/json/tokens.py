@@ -4,7 +4,17 @@ from typing import Any
 
 from prmonitor.ingest.decode import kinds
 from prmonitor.ingest.decode.column import MAX_DEPTH
-from prmonitor.kernels.intrinsics import BLOCK, Bytes, between, byte, trailing_zeros, word
+from prmonitor.kernels.intrinsics import (
+    BLOCK,
+    Bytes,
+    between,
+    byte,
+    rarely,
+    signed,
+    trailing_zeros,
+    unchecked_between,
+    word,
+)
 from prmonitor.kernels.jit import inlined, kernel
 
 QUOTE, BACKSLASH, COMMA, COLON, PLUS, MINUS, POINT, ZERO, NINE = b'"\\,:+-.09'
@@ -31,7 +41,7 @@ def is_sign(character: int) -> bool:
 
 @inlined
 def skip_space(data: Bytes, at: int, end: int) -> int:
-    while at < end and byte(data, at) <= 32 and _SPACES >> byte(data, at) & 1:
+    while at < end and rarely(byte(data, at) <= 32) and _SPACES >> byte(data, at) & 1:
         at += 1
     return at
 
@@ -90,9 +100,9 @@ def string(data: Bytes, at: int, end: int) -> tuple[int, int]:
         stops = between(data, at, QUOTE, QUOTE) | between(data, at, BACKSLASH, BACKSLASH)
         if stops:
             at += trailing_zeros(stops)
-            if at < end and byte(data, at) == QUOTE:
-                return kinds.TEXT, at + 1
-            return _escaped_string(data, at, end)
+            if rarely(at >= end or byte(data, at) != QUOTE):
+                return _escaped_string(data, at, end)
+            return kinds.TEXT, at + 1
         at += BLOCK
     return kinds.MALFORMED, end
 
@@ -108,28 +118,44 @@ def digits(data: Bytes, at: int, end: int) -> int:
     return min(at, end)
 
 
-@kernel
+@inlined
 def _literal(data: Bytes, at: int, end: int) -> tuple[int, int]:
-    """NaN and Infinity are not JSON, but Python writes them."""
-    for kind, text, length in (
-        (kinds.BOOLEAN, _TRUE, 4),
-        (kinds.BOOLEAN, _FALSE, 5),
-        (kinds.NULL, _NULL, 4),
-        (kinds.NUMBER, _NAN, 3),
-        (kinds.NUMBER, _INFINITY, 8),
-    ):
-        if at + length <= end and (word(data, at) ^ text) << 64 - 8 * length == 0:
-            return kind, at + length
-    return kinds.MALFORMED, end
+    """Without a branch, which a random boolean would mispredict."""
+    text = signed(word(data, at))
+    is_null, is_false = text & 0xFFFFFFFF == _NULL, text & 0xFFFFFFFFFF == _FALSE
+    after = at + 4 + is_false
+    is_valid = ((text & 0xFFFFFFFF == _TRUE) | is_null | is_false) & (after <= end)
+    return (kinds.NULL if is_null else kinds.BOOLEAN) if is_valid else kinds.MALFORMED, after
 
 
 @inlined
 def _number(data: Bytes, at: int, end: int) -> tuple[int, int]:
+    """One that fits a block and has no exponent is read from its masks, whatever its length."""
+    if rarely(at >= len(data) - BLOCK):
+        return _any_number(data, at, end)
+    # The next value waits for this, and not for the checks.
+    length = trailing_zeros(~unchecked_between(data, at, MINUS, NINE))
+    digit, sign = unchecked_between(data, at, ZERO, NINE), byte(data, at) == MINUS
+    others = ~digit & (1 << length) - 1 ^ sign
+    point = others & -others & unchecked_between(data, at, POINT, POINT)
+    lacks_digit = (1 << sign | point << 1) & ~digit
+    has_leading_zero = (byte(data, at + sign) == ZERO) & (digit >> sign + 1)
+    is_odd = others ^ point | lacks_digit | has_leading_zero != 0 or length >= min(end - at, BLOCK)
+    if rarely(is_odd or byte(data, at + length) | LOWER_CASE == _E):
+        return _any_number(data, at, end)
+    return kinds.NUMBER, at + length
+
+
+@kernel
+def _any_number(data: Bytes, at: int, end: int) -> tuple[int, int]:
+    """NaN and Infinity are not JSON, but Python writes them."""
     first = at + (peek(data, at, end) == MINUS)
     after = digits(data, first, end)
     if after == first:
-        kind, after = _literal(data, first, end)
-        return (kind if first == at or after - first == 8 else kinds.MALFORMED), after
+        if first + 8 <= end and signed(word(data, first)) == _INFINITY:
+            return kinds.NUMBER, first + 8
+        is_nan = at + 3 <= end and signed(word(data, at)) & 0xFFFFFF == _NAN
+        return (kinds.NUMBER, at + 3) if is_nan else (kinds.MALFORMED, end)
     is_valid = byte(data, first) != ZERO or after == first + 1
     if peek(data, after, end) == POINT:
         first, after = after + 1, digits(data, after + 1, end)
@@ -188,6 +214,8 @@ def value(data: Bytes, at: int, end: int) -> tuple[int, int]:
     first = peek(data, at, end)
     if first == QUOTE:
         return string(data, at + 1, end)
+    if first < OPEN_LIST:
+        return _number(data, at, end)
     if first | LOWER_CASE == OPEN_MAP:
         return _container(data, at, end)
-    return _number(data, at, end)
+    return _literal(data, at, end)

@@ -12,9 +12,10 @@ from prmonitor.ingest.decode import kinds
 from prmonitor.ingest.decode.column import MAX_DEPTH, MAX_MESSAGE_BYTES, Column
 from prmonitor.ingest.decode.registry import writer
 from prmonitor.ingest.decode.registry.client import Schema, Unreadable
-from prmonitor.ingest.decode.registry.writer import SKIP, copy, write
+from prmonitor.ingest.decode.registry.writer import SKIP, write
 from prmonitor.kernels.intrinsics import Bytes, signed, unsigned, word
 from prmonitor.kernels.jit import inlined, kernel
+from prmonitor.kernels.spans import copy
 from prmonitor.kernels.varint import varint
 from prmonitor.model.events import Ints
 

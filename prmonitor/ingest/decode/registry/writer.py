@@ -27,9 +27,9 @@ from prmonitor.kernels.intrinsics import (
     put_word,
     signed,
     trailing_zeros,
-    word,
 )
 from prmonitor.kernels.jit import inlined, kernel
+from prmonitor.kernels.spans import copy
 from prmonitor.model.events import Ints, Rows
 
 # How a value is written. From DOUBLE on, it is deferred.
@@ -39,7 +39,6 @@ DOUBLE, FLOAT, DATE, LOCAL_MS, LOCAL_US, LOCAL_NS, BYTES, UUID, DECIMAL, MESSAGE
 Spelling = Callable[[Column, Ints], Column]
 """From the bytes and the number of each deferred value to its text. TEXT gets quotes."""
 
-_WORD = 8
 _EIGHT_DIGITS = np.uint64(10**8)
 _HEX = np.frombuffer(b"0123456789abcdef", np.uint8).astype(np.int64)
 _CONTROL_ESCAPE = int.from_bytes(b"\\u00", "little")
@@ -163,16 +162,8 @@ _SPELLINGS: dict[int, Spelling] = {
 
 
 @inlined
-def copy(text: Any, to: int, data: Bytes, at: int, end: int) -> int:
-    """Like all that write, it returns where the text ends, and may overwrite a word past that."""
-    while at < end:
-        put_word(text, to, word(data, at))
-        to, at = to + _WORD, at + _WORD
-    return to + end - at
-
-
-@inlined
 def put(text: Any, to: int, character: int) -> int:
+    """Like all that write here, it returns the new end, and may overwrite a word past that."""
     put_word(text, to, character)
     return to + 1
 
@@ -205,7 +196,7 @@ def _digits(text: Any, to: int, number: np.uint64, is_first: Any) -> int:
     lanes = high | lanes - 10 * high << 8
     zeros = trailing_zeros(lanes | 1 << 56) >> 3 if is_first else 0
     put_word(text, to, (lanes | 0x3030303030303030) >> 8 * zeros)
-    return to + _WORD - zeros
+    return to + 8 - zeros
 
 
 @inlined

@@ -13,7 +13,7 @@ import polars as pl
 from prmonitor.config.values import IdType
 from prmonitor.ingest.decode import kinds
 from prmonitor.ingest.decode.column import MAX_ID_BYTES, Column, Mask, trim
-from prmonitor.ingest.decode.json.tokens import COMMA, LOWER_CASE, MINUS, NINE, PLUS, POINT, ZERO
+from prmonitor.ingest.decode.json.tokens import COMMA, LOWER_CASE, MINUS, PLUS, POINT, ZERO, digits
 from prmonitor.kernels.hashing import Hashes, hash_spans
 from prmonitor.kernels.intrinsics import Bytes, buffer, byte
 from prmonitor.kernels.jit import inlined, kernel
@@ -85,9 +85,9 @@ def _has_lost_digits(text: str) -> bool:
     if len(text) > MAX_ID_BYTES or not _FLOAT.fullmatch(text):
         return False
     number = Decimal(text.replace(",", "."))
-    digits = len(number.as_tuple().digits)
-    is_rounded = "E+" in text or ("e+" in text and digits <= _PRINTF_DIGITS)
-    is_cut = is_rounded and number.adjusted() >= max(digits, _SPREADSHEET_DIGITS)
+    kept = len(number.as_tuple().digits)
+    is_rounded = "E+" in text or ("e+" in text and kept <= _PRINTF_DIGITS)
+    is_cut = is_rounded and number.adjusted() >= max(kept, _SPREADSHEET_DIGITS)
     return is_cut or abs(number) >= _EXACT_BELOW
 
 
@@ -110,8 +110,8 @@ def _integers(cells: Bytes) -> Column:
 
 
 def _uuids(cells: Bytes) -> Column:
-    digits = np.frombuffer(cells.tobytes().hex().encode(), np.uint8).reshape(len(cells), -1)
-    texts = np.insert(digits, [8, 12, 16, 20], MINUS, axis=1)
+    hexadecimal = np.frombuffer(cells.tobytes().hex().encode(), np.uint8).reshape(len(cells), -1)
+    texts = np.insert(hexadecimal, [8, 12, 16, 20], MINUS, axis=1)
     return Column.of_spans(texts.tobytes(), np.full(len(texts), texts.shape[1]), kinds.TEXT)
 
 
@@ -187,9 +187,8 @@ def _tidy(data: Bytes, kind: Any, start: Ints, end: Ints, doubts: Any) -> None:
         if start[row] == end[row] and kind[row] > kinds.NULL:
             kind[row] = kinds.NULL
         elif kind[row] == kinds.NUMBER or kind[row] == kinds.BARE:
-            first = point = start[row] + (byte(data, start[row]) == MINUS)
-            while point < end[row] and ZERO <= byte(data, point) <= NINE:
-                point += 1
+            first = start[row] + (byte(data, start[row]) == MINUS)
+            point = digits(data, first, end[row])
             if point < end[row]:
                 is_long = point - first >= _EXACT_DIGITS and byte(data, point) == POINT
                 if is_long or _has_exponent(data, first, end[row]):

@@ -8,17 +8,28 @@ import numpy as np
 import polars as pl
 
 from prmonitor.ingest.decode import kinds
-from prmonitor.ingest.decode.column import Column, trim
+from prmonitor.ingest.decode.column import Column, prefetch_ahead, trim
 from prmonitor.ingest.decode.json import tokens
 from prmonitor.ingest.decode.json.tokens import LOWER_CASE, digits, is_sign, peek
-from prmonitor.kernels.intrinsics import Bytes, byte, fma, word
+from prmonitor.kernels.intrinsics import (
+    Bytes,
+    between,
+    byte,
+    fma,
+    signed,
+    trailing_zeros,
+    unchecked_word,
+    unsigned,
+    word,
+)
 from prmonitor.kernels.jit import inlined, kernel
 from prmonitor.model.events import Floats, Ints
 
 TENS = 10 ** np.arange(19)
 
 _E = ord("e")
-_FULL = 10**17
+_DIGITS = 18
+_FULL = 10 ** (_DIGITS - 1)
 """A mantissa this large takes no more digits."""
 _REACH = 250
 """Within this power of ten, no step of the conversion overflows or underflows."""
@@ -49,23 +60,55 @@ def unscaled_decimal(digits: bytes, scale: int) -> Decimal:
 
 
 @inlined
+def _eight(lanes: int) -> int:
+    """The number that eight digits spell. A zero byte counts as a 0."""
+    lanes = (lanes & 0x0F0F0F0F0F0F0F0F) * (10 << 8 | 1) >> 8 & 0x00FF00FF00FF00FF
+    lanes = lanes * (100 << 16 | 1) >> 16 & 0x0000FFFF0000FFFF
+    return lanes * (10_000 << 32 | 1) >> 32
+
+
+@inlined
+def _whole(data: Bytes, at: int, count: int) -> int:
+    """The number that at most 18 digits spell."""
+    first = count & 7
+    number = _eight(signed(word(data, at)) << 56 - 8 * first << 8)
+    if count >= 8:
+        number = number * 10**8 + _eight(signed(unchecked_word(data, at + first)))
+    if count >= 16:
+        number = number * 10**8 + _eight(signed(unchecked_word(data, at + first + 8)))
+    return number
+
+
+@inlined
 def _appended(mantissa: int, data: Bytes, at: int, end: int) -> tuple[int, int]:
-    """Append these digits, up to eight at a time. Also give how many there was no room for."""
+    """Append these digits. Also give how many there was no room for."""
     while at < end and mantissa < _FULL:
-        count = min(end - at, 8)
-        while mantissa >= TENS[18 - count]:
+        count = min(end - at, _DIGITS)
+        while mantissa >= TENS[_DIGITS - count]:
             count -= 1
-        lanes = np.int64(word(data, at)) << 64 - 8 * count & 0x0F0F0F0F0F0F0F0F
-        lanes = lanes * 10 + (lanes >> 8) & 0x00FF00FF00FF00FF
-        lanes = lanes * 100 + (lanes >> 16) & 0x0000FFFF0000FFFF
-        lanes = lanes * 10_000 + (lanes >> 32) & 0xFFFFFFFF
-        mantissa, at = mantissa * TENS[count] + lanes, at + count
+        mantissa, at = mantissa * TENS[count] + _whole(data, at, count), at + count
     return mantissa, end - at
 
 
 @inlined
 def decimal(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
     """A sign, 18 digits at most and a power of ten. The sign is 0 if this is not a number."""
+    length = end - at
+    if 0 < length <= _DIGITS + 1:
+        others = ~between(data, at, tokens.ZERO, tokens.NINE) & (1 << length) - 1
+        if not others and length <= _DIGITS:
+            return 1, _whole(data, at, length), 0
+        point = trailing_zeros(others | 1 << length)
+        if others == 1 << point and length > 1 and byte(data, at + point) == tokens.POINT:
+            places = length - point - 1
+            head = _whole(data, at, point) * TENS[unsigned(places)]
+            return 1, head + _whole(data, at + point + 1, places), -places
+    return _any_decimal(data, at, end)
+
+
+@kernel
+def _any_decimal(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
+    """With padding, a sign, an exponent or more digits."""
     at, end = trim(data, at, end)
     sign = -1 if peek(data, at, end) == tokens.MINUS else 1
     first = at + is_sign(peek(data, at, end))
@@ -90,6 +133,9 @@ def decimal(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
 @inlined
 def _nearest(mantissa: int, exponent: int) -> float:
     """Multiply with about 100 bits. Give infinity in the rare case that they do not decide."""
+    # Both are exact, so this rounds once. A limit of 2**53 would split full-length floats evenly.
+    if mantissa < 10**14 and -_DIGITS <= exponent <= 0:
+        return mantissa / float(TENS[unsigned(-exponent)])
     if abs(exponent) > _REACH:
         return np.inf
     power, power_rest = _POWERS[exponent + _REACH, 0], _POWERS[exponent + _REACH, 1]
@@ -106,6 +152,7 @@ def _nearest(mantissa: int, exponent: int) -> float:
 def _numbers(data: Bytes, kind: Any, start: Ints, end: Ints, bits: Floats, out: Floats) -> int:
     undecided = 0
     for row in range(len(kind)):
+        prefetch_ahead(data, start, row)
         number = np.nan
         if kinds.NUMBER <= kind[row] <= kinds.BARE:
             sign, mantissa, exponent = decimal(data, start[row], end[row])

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from prmonitor.ingest.decode import kinds
-from prmonitor.ingest.decode.column import Column, trim
+from prmonitor.ingest.decode.column import Column, prefetch_ahead, trim
 from prmonitor.ingest.decode.json import tokens
 from prmonitor.ingest.decode.json.tokens import LOWER_CASE, peek
 from prmonitor.ingest.decode.values.numbers import TENS, decimal
@@ -160,6 +160,7 @@ def _times(
     data: Bytes, kind: Any, start: Ints, end: Ints, bits: Floats, unit: int, out: Ints, local: Any
 ) -> None:
     for row in range(len(kind)):
+        prefetch_ahead(data, start, row)
         time = NO_TIME
         if kinds.NUMBER <= kind[row] <= kinds.BARE:
             sign, mantissa, exponent = decimal(data, start[row], end[row])
@@ -168,7 +169,7 @@ def _times(
             elif sign == 0:
                 time, local[row] = _iso(data, start[row], end[row])
         elif kind[row] == kinds.INTEGER:
-            time = _scaled(start[row], start[row] & 0, unit)
+            time = _scaled(start[row], 0, unit)
         elif kind[row] == kinds.FLOAT and 0 <= bits[row] < 1e19:
             # Rounded to the microsecond first: the float nearest to 0.123 s may lie below it.
             microseconds = bits[row] * 10.0 ** (_unit_of(bits[row], unit) + 3)

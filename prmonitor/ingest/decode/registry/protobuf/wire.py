@@ -7,9 +7,10 @@ import numpy as np
 from prmonitor.ingest.decode import kinds
 from prmonitor.ingest.decode.json.tokens import COMMA
 from prmonitor.ingest.decode.registry import writer
-from prmonitor.ingest.decode.registry.writer import copy, integer, put, write
+from prmonitor.ingest.decode.registry.writer import integer, put, write
 from prmonitor.kernels.intrinsics import Bytes, signed, unsigned, word
 from prmonitor.kernels.jit import inlined, kernel
+from prmonitor.kernels.spans import copy
 from prmonitor.kernels.varint import varint
 from prmonitor.model.events import Ints
 
