@@ -137,19 +137,20 @@ def drain(
 
 def check_totals(scrape: Scrape, pairs: pl.DataFrame, settings: Settings) -> None:
     """Every event's outcome, and every cell at every threshold, overall and by country."""
-    # The monitors of one benchmark all count alike.
-    monitor = next(iter(settings["monitors"].values()))
-    thresholds = monitor["thresholds"]
-    expected = expected_confusion(pairs, thresholds, "weight" in monitor["predictions"])
-    for name in settings["monitors"]:
-        for stream in STREAMS:
-            malformed = int(pairs[f"{stream}_malformed"].sum())
-            for outcome, count in (("accepted", len(pairs) - malformed), ("rejected", malformed)):
+    for name, monitor in settings["monitors"].items():
+        thresholds, kept = monitor["thresholds"], _kept(pairs, monitor)
+        expected = expected_confusion(kept, thresholds, "weight" in monitor["predictions"])
+        if monitor.get("segments") == []:
+            expected = {"": expected[""]}
+        for stream, own in zip(STREAMS, (kept, pairs), strict=True):
+            malformed = int(own[f"{stream}_malformed"].sum())
+            for outcome, count in (("accepted", len(own) - malformed), ("rejected", malformed)):
                 labels = {"monitor": name, "stream": stream, "outcome": outcome}
                 if (total := scrape.total("prmonitor_events_total", **labels)) != count:
                     raise WrongTotals(f"The daemon counts {total:,.0f} of {labels}, not {count:,}.")
         found = {country: np.zeros_like(cells) for country, cells in expected.items()}
         wanted = {"monitor": name, "view": "live"}
+        wanted |= {"window": monitor["windows"][0]} if "windows" in monitor else {}
         wanted |= {"class": monitor["classes"][0]} if "classes" in monitor else {}
         for labels, value in scrape.find("prmonitor_(?:segment_)?confusion", **wanted):
             place = thresholds.index(float(labels["threshold"])), CELLS.index(labels["cell"])
@@ -162,6 +163,11 @@ def check_totals(scrape: Scrape, pairs: pl.DataFrame, settings: Settings) -> Non
                 )
 
 
+def _kept(pairs: pl.DataFrame, monitor: Settings) -> pl.DataFrame:
+    where = monitor["predictions"].get("where")
+    return pairs.filter(**where) if where else pairs
+
+
 def _history(daemon: Daemon, name: str, settings: Settings, country: str) -> dict[str, Any]:
     query = {"monitor": name, "from": WINDOW, "segment": "country", "value": country}
     query |= {"class": own for own in settings["monitors"][name].get("classes", ())[:1]}
@@ -171,7 +177,7 @@ def _history(daemon: Daemon, name: str, settings: Settings, country: str) -> dic
 def check_minutes(daemon: Daemon, pairs: pl.DataFrame, settings: Settings) -> None:
     """As finely as a peer: every cell at every threshold, for each minute and country."""
     name, monitor = next(iter(settings["monitors"].items()))
-    for (country,), own in pairs.group_by("country"):
+    for (country,), own in _kept(pairs, monitor).group_by("country"):
         found = _history(daemon, name, settings, country)
         starts_ms = [datetime.fromisoformat(start).timestamp() * 1000 for start in found["start"]]
         weighted = "weight" in monitor["predictions"]

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from statistics import median
@@ -12,7 +12,8 @@ from benchmarks.daemon import BOUND, WINDOW, Daemon, Scrape, Settings, monitor_s
 from benchmarks.encodings import CLASSES
 from benchmarks.harness import SCRAPED, Run, interleave, run_daemon
 from benchmarks.report import Row, speed
-from benchmarks.workload import Workload
+from benchmarks.topics import Backlog
+from benchmarks.workload import COUNTRIES, MORE_COUNTRIES, Workload
 
 _REQUESTS = (
     "overview", "monitor?monitor=fraud", f"tables?monitor=fraud&window={WINDOW}&view=live",
@@ -54,18 +55,41 @@ def _thresholds(count: int) -> list[float]:
     return [i / 100 for i in range(count)]
 
 
+def _varied(backlog: Backlog, i: int, windows: Sequence[str]) -> Settings:
+    """No two have the same thresholds or bound. Half have a second window, a third no segments."""
+    threshold = (40 + i) / 100
+    bound = {"threshold": threshold, "precision": {"min": 0.2}, "recall": {"min": 0.5}}
+    return monitor_settings(
+        backlog,
+        thresholds=[(10 + i) / 100, threshold, (70 + i) / 100],
+        windows=[WINDOW, *[windows[i // 2 % len(windows)]] * (i % 2)],
+        segments=["country"] * (i % 3 < 2),
+        bounds=[bound],
+    )
+
+
 def monitors(bench: Bench) -> Iterator[Row]:
-    backlog = bench.backlog(Workload(SMALL))
-    many = {"monitors": {f"model-{i}": monitor_settings(backlog) for i in range(20)}}
-    contenders = {
-        "One monitor": partial(run_daemon, backlog, one_monitor(backlog)),
-        "20 monitors on two topics": partial(run_daemon, backlog, many),
-    }
+    def compared(backlog: Backlog, kinds: Mapping[str, list[Settings]]) -> Iterator[Row]:
+        contenders = {"One monitor": partial(run_daemon, backlog, one_monitor(backlog))}
+        for name, each in kinds.items():
+            many = {"monitors": {f"model-{i}": own for i, own in enumerate(each)}}
+            contenders[f"20 monitors {name}"] = partial(run_daemon, backlog, many)
+        return _compare(bench, backlog.events, contenders, result)
 
     def result(ours: Run, base: Run) -> str:
         return f"{_cost(ours, base)}, {ours.loopback_bytes / base.loopback_bytes:.2f}x the traffic"
 
-    yield from _compare(bench, backlog.events, contenders, result)
+    backlog = bench.backlog(Workload(SMALL))
+    kinds = {
+        "on two topics": [monitor_settings(backlog) for _ in range(20)],
+        "that count differently": [_varied(backlog, i, ["15m", "1h"]) for i in range(20)],
+        "with three longest windows": [_varied(backlog, i, ["6h", "1d"]) for i in range(20)],
+    }
+    yield from compared(backlog, kinds)
+    backlog = bench.backlog(Workload(SMALL, countries=(*COUNTRIES, *MORE_COUNTRIES)))
+    wheres = ({"where": {"country": own}} for own in backlog.workload.countries)
+    split = [monitor_settings(backlog, predictions=where) for where in wheres]
+    yield from compared(backlog, {"that split a topic by `where`": split})
 
 
 def wait(bench: Bench) -> Iterator[Row]:
