@@ -10,12 +10,13 @@ import numpy as np
 import polars as pl
 
 from prmonitor.aggregate.projection import TP
-from tests.support.feeds import DAY, HOUR, MINUTE, MONDAY, Cases, Run
+from tests.support.faults import FAULT, MENDED, faulty, traffic
+from tests.support.feeds import DAY, HOUR, MINUTE, MONDAY, SECOND, Cases, Run
 from tests.support.scenes import make_config
 from tests.support.slow import add_errors, projection_errors, slow_run
 
 BOX = {"precision": {"min": 0.8}, "recall": {"min": 0.7}}
-SEEDS = 2
+SEEDS, FAULT_SEEDS = 2, 40
 _Errors = dict[str, tuple[list[float], ...]]
 
 
@@ -58,6 +59,35 @@ def alerts() -> None:
         run = slow_run(cases, weekends, BOX).until(425 * DAY)
         names = Counter(name for name, at_ms in run.episodes if at_ms > 60 * DAY)
         print(f"On both limits for 12 months, weekends {weekends}: {dict(names)}", flush=True)
+
+
+def _knowable_s(run: Run, cases: Cases, kept: float, sides: list[bool]) -> float:
+    """When a sequential test that is told the fault's start, size and rates has odds of 150 to 1.
+
+    Labels of flagged cases can also go because of the model, so it may read only the others.
+    """
+    is_seen, flagged = np.isin(cases.id, run.events[1].id), cases.score > 0.5
+    rate = np.where(flagged, *(cases.truth[flagged == side].mean() for side in (True, False)))
+    odds = np.where(is_seen, np.log(kept), np.log((1 - kept * rate) / (1 - rate)))
+    odds *= cases.between(FAULT, MENDED) & np.isin(flagged, sides)
+    return float(cases.time[(odds.cumsum() > 5).argmax()] - FAULT) / SECOND
+
+
+def faults() -> None:
+    print("| Fault | Median seconds | 9 in 10 | Runs within two minutes | Of an ideal test |")
+    ideal = {"one of twelve": (11 / 12, [False, True]), "vanished": (2 / 3, [False])}
+    for fault in ("partitions", "one of twelve", "rejected", "late", "vanished"):
+        taken, behind = [], []
+        for cases in map(traffic, range(FAULT_SEEDS)):
+            run = faulty(cases, fault, wait="50s").until(FAULT, evaluate=False)
+            run.step_ms, now_ms = 2 * SECOND, FAULT
+            while now_ms < MENDED and not run.monitor.counters().feeds["labels"].faults:
+                run.until(now_ms := now_ms + run.step_ms, evaluate=False)
+            taken.append((now_ms - FAULT) / SECOND)
+            knowable_s = _knowable_s(run, cases, *ideal[fault]) if fault in ideal else 0
+            behind.append(taken[-1] - knowable_s)
+        figures = *np.quantile(taken, [0.5, 0.9]), *np.less_equal([taken, behind], 120).sum(axis=1)
+        print(f"| {fault} | {' | '.join(f'{own:.0f}' for own in figures)} |", flush=True)
 
 
 def _young_errors(run: Run, cases: Cases, times_ms: range) -> dict[str, _Errors]:
@@ -110,5 +140,6 @@ if __name__ == "__main__":
     if sys.argv[1:]:
         real(sys.argv[1])
     else:
+        faults()
         projections()
         alerts()

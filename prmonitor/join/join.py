@@ -28,8 +28,8 @@ from prmonitor.join.rows import (
 from prmonitor.join.sampling import Sampling, in_sample
 from prmonitor.join.variants import Variants
 from prmonitor.kernels.hashing import Hashes
-from prmonitor.labels.arrivals import summarise
-from prmonitor.labels.settlement import LONGEST_HOLD_S, REPEATED, Settlement
+from prmonitor.labels.arrivals import REPEATED, summarise
+from prmonitor.labels.settlement import LONGEST_HOLD_S, Settlement
 from prmonitor.model.batch import Batch
 from prmonitor.model.counters import DELAY_BOUNDS_S, FATES, OUTCOMES, Counters, EventCounts
 from prmonitor.model.events import (
@@ -324,7 +324,7 @@ class Join:
         yield from self._reveal(watermark_ms + spec.horizon.ahead_ms)
         if self._now_s == before_s:
             return
-        settlement.advance(spec, self._now_s)
+        settlement.advance(spec, before_s, self._now_s)
         if (due_s := settlement.settles_before(spec, self._now_s)) > state.settled_before_s:
             state.settled_before_s = due_s
             yield from self._expire(due_s)

@@ -4,13 +4,22 @@ import numpy as np
 
 from prmonitor.join.buffer import hold_of, time_of
 from prmonitor.join.matching import source_of
-from prmonitor.join.rows import LABEL, REMOVED, SOURCE_MASK, TIME, TIME_SHIFT, RowLayout
+from prmonitor.join.rows import ID, LABEL, REMOVED, SOURCE_MASK, TIME, TIME_SHIFT, RowLayout
 from prmonitor.kernels.jit import inlined, kernel
-from prmonitor.labels.arrivals import Slots, add_row, empty_slots
-from prmonitor.labels.settlement import FIRST_MATCHED, LOW
+from prmonitor.labels.arrivals import (
+    DELAY_BITS,
+    FIRST_DELAY,
+    FIRST_MATCHED,
+    LOW,
+    Slots,
+    add_row,
+    empty_slots,
+)
 from prmonitor.model.events import MAX_TIME_MS, Floats, Ints
 
 _SOURCES = SOURCE_MASK + 1
+_MIXER, _LOTS = 0x2545F4914F6CDD1D, (1 << 20) - 1
+"""They draw a lot from an id. Above a delay, it still fits into a float."""
 _NO_EXTREMES = np.array([[MAX_TIME_MS, 0]] * (_SOURCES + 1))
 
 
@@ -32,6 +41,9 @@ def _summarise(
         if rows[i, LABEL]:
             source, second = source_of(rows[i, LABEL]), (happened_ms(rows, i) + 999) // 1000
             used = add_row(out, used, slots, FIRST_MATCHED + 2 * source + side, second, sign)
+            delay_s = max(second - (time_of(rows, i) + 999) // 1000, 0)
+            sample = (rows[i, ID] * _MIXER >> 44 & _LOTS) << DELAY_BITS | delay_s
+            used = add_row(out, used, slots, FIRST_DELAY + source, second, sample)
             extremes[source, 0] = min(extremes[source, 0], time_of(rows, i))
             extremes[source, 1] = max(extremes[source, 1], 1000 * second - time_of(rows, i))
     return used
@@ -40,7 +52,7 @@ def _summarise(
 def summarise(rows: Ints, layout: RowLayout) -> tuple[Ints, Ints]:
     """As `Settlement.note_joined` takes them. A row that leaves and enters again adds nothing."""
     middle, extremes = layout.spec.middle, _NO_EXTREMES.copy()
-    out = np.empty((2 * len(rows), 3), np.int64)
+    out = np.empty((3 * len(rows), 3), np.int64)
     scores = rows.view(np.float64), layout.first_score
     used = _summarise(rows, *scores, middle, empty_slots(), extremes, out)
     return out[:used].copy(), extremes

@@ -1,12 +1,7 @@
 """What reached Kafka in each second. Every shard gets this summary of the whole feeds."""
 
-from collections.abc import Iterator
-from itertools import pairwise
-from typing import Annotated
-
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import PlainSerializer, PlainValidator
 
 from prmonitor.kernels.intrinsics import natural
 from prmonitor.kernels.jit import inlined, kernel
@@ -22,6 +17,11 @@ LATE = 1023
 """Its seconds are how long after their own time predictions arrived."""
 PER_PARTITION = 1024
 """Partition p of a source has that source's channels plus p + 1 times this."""
+LOW, HIGH, REPEATED, FIRST_MATCHED = 900, 901, 902, 903
+"""The channels of a join's own counts. Source n has FIRST_MATCHED + 2n, and the next, by side."""
+FIRST_DELAY, DELAY_BITS = -16, 32
+"""Source n has FIRST_DELAY + n. For a count it has a label's delay in seconds, below a random
+number. The greatest in a second is a fair sample of it, however its labels were batched."""
 
 Slots = NDArray[np.int32]
 _SLOTS, _CHANNEL_STRIDE = 1 << 13, 1279
@@ -84,7 +84,7 @@ def add_row(out: Ints, used: int, slots: Slots, channel: int, second: int, count
         row, slots[slot] = natural(used), used
         out[row, 0], out[row, 1], out[row, 2] = channel, second, 0
         used += 1
-    out[row, 2] += count
+    out[row, 2] = max(out[row, 2], count) if channel < 0 else out[row, 2] + count
     return used
 
 
@@ -106,52 +106,3 @@ def _count_predictions(arrival: Ints, time: Ints, most_ms: float, slots: Slots, 
             used = add_row(out, used, slots, PREDICTED, (arrival[i] + 999) // 1000, 1)
             used = add_row(out, used, slots, LATE, (late_ms + 999) // 1000, 1)
     return used
-
-
-@kernel
-def _merge(rows: Ints, slots: Slots) -> int:
-    """In place."""
-    used = 0
-    for i in range(len(rows)):
-        used = add_row(rows, used, slots, rows[i, 0], rows[i, 1], rows[i, 2])
-    return used
-
-
-def channels(summary: Ints) -> Iterator[tuple[int, Ints]]:
-    """Each channel with its rows of a second and a number of events."""
-    summary = summary[summary[:, 0].argsort(kind="stable")]
-    names = summary[:, 0]
-    starts = [0, *((names[1:] != names[:-1]).nonzero()[0] + 1).tolist(), len(summary)]
-    for start, stop in pairwise(starts if len(summary) else ()):
-        yield int(names[start]), summary[start:stop, 1:]
-
-
-def _compacted(parts: list[Ints]) -> list[list[int]]:
-    if not parts:
-        return []
-    read = np.concatenate(parts)
-    read = read[np.lexsort(read[:, :-1].T)]
-    starts = np.flatnonzero(np.append(True, (read[1:, :-1] != read[:-1, :-1]).any(axis=1)))
-    parts[:] = [np.column_stack([read[starts, :-1], np.add.reduceat(read[:, -1], starts)])]
-    return list(parts[0].tolist())
-
-
-def _loaded(rows: list[list[int]]) -> list[Ints]:
-    return [np.array(rows, np.int64)] if rows else []
-
-
-Upcoming = Annotated[list[Ints], PlainValidator(_loaded), PlainSerializer(_compacted)]
-"""Rows that end in a second and a count, for events that were read ahead of the watermark."""
-
-
-def take_due(upcoming: list[Ints], now_s: int) -> Ints | None:
-    """Remove the rows up to this second, and return them in its order."""
-    if not upcoming:
-        return None
-    read = upcoming[0] if len(upcoming) == 1 else np.concatenate(upcoming)
-    if len(upcoming) > 1 and read.shape[1] == 3:
-        read = read[: _merge(read, empty_slots())]
-    read = read[read[:, -2].argsort(kind="stable")]
-    due = int(read[:, -2].searchsorted(now_s, side="right"))
-    upcoming[:] = [read[due:]] * (due < len(read))
-    return read[:due] if due else None

@@ -2,14 +2,10 @@
 
 from dataclasses import dataclass, field
 
-import numpy as np
-
-from prmonitor.model.events import Ints
+from prmonitor.model.events import Floats
 
 HICCUP_S = 10
 """A gap this short is a delay and not a loss, unless it is a tenth of the wait."""
-_ECHO_S = 900
-"""A pause in the predictions may show in the labels this much later, or the wait if less."""
 _REACH = 100
 """A gap matters to predictions while it is more than a hundredth of their age."""
 _REPAID = 0.9
@@ -20,9 +16,9 @@ _REPAID = 0.9
 class Debt:
     """What must come for a gap to have been a pause. Counts are since the feed's start."""
 
-    labels: int
-    predictions: int
-    """Both as the gap began."""
+    labels: float
+    predictions: float
+    """Those that had come, and those that had fallen due, as the gap began."""
     rate: float
     """Labels for each prediction."""
     owed: float
@@ -43,7 +39,7 @@ class Gap:
         """A backlog may take twice as long to work off as it took to build up."""
         return self.end_s + 2 * (self.end_s - self.start_s)
 
-    def is_repaid(self, seconds: Ints, labels: Ints, predictions: Ints) -> bool:
+    def is_repaid(self, seconds: Floats, labels: Floats, predictions: Floats) -> bool:
         """Given the counts up to each of these seconds."""
         if (debt := self.debt) is None or debt.due_s < seconds[0]:
             return False
@@ -61,7 +57,7 @@ class Gap:
 class GapLog:
     gaps: list[Gap] = field(default_factory=list)
 
-    def repay(self, seconds: Ints, labels: Ints, predictions: Ints) -> None:
+    def repay(self, seconds: Floats, labels: Floats, predictions: Floats) -> None:
         self.gaps = [gap for gap in self.gaps if not gap.is_repaid(seconds, labels, predictions)]
 
     def forgive(self, second: int | None) -> None:
@@ -72,15 +68,3 @@ class GapLog:
 
 def least_loss_s(wait_s: int) -> float:
     return min(HICCUP_S, wait_s / 10)
-
-
-def unexplained_s(wait_s: int, start_s: int, end_s: int, pauses: Ints) -> int:
-    """A lull in the labels, less the longest pause in the predictions that could have caused it.
-
-    `pauses` has the end and the length of each.
-    """
-    first, last = pauses[:, 0].searchsorted([start_s - min(wait_s, _ECHO_S), end_s + 1])
-    ends, lengths = pauses[first:last].T
-    # A pause within the lull shows that labels follow predictions, and they take time to resume.
-    excused = lengths - 1 + (ends > start_s) * np.minimum(lengths - 1, wait_s)
-    return max(end_s - start_s - int(excused.max(initial=0)), 0)

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
 
-from prmonitor.labels.arrivals import Upcoming, take_due
+from prmonitor.kernels.jit import kernel
 from prmonitor.model.events import Ints
 
 DAY_S = 86_400
@@ -17,7 +16,7 @@ _CALENDAR_S = 3 * _WEEK_S + DAY_S
 """A weekend is remembered across two holidays that moved it."""
 SLOW_GAP_S = 600
 _REMEMBERED_STOPS, _REMEMBERED_LULLS = 8, 24
-_NONE = np.zeros(0, np.int64)
+_ANY_LENGTH = np.zeros(0, np.int64)
 
 
 def stop_after_s(usual_gap_s: int) -> int:
@@ -68,7 +67,7 @@ class Lulls:
     def learn(self, start_s: int, end_s: int, length_s: int, is_outage: bool) -> int | None:
         """If it repeats an earlier one by the calendar, return the middle of that.
 
-        `length_s` leaves out what a pause in the predictions explains.
+        `length_s` leaves out what a lull in the predictions explains.
         """
         day, (before_s, since_s) = end_s // DAY_S, self.precedent(start_s)
         for history in (self.ordinary, self.stops):
@@ -86,6 +85,24 @@ class Lulls:
         return None
 
 
+@kernel
+def _next_gap(
+    rows: Ints, shortest: Ints, start: int, last_s: int, day: int, longest_s: int
+) -> tuple[int, int, int]:
+    """Pass row `start`, and stop at one that ends a gap to learn from, which is its day's longest.
+
+    Return that row, and the numbers of events and of gaps that were passed.
+    """
+    events = gaps = 0
+    for i in range(max(start, 0), len(rows)):
+        length_s = rows[i, 1] - last_s if last_s else 0
+        is_longest = length_s > longest_s or rows[i, 1] // DAY_S > day
+        if i > start and is_longest and length_s >= (shortest[i] if len(shortest) else 2):
+            return i, events, gaps
+        last_s, events, gaps = rows[i, 1], events + rows[i, 2], gaps + (length_s > 0)
+    return len(rows), events, gaps
+
+
 @dataclass
 class Rhythm(Lulls):
     """Of the gaps between a feed's events."""
@@ -95,43 +112,23 @@ class Rhythm(Lulls):
     events: int = 0
     """Up to `last_s`. Without any, the times mean nothing."""
     gaps_seen: int = 0
-    upcoming: Upcoming = field(default_factory=list)
 
-    def take(self, now_s: int) -> tuple[Ints, Ints]:
-        """The seconds with events up to now, in order, and the number of events up to each.
+    def walk(self, rows: Ints, shortest: Ints = _ANY_LENGTH) -> Iterator[int]:
+        """Pass rows of a summary. Stop before each that ends a gap to learn from.
 
-        Both begin with the latest that was passed before, if there is one.
+        `shortest` says for each how long such a gap is at least.
         """
-        if (past := take_due(self.upcoming, now_s)) is None:
-            return (
-                (np.array([self.last_s]), np.array([self.events])) if self.events else (_NONE,) * 2
-            )
-        if self.events:
-            past = np.concatenate([[[self.last_s, self.events]], past])
-        else:
-            self.first_s = int(past[0, 0])
-        return past[:, 0], past[:, 1].cumsum()
-
-    def walk(self, seconds: Ints, totals: Ints, suspect: NDArray[np.bool_]) -> Iterator[int]:
-        """Pass what `take` gave. Stop at the start of each suspect gap that is the day's longest.
-
-        Gap i runs from `seconds[i]` to `seconds[i + 1]`.
-        """
-        gaps_before = self.gaps_seen
-
-        def stand_at(i: int) -> None:
-            self.last_s, self.events = int(seconds[i]), int(totals[i])
-            self.gaps_seen = gaps_before + int(steps.searchsorted(i))
-
-        steps, places = (seconds[1:] > seconds[:-1]).nonzero()[0], suspect.nonzero()[0]
-        starts, ends = seconds[places].tolist(), seconds[places + 1].tolist()
-        for i, start, end in zip(places.tolist(), starts, ends, strict=True):
-            day, longest = self.ordinary[-1] if self.ordinary else (0, 0)
-            if end - start > longest or end // DAY_S > day:
-                stand_at(i)
-                yield i
-        if len(seconds):
-            stand_at(len(seconds) - 1)
+        if len(rows) and not self.events:
+            self.first_s = rows.item(0, 1)
+        row = -1
+        while len(rows):
+            day, longest_s = self.ordinary[-1] if self.ordinary else (0, 0)
+            row, events, gaps = _next_gap(rows, shortest, row, self.last_s, day, longest_s)
+            self.last_s = rows.item(row - 1, 1) if row else self.last_s
+            self.events, self.gaps_seen = self.events + events, self.gaps_seen + gaps
+            if row == len(rows):
+                return
+            yield row
 
     @property
     def usual_gap_s(self) -> int:

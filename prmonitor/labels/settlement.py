@@ -1,7 +1,7 @@
 """When predictions settle, and whether a label that never came means "no".
 
-It does, unless a gap in the labels reaches the prediction. Silences are found in the summary of
-the whole feeds, so every shard finds the same. Shortfalls are found in a join's own matches.
+It does, unless a gap in the labels reaches the prediction. A gap is where a source falls short of
+its `Expectation`: a silence in the summary of the whole feeds, or a shortfall in a join's matches.
 """
 
 import math
@@ -13,20 +13,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prmonitor.labels import arrivals
-from prmonitor.labels.arrivals import PER_PARTITION, Upcoming, channels, take_due
+from prmonitor.labels.arrivals import PER_PARTITION
+from prmonitor.labels.expectation import OWN, Expectation, matched
 from prmonitor.labels.gaps import HICCUP_S, Gap
 from prmonitor.labels.lateness import Lateness
 from prmonitor.labels.rhythm import DAY_S, Rhythm
 from prmonitor.labels.shortfall import LONG_AGO_MS, Shortfall
-from prmonitor.labels.silence import DRAIN_S, MISSED_LABELS, LabelFeed, Tally
-from prmonitor.model.counters import ALL, BlindSpot, FeedState, LabelFault
+from prmonitor.labels.silence import DRAIN_S, MISSED_LABELS, LabelFeed
+from prmonitor.labels.upcoming import NO_ROWS, Upcoming, by_channel, postpone, take_due
+from prmonitor.model.counters import ALL, BlindSpot, FeedState, LabelFault, Suspicion
 from prmonitor.model.events import MAX_TIME_MS, Ints, Stream
 from prmonitor.model.spec import FOREVER_MS, JoinSpec
 
 LONGEST_HOLD_S = DAY_S
 """How long past their wait predictions are kept for a label feed that has stopped."""
-LOW, HIGH, REPEATED, FIRST_MATCHED = 900, 901, 902, 903
-"""The channels of a join's own counts. Source n has FIRST_MATCHED + 2n, and the next, by side."""
 _NOTICE_S = 30
 """A source with a label a second is found overdue within this time."""
 _RESTART_S = 90
@@ -35,7 +35,6 @@ _PARTIAL_S = 60
 """The start of a fall is not exact, so at first a total one may look partial."""
 _UNANSWERED = 100
 """So many predictions may go without any label at all by chance."""
-_NO_PAUSES = np.zeros((0, 2), np.int64)
 
 
 class _Found(NamedTuple):
@@ -62,36 +61,23 @@ class Settlement:
     sources: list[LabelFeed] = field(default_factory=list)
     partitions: dict[int, LabelFeed] = field(default_factory=dict)
     """By the channel of their arrivals."""
+    expectations: list[Expectation] = field(default_factory=list)
     shortfalls: list[Shortfall] = field(default_factory=list)
-    """For each source."""
+    """Both for each source."""
     upcoming: Upcoming = field(default_factory=list)
-    """For those: rows of a channel, a second and a count."""
     first_predicted_ms: int = MAX_TIME_MS
-    pauses: list[list[int]] = field(default_factory=list)
-    """End and length of each gap in the predictions that is longer than all after it."""
     hold_until_s: int = 0
     blind: list[list[int]] = field(default_factory=list)
     """Labels were deleted for predictions held from the first ms and dated up to the second."""
 
     def note(self, spec: JoinSpec, summary: Ints, now_s: int) -> None:
         """Take in what `summarise` gave."""
-        for channel, rows in channels(summary):
-            if channel == arrivals.PREDICTED:
-                self.predictions.upcoming.append(np.maximum(rows, [now_s, 0]))
-                # A record's own timestamp can be as old as the prediction in it.
-                if len(overdue := rows[rows[:, 0] < now_s]):
-                    self.lateness.note(np.abs(overdue - np.array([now_s, 0])), now_s)
-            elif channel == arrivals.LATE:
-                self.lateness.note(rows, now_s)
-            elif channel == arrivals.REJECTED:
-                continue
-            elif channel % 2:
-                self._feed(channel).feed.upcoming.append(np.maximum(rows, [now_s, 0]))
-            elif self._feed(channel - 1).note_times(rows[:, 0]):
-                self.hold_until_s = max(self.hold_until_s, now_s + min(spec.wait_s, DRAIN_S))
-        if self.watches_labels and len(whole := summary[summary[:, 0] < arrivals.LATE]):
-            is_count = (whole[:, 0] % 2 == 1) | (whole[:, 0] % arrivals.REJECTED == 0)
-            self.upcoming += [whole[is_count]] * bool(is_count.any())
+        self._add_source(max(len(spec.sources), 1) - 1)
+        self.upcoming.append(summary)
+        if now_s < self.hold_until_s:  # No gap waits for a backlog at any other time.
+            for channel, feed in self._feeds().items():
+                if feed.gaps and feed.is_filling(summary[summary[:, 0] == channel + 1, 1]):
+                    self._hold(now_s + min(spec.wait_s, DRAIN_S))
 
     def note_joined(self, counts: Ints, extremes: Ints | None = None) -> None:
         """Rows like a summary's. And the earliest time of a prediction and the longest delay,
@@ -107,25 +93,18 @@ class Settlement:
             if time_ms < (own.first_answered_ms or MAX_TIME_MS):
                 own.first_answered_ms = time_ms
 
-    def advance(self, spec: JoinSpec, now_s: int) -> None:
-        self._feed(2 * max(len(spec.sources), 1) - 1)
-        is_awaited = (f.feed.upcoming or any(g.hole_s for g in f.gaps) for _, _, f in self._feeds())
-        if not (self.predictions.upcoming or self.upcoming or any(is_awaited)):
-            return
-        predicted = Tally(*self.predictions.take(now_s))
-        pauses = self._pass_predictions(spec, predicted)
-        judged = predicted if self.watches_labels else Tally(*_NO_PAUSES.T)
-        tallies: list[Tally] = []
-        for index, partition, feed in self._feeds():
-            source = None if partition is None else tallies[index]
-            tally, until_s = feed.advance(spec.source(index), now_s, judged, pauses, source)
-            tallies.append(tally)
-            self.hold_until_s = max(self.hold_until_s, until_s * spec.missing_is_negative)
-            if source:
-                feed.review(spec.source(index), self.predictions, pauses, self.sources[index].feed)
-        for _, _, feed in self._feeds():
-            feed.tidy(now_s >= self.hold_until_s)
-        self._pass_matches(spec, now_s, pauses)
+    def advance(self, spec: JoinSpec, before_s: int, now_s: int) -> None:
+        """The watermark has moved from the one second to the other."""
+        self._add_source(max(len(spec.sources), 1) - 1)
+        channels: dict[int, Ints] = {}
+        if len(rows := take_due(self.upcoming, now_s)):
+            self.lateness.note(rows, before_s)
+            postpone(rows, before_s)
+            channels = by_channel(rows)
+            self._pass_predictions(spec, channels.get(arrivals.PREDICTED, NO_ROWS))
+            self._pass_labels(spec, rows, channels, now_s - before_s + 1, now_s)
+        for channel, feed in self._feeds().items():
+            feed.keep_times(channels.get(channel + 1, NO_ROWS), now_s >= self.hold_until_s)
 
     def forget(self, before_ms: int) -> None:
         """No prediction that is still counted lies before then."""
@@ -143,14 +122,16 @@ class Settlement:
         begun = (own.first_answered_ms and LONG_AGO_MS for own in self.shortfalls)
         return Settlement(
             sources=[LabelFeed() for _ in self.sources],
+            expectations=[Expectation() for _ in self.sources],
             shortfalls=[Shortfall(first_answered_ms=time_ms) for time_ms in begun],
             blind=[[own.start_ms, min(own.end_ms, to_ms)] for own in blind_spots],
         )
 
     def finish(self) -> None:
         """The input has ended: no backlog will come, and its end is no outage."""
-        for _, _, feed in self._feeds():
-            feed.tidy(is_drained=True)
+        late = by_channel(take_due(self.upcoming, MAX_TIME_MS))
+        for channel, feed in self._feeds().items():
+            feed.keep_times(late.get(channel + 1, NO_ROWS), is_drained=True)
         self.watches_labels = False
 
     def settles_before(self, spec: JoinSpec, now_s: int) -> int:
@@ -196,36 +177,35 @@ class Settlement:
             _last_ms(feed), 1000 * feed.usual_gap_s, bool(stops),
             stops_at_ms=1000 * self.hold_until_s if now_s < self.hold_until_s else None,
             faults=faults, blind_spots=tuple(self._blind_spots(spec)),
+            suspicions=tuple(self._suspicions()),
         )  # fmt: skip
         return {"predictions": predictions, "labels": labels}
 
-    def _feed(self, channel: int) -> LabelFeed:
-        index = channel % PER_PARTITION // 2
-        self.sources += [LabelFeed() for _ in range(len(self.sources), index + 1)]
-        self.shortfalls += [Shortfall() for _ in range(len(self.shortfalls), len(self.sources))]
-        if channel > PER_PARTITION and channel not in self.partitions:
-            self.partitions[channel] = LabelFeed()
-        return self.partitions.get(channel) or self.sources[index]
+    def _hold(self, until_s: int) -> None:
+        self.hold_until_s = max(self.hold_until_s, until_s)
 
-    def _feeds(self) -> Iterator[tuple[int, int | None, LabelFeed]]:
-        """With its source and partition. Whole sources come first."""
-        yield from ((index, None, feed) for index, feed in enumerate(self.sources))
-        for channel, feed in self.partitions.items():
-            yield channel % PER_PARTITION // 2, channel // PER_PARTITION - 1, feed
+    def _add_source(self, index: int) -> None:
+        while len(self.sources) <= index:
+            self.sources.append(LabelFeed())
+            self.expectations.append(Expectation())
+            self.shortfalls.append(Shortfall())
+
+    def _feeds(self) -> dict[int, LabelFeed]:
+        """By the channel of their arrivals. Whole sources come first."""
+        return {2 * index + 1: feed for index, feed in enumerate(self.sources)} | self.partitions
 
     @property
     def _is_unanswered(self) -> bool:
         """No label has ever found its prediction, so the feed may not have begun."""
-        if not self.watches_labels or any(own.matched for own in self.shortfalls):
+        if not self.watches_labels or any(matched(own.now) for own in self.expectations):
             return False
-        return any(own.predictions >= _UNANSWERED for own in self.shortfalls)
+        return any(own.now[OWN] >= _UNANSWERED for own in self.expectations)
 
     def _silences(self, spec: JoinSpec) -> Iterator[tuple[int, int | None, LabelFeed, Gap, int]]:
         """Each feed that is overdue, with its gap and for how long it has been silent."""
-        pauses = np.array(self.pauses, np.int64) if self.pauses else _NO_PAUSES
-        for index, partition, feed in self._feeds() if self.watches_labels else ():
-            whole = self.sources[index].feed
-            if found := feed.open_gap(spec.source(index), self.predictions, pauses, whole):
+        for channel, feed in self._feeds().items() if self.watches_labels else ():
+            index, partition = _place(channel)
+            if found := feed.open_gap(spec.source(index), self.expectations[index]):
                 yield index, partition, feed, *found
 
     def _faults(self, spec: JoinSpec, now_s: int, least_s: int) -> Iterator[LabelFault]:
@@ -240,9 +220,14 @@ class Settlement:
             if short.fault and short.open and short.open.end_s - short.open.start_s > after_s:
                 yield replace(short.fault, source=index)
 
+    def _suspicions(self) -> Iterator[Suspicion]:
+        for index, own in enumerate(self.shortfalls):
+            if own.suspicion and own.open and own.open.end_s - own.open.start_s > _PARTIAL_S:
+                yield own.suspicion._replace(fault=replace(own.suspicion.fault, source=index))
+
     def _blind_spots(self, spec: JoinSpec) -> Iterator[BlindSpot]:
         yield from (BlindSpot(start_ms, end_ms) for start_ms, end_ms in self.blind)
-        gaps = [_Found(n, p, gap) for n, p, feed in self._feeds() for gap in feed.gaps]
+        gaps = [_Found(*_place(c), gap) for c, feed in self._feeds().items() for gap in feed.gaps]
         for index, partition, feed, gap, silence_s in self._silences(spec):
             is_certain = silence_s > feed.loss_after_s(spec.source(index))
             gaps.append(_Found(index, partition, gap, True, is_certain))
@@ -250,7 +235,7 @@ class Settlement:
             gaps += [_Found(index, None, gap) for gap in own.gaps]
             if own.open:
                 gaps.append(_Found(index, None, own.open, True, own.fault is not None))
-            if self._began_late(own):
+            if self._began_late(index):
                 yield BlindSpot(self.first_predicted_ms, (own.first_answered_ms or 0) - 1)
         yield from (self._reached_by(spec, found, gaps) for found in gaps)
         if self._is_unanswered:
@@ -266,46 +251,58 @@ class Settlement:
                 ),
             )
         weight = labels[found.source] / sum(labels) if labels[found.source] else 1.0
-        reach_s = min(spec.source(found.source).wait_s, self.shortfalls[found.source].reach_s)
+        reach_s = self.shortfalls[found.source].reach_s(self.expectations[found.source])
+        reach_s = min(reach_s, spec.source(found.source).wait_s)
         start_ms, end_ms = gap.period_ms(reach_s, weight)
         end_ms = MAX_TIME_MS if found.is_open else end_ms
         return BlindSpot(start_ms, end_ms, gap.share, found.is_certain)
 
-    def _began_late(self, source: Shortfall) -> bool:
+    def _began_late(self, source: int) -> bool:
         """At its pace since, would it have labelled many of the predictions before its first?"""
-        if (began_ms := source.first_answered_ms) is None:
+        if (began_ms := self.shortfalls[source].first_answered_ms) is None:
             return False
         before_s = (began_ms - self.first_predicted_ms) / 1000
         since_s = max(self.predictions.last_s - began_ms / 1000, 1)
-        matched = source.matched - 3 * math.sqrt(source.matched)  # At the least.
-        return before_s > HICCUP_S and matched * before_s > MISSED_LABELS * since_s
+        labels = matched(self.expectations[source].now)
+        labels -= 3 * math.sqrt(labels)  # At the least.
+        return before_s > HICCUP_S and labels * before_s > MISSED_LABELS * since_s
 
-    def _pass_predictions(self, spec: JoinSpec, predicted: Tally) -> Ints:
-        """Return the pauses that are remembered, and all new ones."""
-        seconds, totals = predicted
-        lengths = seconds[1:] - seconds[:-1]
-        for i in self.predictions.walk(seconds, totals, lengths > 1):
-            self.predictions.learn_gap(int(seconds[i + 1]), int(lengths[i]), _patience_s(spec))
-        pauses = np.array(self.pauses, np.int64) if self.pauses else _NO_PAUSES
-        if lengths.max(initial=0) > 1:
-            pauses = np.concatenate([pauses, np.stack([seconds[1:], lengths], axis=1)[lengths > 1]])
-            longest_after = np.append(np.maximum.accumulate(pauses[:0:-1, 1])[::-1], 0)
-            self.pauses = pauses[pauses[:, 1] > longest_after].tolist()
-        return pauses
+    def _pass_predictions(self, spec: JoinSpec, rows: Ints) -> None:
+        feed = self.predictions
+        for i in feed.walk(rows):
+            feed.learn_gap(rows.item(i, 1), rows.item(i, 1) - feed.last_s, _patience_s(spec))
 
-    def _pass_matches(self, spec: JoinSpec, now_s: int, pauses: Ints) -> None:
-        if (counts := take_due(self.upcoming, now_s)) is None:
-            return
-        was_unanswered = self._is_unanswered
-        for index, own in enumerate(self.shortfalls):
-            if not (self.sources[index].gaps or own.gaps):
-                own.usual_delay_ms = own.longest_delay_ms
-            matched = FIRST_MATCHED + 2 * index
-            wanted = LOW, HIGH, matched, matched + 1, REPEATED, arrivals.PREDICTED, 2 * index + 1
-            own.advance(spec.source(index), counts, (*wanted, arrivals.REJECTED), pauses)
+    def _pass_labels(
+        self, spec: JoinSpec, rows: Ints, channels: dict[int, Ints], seconds: int, now_s: int
+    ) -> None:
+        for channel in channels.keys() - self.partitions.keys():
+            if channel > PER_PARTITION and channel % 2:
+                self.partitions[channel] = LabelFeed(is_partition=True)
+            elif 0 < channel < arrivals.LOW and channel % 2:
+                self._add_source(channel // 2)
+        if not self.watches_labels:
+            rows = rows[rows[:, 0] != arrivals.PREDICTED]  # Then no label is ever due.
+        was_unanswered, late_s = self._is_unanswered, self.lateness.range_ms[1] // 1000
+        feeds = self._feeds()
+        for index, source in enumerate(self.expectations):
+            own, shortfall = spec.source(index), self.shortfalls[index]
+            totals = source.advance(rows, seconds, index, own.wait_s, late_s)
+            for channel, feed in feeds.items():
+                if channel % PER_PARTITION // 2 == index:
+                    until_s = feed.advance(own, channels.get(channel, NO_ROWS), totals, source)
+                    self._hold(until_s * spec.missing_is_negative)
+            if not (self.sources[index].gaps or shortfall.gaps):
+                shortfall.usual_delay_ms = shortfall.longest_delay_ms
+            shortfall.advance(own, totals, source)
         if was_unanswered and not self._is_unanswered and spec.missing_is_negative:
             # It takes some labels to tell whether those before them are missing.
-            self.hold_until_s = max(self.hold_until_s, now_s + min(spec.wait_s, _RESTART_S))
+            self._hold(now_s + min(spec.wait_s, _RESTART_S))
+
+
+def _place(channel: int) -> tuple[int, int | None]:
+    """Its source and partition."""
+    block, channel = divmod(channel, PER_PARTITION)
+    return channel // 2, block - 1 if block else None
 
 
 def _last_ms(feed: Rhythm) -> int | None:

@@ -7,25 +7,38 @@ the scores stay as they were. A model moves labels between the sides, or loses t
 
 import math
 from dataclasses import dataclass, field
-from typing import Annotated
 
 import numpy as np
-from pydantic import PlainSerializer, PlainValidator
 
 from prmonitor.kernels.jit import kernel
-from prmonitor.labels.gaps import Debt, Gap, GapLog, least_loss_s, unexplained_s
+from prmonitor.labels.delays import StoredFloats
+from prmonitor.labels.expectation import (
+    ARRIVED,
+    DUE,
+    HIGH_DUE,
+    LOW_DUE,
+    LOW_MATCHED,
+    OWN,
+    PACE,
+    PREDICTED,
+    REJECTED,
+    REPEATED,
+    SECONDS,
+    Expectation,
+    busy_s,
+    matched,
+)
+from prmonitor.labels.gaps import HICCUP_S, Debt, Gap, GapLog, least_loss_s
 from prmonitor.labels.rhythm import DAY_S, Lulls, allowance_s, stop_after_s
-from prmonitor.model.counters import ALL, LabelFault, Missing
-from prmonitor.model.events import MAX_TIME_MS, Floats, Ints
+from prmonitor.model.counters import ALL, LabelFault, Missing, Suspicion
+from prmonitor.model.events import MAX_TIME_MS, Floats
 from prmonitor.model.spec import SourceSpec
 
-SECONDS, LOW, HIGH, LOW_MATCHED, HIGH_MATCHED, REPEATED, PREDICTED, ARRIVED, REJECTED = range(9)
-"""Sums over a period. LOW and HIGH are predictions by side. The last three are of all shards."""
-SUMS = REJECTED + 1
-_RECENT, _LONG, _EPISODE, _WORST, _TOTAL, _MARKS = range(6)
-"""Rows of the state: two baselines, the open episode, its part up to the peak, and all time."""
-_START, _PEAK_AT, _LAST, _PEAK, _REVIEW, _ARRIVED_AT, _SILENCE = range(7)
+_RECENT, _LONG, _EPISODE, _WORST, _MARKS = range(5)
+"""Rows of the state: the sums of two baselines, the open episode, and its part up to the peak."""
+_START, _PEAK_AT, _PEAK, _REVIEW, _ARRIVED_AT, _SILENCE, _EVIDENCE = range(7)
 """The marks. _SILENCE is the longest time in the episode in which nothing at all arrived."""
+_SIDES_DUE, _SIDES_MATCHED = slice(LOW_DUE, HIGH_DUE + 1), slice(LOW_MATCHED, REPEATED)
 
 LONG_AGO_MS = 1
 """The first answer of a source that had begun before its matches were followed."""
@@ -37,30 +50,39 @@ _LEAST_REACH_S, _DELAYS_SEEN = 900, 300
 """After so many labels, under 1% are to be expected later than all of them."""
 _NOTABLE, _RECOVERED = 5.0, 10.0
 """In the CUSUM's nats."""
-SUSPECT, CERTAIN, _SIDES = 8.0, 18.0, 5.0
+SUSPECT, CERTAIN, BOTH_SIDES = 8.0, 18.0, 5.0
 """Log likelihood ratios. A suspicion must come before the evidence that fires a bound."""
 _UNDECIDED_S = 240
-"""How long settlement waits for the thinner side to show whose fault it is."""
+"""How long settlement waits for the thinner side to show whose fault it is, for each shard."""
+_SHARDED = 1.5
+"""Duplicates too keep a join's own predictions somewhat below those that arrived."""
+_MOSTLY = 0.85
+"""What arrived shows a fall if more than this of it is usually matched, and less has come."""
+_REVIEWS = 32
+"""An open episode is judged again after this part of its length."""
 _ABRUPT_S = 1800
 """Without wasted labels, a fall that takes longer to show may be the daily cycle."""
-_PACES, _PACE_S = 480, (10, 300)
-"""So many counts of the predictions are kept, over two waits if their spacing allows."""
-_ECHOED = 0.8
-"""A fall is the echo of a dip in the predictions if it leaves this much of what that would."""
 
 
 @kernel
-def _matched(sums: Floats) -> float:
-    return float(max(sums[LOW_MATCHED] + sums[HIGH_MATCHED], 0.0))
+def _due(sums: Floats) -> float:
+    return float(max(sums[LOW_DUE] + sums[HIGH_DUE], 0.0))
 
 
 @kernel
 def _scale(sums: Floats, base: Floats) -> float:
-    """Slow labels follow the clock and prompt ones the predictions, so take whichever is less."""
-    if _matched(base) < _FEWEST_LABELS:
+    """How many times a baseline's labels were due. A surge of traffic may be of a kind that gets
+    none, and delays may have changed, so it is no more than the clock or the predictions say."""
+    if matched(base) < _FEWEST_LABELS:
         return 0.0
-    predictions = max(sums[LOW] + sums[HIGH], 0.0) / max(base[LOW] + base[HIGH], 1.0)
-    return float(min(sums[SECONDS] / base[SECONDS], predictions))
+    due, own = _due(sums) / max(_due(base), 1.0), max(sums[OWN], 0.0) / max(base[OWN], 1.0)
+    return float(min(due, own, sums[SECONDS] / base[SECONDS]))
+
+
+@kernel
+def _shards(base: Floats) -> float:
+    """One in so many ids is this join's."""
+    return float(max(base[PREDICTED] / max(base[OWN], 1.0), 1.0))
 
 
 @kernel
@@ -68,63 +90,50 @@ def _absorb(state: Floats, second: float) -> None:
     """The episode joins the baselines, and a new one begins."""
     episode = state[_EPISODE]
     for row, memory_s in ((_RECENT, _RECENT_S), (_LONG, _LONG_S)):
-        age = min(episode[SECONDS] / memory_s, _matched(episode) / _BASELINE_LABELS)
+        age = min(episode[SECONDS] / memory_s, matched(episode) / _BASELINE_LABELS)
         kept = math.exp(-age)
-        for column in range(SUMS):
+        for column in range(PACE):
             state[row, column] = kept * state[row, column] + episode[column]
-    for column in range(SUMS):
+    for column in range(PACE):
         state[_EPISODE, column] = state[_WORST, column] = 0.0
     marks = state[_MARKS]
-    marks[_START], marks[_PEAK], marks[_REVIEW] = second, 0.0, second + 60
-    marks[_ARRIVED_AT], marks[_SILENCE] = second, 0.0
+    marks[_START], marks[_PEAK], marks[_REVIEW] = second, 0.0, second + HICCUP_S
+    marks[_ARRIVED_AT], marks[_SILENCE], marks[_EVIDENCE] = second, 0.0, 0.0
 
 
 @kernel
-def _gather(
-    counts: Ints, channels: tuple[int, ...], least_s: int, seconds: Ints, sums: Floats
-) -> int:
-    """Fill in a row for each second that has counts, and return how many there are."""
-    used = 0
-    for i in range(len(counts)):
-        if not used or max(counts[i, 1], least_s) > seconds[used - 1]:
-            seconds[used] = max(counts[i, 1], least_s)
-            used += 1
-        for column in range(len(channels)):
-            sums[used - 1, LOW + column] += counts[i, 2] * (counts[i, 0] == channels[column])
-    return used
+def _follow(state: Floats, totals: Floats, start: int) -> tuple[int, bool]:
+    """From the row after `start`, until an episode has to be judged.
 
-
-@kernel
-def _follow(state: Floats, seconds: Ints, sums: Floats, start: int) -> tuple[int, bool]:
-    """Until an episode has to be judged. Return the next row, and whether the episode is over."""
-    episode, marks = state[_EPISODE], state[_MARKS]
-    for i in range(start, len(seconds)):
-        if not marks[_LAST]:
-            marks[_START] = marks[_LAST] = marks[_ARRIVED_AT] = seconds[i] - 1
-        sums[i, SECONDS], marks[_LAST] = seconds[i] - marks[_LAST], seconds[i]
-        for column in range(SUMS):
-            episode[column] += sums[i, column]
-            state[_TOTAL, column] += sums[i, column]
-        marks[_SILENCE] = max(marks[_SILENCE], seconds[i] - marks[_ARRIVED_AT])
-        if sums[i, ARRIVED]:
-            marks[_ARRIVED_AT] = seconds[i]
-        recent, long = state[_RECENT], state[_LONG]
+    Return that row, or one past the last, and whether the episode is over.
+    """
+    recent, long, episode, marks = state[_RECENT], state[_LONG], state[_EPISODE], state[_MARKS]
+    for i in range(start + 1, len(totals)):
+        second = totals[i, SECONDS]
+        if not marks[_START]:
+            _absorb(state, totals[i - 1, SECONDS])
+        for column in range(PACE):
+            episode[column] += totals[i, column] - totals[i - 1, column]
+        marks[_SILENCE] = max(marks[_SILENCE], second - marks[_ARRIVED_AT])
+        if totals[i, ARRIVED] > totals[i - 1, ARRIVED]:
+            marks[_ARRIVED_AT] = second
         expected = min(
-            _scale(episode, recent) * _matched(recent), _scale(episode, long) * _matched(long)
+            _scale(episode, recent) * matched(recent), _scale(episode, long) * matched(long)
         )
-        level = (1 - _FALL) * expected + math.log(_FALL) * _matched(episode)
+        level = (1 - _FALL) * expected + math.log(_FALL) * matched(episode)
         if level > marks[_PEAK]:
-            marks[_PEAK], marks[_PEAK_AT] = level, seconds[i]
-            for column in range(SUMS):
+            marks[_PEAK], marks[_PEAK_AT] = level, second
+            for column in range(PACE):
                 state[_WORST, column] = episode[column]
         # One batch of a feed that comes in batches is no recovery.
-        has_lasted = seconds[i] - marks[_PEAK_AT] >= min(max(episode[SECONDS] / 3, 10.0), 120.0)
+        has_lasted = second - marks[_PEAK_AT] >= min(max(episode[SECONDS] / 3, 10.0), 120.0)
         is_over = level <= 0 or (level < marks[_PEAK] - _RECOVERED and has_lasted)
-        if marks[_PEAK] > _NOTABLE and (is_over or seconds[i] >= marks[_REVIEW]):
-            return i + 1, is_over
+        is_notable = marks[_PEAK] * _shards(long) > _NOTABLE
+        if is_notable and (is_over or second >= marks[_REVIEW]):
+            return i, is_over
         if is_over:
-            _absorb(state, float(seconds[i]))
-    return len(seconds), False
+            _absorb(state, second)
+    return len(totals), False
 
 
 def _fall_evidence(seen: float, expected: float, baseline: float) -> float:
@@ -133,9 +142,18 @@ def _fall_evidence(seen: float, expected: float, baseline: float) -> float:
     return (seen * math.log(seen / expected) if seen else 0) - (seen + baseline) * math.log(pooled)
 
 
+def _fall_in_all_shards(sums: Floats, base: Floats) -> float:
+    """The evidence in what arrived, which every shard knows, where nearly all of that matches."""
+    scale = min(sums[own] / max(base[own], 1) for own in (SECONDS, DUE, PREDICTED))
+    seen, expected = sums[ARRIVED], scale * base[ARRIVED]
+    is_telling = _shards(base) * matched(base) > _MOSTLY * base[ARRIVED]
+    is_telling &= seen < _MOSTLY * expected
+    return _fall_evidence(seen, expected, base[ARRIVED]) if is_telling else 0.0
+
+
 def _both_sides(sums: Floats, base: Floats, scale: float) -> float:
     """The evidence that the side which lost less has lost like the other, and not nothing."""
-    seen, expected = np.maximum(sums[LOW_MATCHED:REPEATED], 0), base[LOW_MATCHED:REPEATED] * scale
+    seen, expected = np.maximum(sums[_SIDES_MATCHED], 0), base[_SIDES_MATCHED] * scale
     if not (expected > 0).all():
         return 0.0
     ratio, spared = max(seen.sum() / expected.sum(), 0.01), int((seen / expected).argmax())
@@ -144,25 +162,24 @@ def _both_sides(sums: Floats, base: Floats, scale: float) -> float:
 
 def _scores_explain(sums: Floats, base: Floats, share: float) -> bool:
     """Have predictions moved to the side with fewer labels, as they do when positives get rarer?"""
-    sides = slice(LOW, LOW_MATCHED)
-    rates = base[LOW_MATCHED:REPEATED] / np.maximum(base[sides], 1)
-    now, before = (rates @ own[sides] / max(own[sides].sum(), 1) for own in (sums, base))
+    rates = base[_SIDES_MATCHED] / np.maximum(base[_SIDES_DUE], 1)
+    now, before = (rates @ own[_SIDES_DUE] / max(_due(own), 1) for own in (sums, base))
     return bool(now < before * (1 - share / 3))
 
 
 def _scores_moved(sums: Floats, base: Floats) -> bool:
-    now, before = (own[HIGH] / max(own[LOW] + own[HIGH], 1) for own in (sums, base))
+    now, before = (own[HIGH_DUE] / max(_due(own), 1) for own in (sums, base))
     return bool(abs(now - before) > min(before, 1 - before) / 5)
 
 
 def _waste(sums: Floats, base: Floats, scale: float, missing: float) -> tuple[Missing | None, bool]:
     """What became of the missing labels, if they came; and whether hardly anything came."""
     offered, usual = (own[ARRIVED] + own[REJECTED] for own in (sums, base))
-    shards = min(base[PREDICTED] / max(base[LOW] + base[HIGH], 1), usual / _matched(base))
+    shards = min(_shards(base), usual / matched(base))
     excess = offered - scale * usual + shards * missing
-    wasted, sampled = max(usual - shards * _matched(base), 0), shards * max(shards - 1, 0)
-    chance = 4 * math.sqrt(scale * (wasted + sampled * _matched(base)) + 4)
-    is_all = _matched(sums) < (1 - ALL) * missing
+    wasted, sampled = max(usual - shards * matched(base), 0), shards * max(shards - 1, 0)
+    chance = 4 * math.sqrt(scale * (wasted + sampled * matched(base)) + 4)
+    is_all = matched(sums) < (1 - ALL) * missing
     if excess < max(chance, 0 if is_all else shards * missing / 2):
         return None, offered < (1 - ALL) * scale * usual
     rise = sums - scale * base
@@ -171,130 +188,118 @@ def _waste(sums: Floats, base: Floats, scale: float, missing: float) -> tuple[Mi
     return "repeated" if shards * rise[REPEATED] > excess / 2 else "unmatched", False
 
 
-_State = Annotated[Floats, PlainValidator(np.array), PlainSerializer(np.ndarray.tolist)]
+@dataclass(frozen=True)
+class _Fall:
+    """What the open episode shows up to its peak."""
 
+    gap: Gap
+    busy_s: int
+    owed: float
+    shards: float
+    own_evidence: float
+    evidence: float
+    sides: float
+    cause: Missing | None
+    is_silence: bool
+    is_model: bool
 
-@dataclass
-class Shortfall(GapLog):
-    state: _State = field(default_factory=lambda: np.zeros((_MARKS + 1, SUMS)))
-    lulls: Lulls = field(default_factory=Lulls)
-    """Falls that left no wasted labels, such as those between the batches of a mixed feed."""
-    open: Gap | None = None
-    fault: LabelFault | None = None
-    """Of the open gap, once it is beyond suspicion."""
-    first_answered_ms: int | None = None
-    """The time of the earliest prediction that it has labelled."""
-    longest_delay_ms: int = 0
-    usual_delay_ms: int = 0
-    """The longest as it was before the gaps that are remembered, whose backlogs are later."""
-    paces: list[tuple[int, int]] = field(default_factory=list)
-    """Seconds, each with the number of predictions before it."""
-
-    @property
-    def reach_s(self) -> int:
-        """Older predictions have nothing more to expect of it. Rounded so that shards agree."""
-        reach_s = _LEAST_REACH_S
-        while 1000 * reach_s < 1.5 * (self.usual_delay_ms or self.longest_delay_ms):
-            reach_s *= 2
-        is_known = self.matched >= _DELAYS_SEEN and self.state[_TOTAL, SECONDS] > reach_s
-        return reach_s if is_known else MAX_TIME_MS
-
-    @property
-    def matched(self) -> float:
-        return _matched(self.state[_TOTAL])
-
-    @property
-    def predictions(self) -> float:
-        return float(self.state[_TOTAL, LOW] + self.state[_TOTAL, HIGH])
-
-    def advance(
-        self, spec: SourceSpec, counts: Ints, channels: tuple[int, ...], pauses: Ints
-    ) -> None:
-        """From rows like a summary's, in the order of time, and the channel of each sum."""
-        state, done, before = self.state, 0, (self.matched, self.predictions)
-        room = min(len(counts), counts[-1, 1] - counts[0, 1] + 1)
-        seconds, sums = np.empty(room, np.int64), np.zeros((room, SUMS))
-        used = _gather(counts, channels, int(state[_MARKS, _LAST]), seconds, sums)
-        seconds, sums = seconds[:used], sums[:used]
-        self._note_paces(spec, seconds, sums)
-        while done < len(seconds):
-            done, is_over = _follow(state, seconds, sums, done)
-            was_fault, self.open, self.fault = bool(self.fault), None, None
-            if state[_MARKS, _PEAK] > SUSPECT * (1 - _FALL):
-                self._judge(spec, pauses, is_over, was_fault)
-        del self.paces[:-_PACES]
-        if self.gaps:
-            matched, predictions = (sums[:, at : at + 2].sum(axis=1) for at in (LOW_MATCHED, LOW))
-            self.repay(seconds, before[0] + matched.cumsum(), before[1] + predictions.cumsum())
-
-    def _note_paces(self, spec: SourceSpec, seconds: Ints, sums: Floats) -> None:
-        width_s = min(max(2 * spec.wait_s // _PACES, _PACE_S[0]), _PACE_S[1])
-        latest = int(self.state[_MARKS, _LAST]) // width_s
-        if seconds[-1] // width_s > latest:
-            firsts = np.flatnonzero(np.diff(seconds // width_s, prepend=latest))
-            before = self.predictions + np.append(0, sums[:, LOW] + sums[:, HIGH]).cumsum()
-            self.paces += zip(seconds[firsts].tolist(), map(int, before[firsts]), strict=True)
-
-    def _is_echo(self, gap: Gap, seen: float, expected: float) -> bool:
-        """Were predictions as few for as long, within the time that labels take to come?"""
-        paces = np.array([own for own in self.paces if own[0] <= gap.end_s][-_PACES:] or [(0, 0)])
-        (seconds, totals), length_s = paces.T, gap.end_s - gap.start_s
-        delay_s = (self.usual_delay_ms or self.longest_delay_ms) / 1000
-        fits = (gap.start_s - delay_s <= seconds) & (seconds + length_s <= seconds[-1])
-        counts = np.interp(seconds[fits] + length_s, seconds, totals) - totals[fits]
-        rate = min(_matched(own) / max(own[LOW] + own[HIGH], 1) for own in self.state[:_EPISODE])
-        echo = counts.min() * rate if len(counts) else math.inf
-        return bool(
-            echo < expected * (1 - gap.share / 3) and seen + 3 * echo**0.5 >= _ECHOED * echo
-        )
-
-    def _judge(self, spec: SourceSpec, pauses: Ints, is_over: bool, was_fault: bool) -> None:
-        state, sums, marks = self.state, self.state[_WORST], self.state[_MARKS]
-        base = min(state[:_EPISODE], key=lambda own: _scale(sums, own) * _matched(own))
-        scale, seen = _scale(sums, base), _matched(sums)
-        expected = scale * _matched(base)
-        evidence = _fall_evidence(seen, expected, _matched(base))
+    @staticmethod
+    def of(state: Floats) -> "_Fall":
+        sums, marks = state[_WORST], state[_MARKS]
+        base = min(state[:_EPISODE], key=lambda own: _scale(sums, own) * matched(own))
+        scale, seen, shards = _scale(sums, base), matched(sums), _shards(base)
+        expected = scale * matched(base)
+        own = _fall_evidence(seen, expected, matched(base))
+        evidence = max(own, _fall_in_all_shards(sums, base) if shards > _SHARDED else 0)
         gap = Gap(int(marks[_START]), int(marks[_PEAK_AT]), 1 - seen / expected)
         length_s, sides = gap.end_s - gap.start_s, _both_sides(sums, base, scale)
         cause, is_silence = _waste(sums, base, scale, expected - seen)
         is_silence |= cause is None and 2 * marks[_SILENCE] > length_s
         # Old labels that are sent again as a model loses those of one side are a coincidence.
-        is_lopsided = sides < -_SIDES and cause in (None, "unmatched")
-        is_model = _scores_explain(sums, base, gap.share) if cause is None else False
+        is_lopsided = sides < -BOTH_SIDES and cause in (None, "unmatched")
+        is_model = cause is None and _scores_explain(sums, base, gap.share)
         is_model |= is_lopsided and not (cause and _scores_moved(sums, base))
-        is_model &= gap.share < ALL and not was_fault
-        is_model |= not (cause or was_fault) and self._is_echo(gap, seen, expected)
+        return _Fall(
+            gap, length_s if cause else busy_s(length_s, scale * base[SECONDS], 1.0),
+            expected - seen, shards, own, evidence, sides, cause, is_silence,
+            is_model and gap.share < ALL,
+        )  # fmt: skip
+
+    @property
+    def is_in_shard(self) -> bool:
+        return self.shards > _SHARDED
+
+
+@dataclass
+class Shortfall(GapLog):
+    state: StoredFloats = field(default_factory=lambda: np.zeros((_MARKS + 1, PACE)))
+    lulls: Lulls = field(default_factory=Lulls)
+    """Falls that left no wasted labels, such as those between the batches of a mixed feed."""
+    open: Gap | None = None
+    fault: LabelFault | None = None
+    """Of the open gap, once it is beyond suspicion."""
+    suspicion: Suspicion | None = None
+    """Until then, in a shard that is sure of the fall but not of whose fault it is."""
+    first_answered_ms: int | None = None
+    """The time of the earliest prediction that it has labelled."""
+    longest_delay_ms: int = 0
+    usual_delay_ms: int = 0
+    """The longest as it was before the gaps that are remembered, whose backlogs are later."""
+
+    def reach_s(self, source: Expectation) -> int:
+        """Older predictions have nothing more to expect of it. Rounded so that shards agree."""
+        reach_s = _LEAST_REACH_S
+        while 1000 * reach_s < 1.5 * (self.usual_delay_ms or self.longest_delay_ms):
+            reach_s *= 2
+        age_s = source.now[SECONDS] - source.first_s
+        return reach_s if matched(source.now) >= _DELAYS_SEEN and age_s > reach_s else MAX_TIME_MS
+
+    def advance(self, spec: SourceSpec, totals: Floats, source: Expectation) -> None:
+        row, is_over = _follow(self.state, totals, 0)
+        while row < len(totals):
+            self._judge(spec, totals[row], source.first_s, is_over)
+            row, is_over = _follow(self.state, totals, row)
+        if self.gaps:
+            labels, due = (totals[:, own].sum(axis=1) for own in (_SIDES_MATCHED, _SIDES_DUE))
+            self.repay(totals[:, SECONDS], labels, due)
+
+    def _judge(self, spec: SourceSpec, now: Floats, first_s: int, is_over: bool) -> None:
+        marks, length_s = self.state[_MARKS], self.state[_EPISODE, SECONDS]
+        fall, was_fault = _Fall.of(self.state), bool(self.fault)
+        # A shard's two kinds of evidence take turns, and must not let go of the predictions.
+        marks[_EVIDENCE] = evidence = max(fall.evidence, marks[_EVIDENCE] * fall.is_in_shard)
+        gap, cause, busy = fall.gap, fall.cause, fall.busy_s
+        is_total, is_model = gap.share >= ALL, fall.is_model and not was_fault
         usual_s = stop_after_s(self.lulls.usual_s(gap.start_s))
         if cause is None:
-            age_s = int(state[_TOTAL, SECONDS] - state[_EPISODE, SECONDS])
-            usual_s = max(spec.max_silence_s or usual_s, allowance_s(age_s, spec.wait_s))
-            length_s = unexplained_s(spec.wait_s, gap.start_s, gap.end_s, pauses)
-        is_abrupt = evidence * _ABRUPT_S > CERTAIN * length_s and spec.missing_is_negative
-        is_feed = not (is_model or is_silence) and bool(
-            cause or is_abrupt or gap.share >= ALL or was_fault
-        )
-        if is_feed and evidence > SUSPECT and length_s > usual_s * (usual_s > stop_after_s(1)):
-            is_plain = bool(cause) or sides > _SIDES or gap.share >= ALL or was_fault
-            if is_plain and evidence > CERTAIN and length_s > least_loss_s(spec.wait_s):
-                self.fault = LabelFault(cause or "fewer", 1000 * gap.start_s, gap.share)
-            self.open = gap if is_plain or length_s < _UNDECIDED_S else None
+            allowed_s = allowance_s(gap.start_s - first_s, spec.wait_s)
+            usual_s = max(spec.max_silence_s or usual_s, allowed_s)
+        is_abrupt = evidence * _ABRUPT_S > CERTAIN * busy and spec.missing_is_negative
+        is_feed = bool(cause) or is_abrupt or is_total or was_fault
+        is_feed &= not (is_model or fall.is_silence)
+        self.open = self.fault = self.suspicion = None
+        if is_feed and evidence > SUSPECT and busy > usual_s * (usual_s > stop_after_s(1)):
+            is_plain = bool(cause) or fall.sides > BOTH_SIDES or is_total or was_fault
+            self.open = gap if is_plain or busy < _UNDECIDED_S * fall.shards else None
+            if evidence > CERTAIN and busy > least_loss_s(spec.wait_s):
+                fault = LabelFault(cause or "fewer", 1000 * gap.start_s, gap.share)
+                self.fault = fault if is_plain else None
+                if fall.is_in_shard and not is_plain:
+                    self.suspicion = Suspicion(fault, fall.sides)
         if is_over and cause is None and not is_model and evidence > CERTAIN:
-            self.forgive(self.lulls.learn(gap.start_s, gap.end_s, length_s, length_s > usual_s))
+            self.forgive(self.lulls.learn(gap.start_s, gap.end_s, busy, busy > usual_s))
         # A fall that nothing explains is the new level after a day.
-        is_level = (
-            cause is None and not is_silence and state[_EPISODE, SECONDS] > max(DAY_S, usual_s)
-        )
-        if is_over or is_level or (is_model and evidence > 2 * CERTAIN):
-            self._close(gap, expected - seen)
-        marks[_REVIEW] = marks[_LAST] + max(state[_EPISODE, SECONDS] / 4, 60)
+        is_level = cause is None and not fall.is_silence and length_s > max(DAY_S, usual_s)
+        if is_over or is_level or (is_model and fall.own_evidence > 2 * CERTAIN):
+            self._close(gap, fall.owed, now)
+        else:
+            marks[_REVIEW] = now[SECONDS] + max(length_s / _REVIEWS, HICCUP_S / 5)
 
-    def _close(self, gap: Gap, owed: float) -> None:
-        state = self.state
+    def _close(self, gap: Gap, owed: float, now: Floats) -> None:
         if self.fault:
-            before, sums = state[_TOTAL] - state[_EPISODE], state[_WORST]
-            rate = (_matched(sums) + owed) / max(sums[LOW] + sums[HIGH], 1)
-            counts = int(_matched(before)), int(before[LOW] + before[HIGH])
-            debt = Debt(*counts, float(rate), owed, gap.due_s())
+            before, sums = now[:PACE] - self.state[_EPISODE], self.state[_WORST]
+            rate = (matched(sums) + owed) / max(_due(sums), 1)
+            debt = Debt(matched(before), _due(before), rate, owed, gap.due_s())
             self.gaps.append(Gap(gap.start_s, gap.end_s, gap.share, debt))
-        self.open = self.fault = None
-        _absorb(state, state[_MARKS, _LAST])
+        self.open = self.fault = self.suspicion = None
+        _absorb(self.state, now[SECONDS])

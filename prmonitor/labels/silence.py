@@ -1,17 +1,34 @@
 """Gaps in what a label source, or one of its partitions, delivers at all.
 
-A feed is judged, and learns its usual gap, only by silences through which predictions kept coming,
-enough of them to expect labels. So rare positives and quiet nights need no learning.
+A feed is judged, and learns its usual gap, only by silences in which labels were due. So rare
+positives, quiet nights and the echo of a stop in the predictions need no learning.
 """
 
+import math
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from prmonitor.labels.gaps import Debt, Gap, GapLog, least_loss_s, unexplained_s
+from prmonitor.kernels.jit import kernel
+from prmonitor.labels.delays import StoredFloats
+from prmonitor.labels.expectation import (
+    ARRIVED,
+    COLUMNS,
+    DUE,
+    HIGH_DUE,
+    LOW_DUE,
+    LOW_MATCHED,
+    PACE,
+    PREDICTED,
+    REPEATED,
+    SECONDS,
+    Expectation,
+    busy_s,
+    unanswered,
+)
+from prmonitor.labels.gaps import Debt, Gap, GapLog, least_loss_s
 from prmonitor.labels.rhythm import DAY_S, SLOW_GAP_S, Rhythm
-from prmonitor.model.events import Ints
+from prmonitor.model.events import Floats, Ints
 from prmonitor.model.spec import SourceSpec
 
 MISSED_LABELS = 20
@@ -19,155 +36,177 @@ MISSED_LABELS = 20
 _CLUMPED_LABELS, _CLUMPED_S = 12, 22 * DAY_S
 """Independent labels fail to bring so many once in 160,000 gaps. Those of a feed that has done it
 in a slow gap come in clumps, and for this long a loss takes twice MISSED_LABELS."""
-_TOTAL_Z = 2.5
-"""A silent partition is a fault if its whole source is this far short."""
+_STEADY_Z, _STICKY_Z = 2.5, 4.5
+"""A silent partition is a fault if its whole source is this far short. One that has paused before
+may have a producer that sticks to each in turn, which gives chance many more tries."""
 DRAIN_S = 300
 """A feed that is back has this long between labels of its backlog, or the wait if that is less."""
 
 
-class Tally(NamedTuple):
-    """As `Rhythm.take` gives it."""
-
-    seconds: Ints
-    totals: Ints
-
-    def at(self, seconds: Ints) -> Ints:
-        return np.append(0, self.totals)[self.seconds.searchsorted(seconds, side="right")]
+@kernel
+def missed(before: Floats, now: Floats, labels: int) -> float:
+    """The labels that were due between two totals, of a feed that had brought so many before."""
+    return float(unanswered(before, now) * min(labels / max(before[PREDICTED], 1.0), 1.0))
 
 
-def _is_surprising(unanswered: Any, answered: Any, labels: Any, least: int = MISSED_LABELS) -> Any:
-    """Should so many further predictions have brought labels? For numbers or arrays."""
-    return (unanswered > least) & (1.0 * unanswered * labels > least * answered)
+@kernel
+def _follow(
+    rows: Ints, totals: Floats, before: Floats, labels: int, missed_since_s: int, found: Ints
+) -> int:
+    """For each row of labels find its totals, since when it was missed, and the shortest gap
+    before it that is of note. Return since when labels are missed at the end."""
+    at = 0
+    for i in range(len(rows) + 1):
+        while at + 1 < len(totals) and (i == len(rows) or totals[at + 1, SECONDS] <= rows[i, 1]):
+            at += 1
+            if not missed_since_s and missed(before, totals[at], labels) > MISSED_LABELS / 2:
+                missed_since_s = int(totals[at, SECONDS])
+        if i < len(rows):
+            found[0, i], found[1, i] = at, missed_since_s
+            found[2, i] = 2 if missed(before, totals[at], labels) > MISSED_LABELS else SLOW_GAP_S
+            before, labels, missed_since_s = totals[at], labels + rows[i, 2], 0
+    return missed_since_s
 
 
 @dataclass
 class LabelFeed(GapLog):
+    is_partition: bool = False
     feed: Rhythm = field(default_factory=Rhythm)
-    answered: int = 0
-    """How many predictions had arrived when its latest label did."""
-    among: int = 0
-    """For a partition, how many labels its source had then."""
+    before: StoredFloats = field(default_factory=lambda: np.zeros(COLUMNS))
+    """Its source's totals when its latest label arrived."""
+    missed_since_s: int = 0
+    """When half of MISSED_LABELS had fallen due since. A silence is timed from then."""
     short_since_s: int = 0
-    """And the start of its latest silence in which the source's labels were plainly short."""
+    """For a partition, the start of its latest silence in which its source was plainly short."""
     clumped_until_s: int = 0
     times: list[int] = field(default_factory=list)
     """Its labels' own times that could fall into a gap, and so fill it."""
 
-    def note_times(self, times: Ints) -> bool:
-        """True if any is of a backlog."""
-        self.times += times[times > self._fillable_from_s].tolist()
+    def is_filling(self, times: Ints) -> bool:
+        """Is any of these own times that of a backlog?"""
         gaps = (gap for gap in self.gaps if gap.hole_s)
         return any(((gap.start_s < times) & (times < gap.end_s)).any() for gap in gaps)
 
-    def open_gap(
-        self, spec: SourceSpec, predictions: Rhythm, pauses: Ints, source: Rhythm
-    ) -> tuple[Gap, int] | None:
+    def open_gap(self, spec: SourceSpec, source: Expectation) -> tuple[Gap, int] | None:
         """If it is overdue: the gap, and how long it has left predictions without labels.
 
         That time is 0 for a partition whose labels may have gone to the others.
         """
-        feed = self.feed
-        if spec.max_silence_s is None or source is not feed:
-            unanswered = predictions.events - self.answered
-            if not _is_surprising(unanswered, self.answered, feed.events) or not feed.has_rhythm:
+        feed, now = self.feed, source.now
+        if spec.max_silence_s is None or self.is_partition:
+            if not self.missed_since_s or not feed.has_rhythm:
                 return None
-        start_s = feed.last_s if feed.events else predictions.first_s
-        silence_s = unexplained_s(spec.wait_s, start_s, predictions.last_s, pauses)
+            if missed(self.before, now, feed.events) <= MISSED_LABELS:
+                return None
+        start_s = feed.last_s if feed.events else source.first_s
+        silence_s = self._silence_s(spec, start_s, now)
         if silence_s <= (spec.max_silence_s or feed.late_after_s):
             return None
-        counts = (self.answered, predictions.events), (self.among, source.events)
-        share, is_plain = (1.0, True) if source is feed else self._share_missing(*counts)
-        is_plain &= self._is_beyond_clumps(spec, *counts[0])
-        return (Gap(start_s, predictions.last_s, share), silence_s * is_plain) if share else None
-
-    def review(self, spec: SourceSpec, predictions: Rhythm, pauses: Ints, source: Rhythm) -> None:
-        """For a partition. What was plain a moment ago is not undone by a few labels."""
-        if (found := self.open_gap(spec, predictions, pauses, source)) and found[1]:
-            self.short_since_s = self.feed.last_s
+        share, is_plain = self._share_missing(spec, now, source.spread_s)
+        return (Gap(start_s, int(now[SECONDS]), share), silence_s * is_plain) if share else None
 
     def loss_after_s(self, spec: SourceSpec) -> float:
         return spec.max_silence_s or max(self.feed.broken_after_s, least_loss_s(spec.wait_s))
 
-    def advance(
-        self, spec: SourceSpec, now_s: int, predicted: Tally, pauses: Ints, source: Tally | None
-    ) -> tuple[Tally, int]:
-        """Return its labels, and until when a backlog is to be waited for."""
-        feed, is_new, hold_until_s = self.feed, not self.feed.events, 0
-        seconds, totals = own = Tally(*feed.take(now_s))
-        if len(seconds) < 2 - is_new:
-            return own, 0
-        answered, among = predicted.at(seconds), source.at(seconds) if source else totals
-        if not is_new:
-            answered[0], among[0] = self.answered, self.among if source else among[0]
-        suspect = _is_surprising(answered[1:] - answered[:-1], answered[:-1], totals[:-1])
-        lengths = seconds[1:] - seconds[:-1]
-        for i in feed.walk(seconds, totals, (suspect & (lengths > 1)) | (lengths >= SLOW_GAP_S)):
-            start, end = seconds[i : i + 2].tolist()
-            before, after = predictions = answered[i : i + 2].tolist()
-            if not suspect[i]:
-                feed.date(start, end)
-                if _is_surprising(after - before, before, feed.events, _CLUMPED_LABELS):
-                    self.clumped_until_s = end + _CLUMPED_S
-                continue
-            until_s = int(predicted.seconds[predicted.seconds.searchsorted(end, side="right") - 1])
-            silence_s = unexplained_s(spec.wait_s, start, until_s, pauses)
-            share, is_plain = 1.0, True
-            if source:
-                share, is_plain = self._share_missing(predictions, among[i : i + 2].tolist())
-            is_plain &= self._is_beyond_clumps(spec, before, after)
-            if share and feed.has_rhythm and silence_s > (spec.max_silence_s or feed.late_after_s):
-                hold_until_s = end + min(silence_s, spec.wait_s, DRAIN_S)
-                if is_plain and silence_s > (loss_s := self.loss_after_s(spec)):
-                    gap = Gap(start, end, share, hole_s=max(int(loss_s), 1))
-                    self.gaps.append(self._with_debt(gap, spec, *predictions))
-            self.forgive(feed.learn_gap(end, silence_s, spec.wait_s))
-        self.answered, self.among = int(answered[-1]), int(among[-1])
-        if self.gaps:
-            self.repay(seconds, totals, answered)
-        return own, hold_until_s
+    def advance(self, spec: SourceSpec, rows: Ints, totals: Floats, source: Expectation) -> int:
+        """Pass its rows of a summary. Return until when a backlog is to be waited for."""
+        feed, hold_until_s, found = self.feed, 0, np.empty((3, len(rows)), np.int64)
+        labels = feed.events
+        missed_since_s = _follow(rows, totals, self.before, labels, self.missed_since_s, found)
+        for i in feed.walk(rows, found[2]):
+            self.before = totals[found[0, i - 1]] if i else self.before
+            self.missed_since_s = found.item(1, i)
+            hold_until_s = self._end_gap(spec, totals[found[0, i]], source.spread_s) or hold_until_s
+        self.missed_since_s = missed_since_s
+        if len(rows):
+            self.before = totals[found[0, -1]].copy()
+            if self.gaps:
+                seconds, due = totals[found[0]].T[[SECONDS, DUE]]
+                self.repay(seconds, labels + rows[:, 2].cumsum(dtype=float), due)
+        # What was plain a moment ago is not undone by a few labels.
+        if self.is_partition and (overdue := self.open_gap(spec, source)) and overdue[1]:
+            self.short_since_s = feed.last_s
+        return hold_until_s
 
-    def tidy(self, is_drained: bool) -> None:
-        """Once a backlog has drained, what it has not filled is lost."""
+    def keep_times(self, rows: Ints, is_drained: bool) -> None:
+        """Take in rows of own times. Once a backlog has drained, what it has not filled is lost."""
+        if not (self.gaps or self.times or (len(rows) and rows[-1, 1] > self.feed.last_s)):
+            return
+        self.times += rows[rows[:, 1] > self._fillable_from_s, 1].tolist()
         if is_drained and any(gap.hole_s for gap in self.gaps):
             times = np.unique(np.array(self.times, np.int64))
             self.gaps = [hole for gap in self.gaps for hole in _holes(gap, times)]
-        if self.times:
-            start_s = self._fillable_from_s
-            self.times = [second for second in set(self.times) if second > start_s]
+        start_s = self._fillable_from_s
+        self.times = [second for second in set(self.times) if second > start_s]
 
     @property
     def _fillable_from_s(self) -> int:
         return next((gap.start_s for gap in self.gaps if gap.hole_s), self.feed.last_s)
 
-    def _is_beyond_clumps(self, spec: SourceSpec, before: int, after: int) -> bool:
-        """For the silence since the latest label, from the predictions before and after it."""
-        if spec.max_silence_s or self.feed.last_s >= self.clumped_until_s:
-            return True
-        return bool(_is_surprising(after - before, before, self.feed.events, 2 * MISSED_LABELS))
+    def _silence_s(self, spec: SourceSpec, start_s: int, now: Floats) -> int:
+        since_s = start_s if spec.max_silence_s else self.missed_since_s
+        return busy_s(now[SECONDS] - since_s, unanswered(self.before, now), self.before[PACE])
 
-    def _with_debt(self, gap: Gap, spec: SourceSpec, before: int, after: int) -> Gap:
+    def _end_gap(self, spec: SourceSpec, now: Floats, spread_s: float) -> int:
+        """A label has come. Return until when a backlog is to be waited for, or 0."""
+        feed, start_s, end_s, hold_until_s = self.feed, self.feed.last_s, int(now[SECONDS]), 0
+        if (labels := missed(self.before, now, feed.events)) <= MISSED_LABELS:
+            feed.date(start_s, end_s)
+            if labels > _CLUMPED_LABELS:
+                self.clumped_until_s = end_s + _CLUMPED_S
+            return 0
+        silence_s = self._silence_s(spec, start_s, now)
+        share, is_plain = self._share_missing(spec, now, spread_s)
+        if share and feed.has_rhythm and silence_s > (spec.max_silence_s or feed.late_after_s):
+            hold_until_s = end_s + min(end_s - start_s, spec.wait_s, DRAIN_S)
+            if is_plain and silence_s > (loss_s := self.loss_after_s(spec)):
+                gap = Gap(start_s, end_s, share, hole_s=max(int(loss_s), 1))
+                self.gaps.append(self._with_debt(gap, spec, now))
+        self.forgive(feed.learn_gap(end_s, silence_s, spec.wait_s))
+        return hold_until_s
+
+    def _with_debt(self, gap: Gap, spec: SourceSpec, now: Floats) -> Gap:
         """Labels that were held up for the whole wait count only by their own times."""
         if gap.end_s - gap.start_s >= spec.wait_s:
             return gap
-        labels, rate = self.feed.events, self.feed.events / max(before, 1)
-        return replace(gap, debt=Debt(labels, before, rate, rate * (after - before), gap.due_s()))
+        labels, due = self.feed.events, float(self.before[DUE])
+        rate = labels / max(due, 1)
+        owed = rate * float(now[DUE] - due)
+        return replace(gap, debt=Debt(labels, due, rate, owed, gap.due_s()))
 
-    def _share_missing(self, predictions: Any, labels: Any) -> tuple[float, bool]:
-        """A silent partition's share of its source's labels, and whether they are plainly missing.
+    def _share_missing(self, spec: SourceSpec, now: Floats, spread_s: float) -> tuple[float, bool]:
+        """Its share of its source's labels, and whether they are plainly missing.
 
-        The share is 0 if other partitions got them, or if those are hardly busier. Both
-        arguments are counts before and after the silence.
+        A partition's share is 0 if others got them, or if those are hardly busier.
         """
-        if not (labels[0] and predictions[0]):
+        before, feed, labels = self.before, self.feed, self.feed.events
+        is_plain = bool(spec.max_silence_s) or feed.last_s >= self.clumped_until_s
+        is_plain = is_plain or missed(before, now, labels) > 2 * MISSED_LABELS
+        if not self.is_partition:
+            return 1.0, is_plain
+        share, came = labels / max(before[ARRIVED], 1), now[ARRIVED] - before[ARRIVED]
+        if came * share <= MISSED_LABELS * (1 - share) or share >= 1 or not before[DUE]:
             return 0.0, False
-        share, came = self.feed.events / labels[0], labels[1] - labels[0]
-        expected = labels[0] * (predictions[1] / predictions[0] - 1)
-        chance = _TOTAL_Z * (expected * (1 + expected / labels[0])) ** 0.5
-        if came * share <= MISSED_LABELS * (1 - share) or share >= 1:
-            return 0.0, False
-        is_short = expected - came > max(chance, share * expected / 2)
-        is_plain = is_short or self.short_since_s == self.feed.last_s
-        return share * (came < (1 - share) * expected + 2 * chance), is_plain
+        expected, deviation = _expected(before, now, spread_s)
+        is_steady = feed.last_s - feed.first_s > 2 * (now[SECONDS] - feed.last_s)
+        z = _STEADY_Z if is_steady and not (feed.ordinary or feed.stops) else _STICKY_Z
+        is_short = expected - came > max(z * deviation, share * expected / 2)
+        is_plain &= bool(is_short) or self.short_since_s == feed.last_s
+        return float(share * (came < (1 - share) * expected + 2 * _STEADY_Z * deviation)), is_plain
+
+
+def _expected(before: Floats, now: Floats, spread_s: float) -> tuple[float, float]:
+    """A source's labels between two totals, and their standard deviation."""
+    since, sides = now - before, slice(LOW_DUE, HIGH_DUE + 1)
+    scale = since[DUE] / before[DUE]
+    expected = variance = scale * before[ARRIVED]
+    # Most of the chance lies in how many are flagged, which is known, unless the model has changed.
+    rates = np.clip(before[LOW_MATCHED:REPEATED] / np.maximum(before[sides], 1), 0, 1)
+    shift, explained = rates @ (since[sides] - scale * before[sides]), rates**2 @ since[sides]
+    if shift**2 < 9 * explained:
+        expected += shift
+        variance -= explained * max(1 - (spread_s + 1) / since[SECONDS], 0)
+    return float(expected), math.sqrt(max(variance, 1) * (1 + scale))
 
 
 def _holes(gap: Gap, times: Ints) -> list[Gap]:

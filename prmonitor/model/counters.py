@@ -49,6 +49,14 @@ class LabelFault:
         return self.share >= ALL and self.partition is None
 
 
+class Suspicion(NamedTuple):
+    """A fall that one shard has too few labels to blame on the feed or on the model."""
+
+    fault: LabelFault
+    evidence: float
+    """For the feed, as a log likelihood ratio. Those of the shards add."""
+
+
 class BlindSpot(NamedTuple):
     """The predictions of this period may lack up to this share of a source's labels."""
 
@@ -74,7 +82,8 @@ class FeedState:
     """When this may next change, if nothing more arrives."""
     faults: tuple[LabelFault, ...] = ()
     blind_spots: tuple[BlindSpot, ...] = ()
-    """Both are for labels."""
+    suspicions: tuple[Suspicion, ...] = ()
+    """All three are for labels."""
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,16 @@ import hashlib
 import json
 from typing import Any
 
+import numpy as np
 from pydantic import TypeAdapter
 
 from prmonitor.errors import Failure
+from prmonitor.labels import expectation
+from prmonitor.labels.arrivals import PREDICTED
+from prmonitor.labels.expectation import ARRIVED, COLUMNS, DUE, PACE, SECONDS
 from prmonitor.labels.shortfall import LONG_AGO_MS
+from prmonitor.labels.silence import MISSED_LABELS, missed
+from prmonitor.model.events import Floats
 from prmonitor.model.spec import HistogramSpec, MonitorSpec
 from prmonitor.state.records import FORMAT_VERSION, MONITOR, MonitorRecord, histogram_key
 
@@ -42,11 +48,29 @@ def upgrade_shuffle_head(head: dict[str, Any]) -> dict[str, Any]:
 
 def upgrade_outages(old: dict[str, Any]) -> dict[str, Any]:
     """As a `Settlement`. Format 1 did not follow matches, so a source with labels has begun."""
-    sources, shortfalls, names = [], [], ("start_s", "end_s", "hole_s")
-    for own in old["sources"]:
-        sources.append(own | {"gaps": [dict(zip(names, gap, strict=True)) for gap in own["gaps"]]})
-        shortfalls.append({"first_answered_ms": LONG_AGO_MS if own["feed"]["events"] else None})
-    return old | {"sources": sources, "shortfalls": shortfalls}
+    predictions, names = old["predictions"], ("start_s", "end_s", "hole_s")
+    new: dict[str, list[Any]] = {"sources": [], "expectations": [], "shortfalls": []}
+    upcoming = [[PREDICTED, *row] for row in predictions["upcoming"]]
+    for index, own in enumerate(old["sources"]):
+        feed = own["feed"]
+        upcoming += [[2 * index + 1, *row] for row in feed["upcoming"]]
+        before = _totals(predictions, feed, feed["last_s"], own["answered"])
+        now = _totals(predictions, feed, predictions["last_s"], predictions["events"])
+        gaps = [dict(zip(names, gap, strict=True)) for gap in own["gaps"]]
+        is_missed = missed(before, now, feed["events"]) > MISSED_LABELS
+        since = {"missed_since_s": feed["last_s"] * is_missed}
+        new["sources"].append(own | since | {"gaps": gaps, "before": before})
+        new["expectations"].append({"now": now})
+        new["shortfalls"].append({"first_answered_ms": LONG_AGO_MS if feed["events"] else None})
+    return old | new | {"upcoming": upcoming}
+
+
+def _totals(predictions: dict[str, Any], feed: dict[str, Any], second: int, count: int) -> Floats:
+    """Format 1 expected labels at once."""
+    totals, age_s = np.zeros(COLUMNS), predictions["last_s"] - predictions["first_s"] + 1
+    totals[[SECONDS, DUE, expectation.PREDICTED, ARRIVED]] = second, count, count, feed["events"]
+    totals[PACE] = predictions["events"] / age_s
+    return totals
 
 
 def _from_1(old: dict[str, Any]) -> dict[str, Any]:

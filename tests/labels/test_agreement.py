@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from prmonitor.alerting.health.labels import label_alerts
 from prmonitor.alerting.parts import MonitorEvaluator
 from prmonitor.cluster.shuffle.batches import BatchOrigin
 from prmonitor.config.load import config_from
@@ -16,7 +17,7 @@ from prmonitor.replay.reference import read_reference
 from prmonitor.state.checkpoint import CheckpointedState
 from prmonitor.state.records import Header
 from tests.cluster.test_sums import Paper
-from tests.labels.test_faults import END, FAULT, MENDED, faulty, traffic
+from tests.support.faults import END, FAULT, MENDED, faulty, traffic
 from tests.support.feeds import DAY, HOUR, MINUTE, MONDAY, Cases, Run
 from tests.support.histories import replayed
 from tests.support.monitors import T0
@@ -58,10 +59,12 @@ def frames(run):
     )
 
 
-def on_shards(run, until_ms):
+def on_shards(run, until_ms, paper=None):
     """The same batches, with the time at which a paper cluster starts."""
-    paper, shift_ms = Paper(run.config), T0 - MONDAY
+    paper, shift_ms = paper or Paper(run.config), T0 - MONDAY
     for number, batch in enumerate(run.batches(until_ms)):
+        if batch.watermark_ms + shift_ms <= paper.single.counts.watermark_ms:
+            continue
         for parts in (batch.predictions, batch.labels):
             parts[:] = [
                 replace(e, time=e.time + shift_ms, arrival=e.arrival + shift_ms) for e in parts
@@ -108,16 +111,20 @@ def test_shards_add_up_to_the_same_maturity():
     assert one_day == pytest.approx(1 - np.exp(-1), abs=0.02)
 
 
-@pytest.mark.parametrize("fault", ["repeat", "partitions", "rejected"])
+@pytest.mark.parametrize("fault", ["repeat", "partitions", "rejected", "late", "vanished"])
 def test_shards_find_the_fault_that_one_monitor_does(fault):
-    paper = on_shards(faulty(traffic(), fault), FAULT + 5 * MINUTE)
+    run = faulty(traffic(), fault)
+    paper = on_shards(run, FAULT + 2 * MINUTE)
+    total, single = paper.total.counters, paper.single.counters()
+    alerts = [label_alerts(run.config, own, None, False) for own in (total, single)]
+    assert alerts[0].keys() == alerts[1].keys() != set()
+    paper = on_shards(run, FAULT + 5 * MINUTE, paper)
     total, single = paper.total.counters, paper.single.counters()
     causes = [{f.cause for f in own.feeds["labels"].faults} - {"fewer"} for own in (total, single)]
-    assert causes[0] == causes[1] != set()
+    assert causes[0] == causes[1] and bool(causes[0]) == (fault != "vanished")
     assert total.feeds["labels"].stopped == single.feeds["labels"].stopped
     assumed = [own.fates["assumed_negative"] for own in (total, single)]
-    # Each shard needs as many labels to see a fall, and a wait of 20 seconds is over before then.
-    assert assumed[0] == pytest.approx(assumed[1], rel=0.1)
+    assert assumed[0] == pytest.approx(assumed[1], rel=0.01)
 
 
 def test_a_fault_and_what_it_cost_survive_a_restart():

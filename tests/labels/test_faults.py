@@ -5,46 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from tests.support.faults import BOX, END, FAULT, MENDED, faulty, start, traffic
 from tests.support.feeds import DAY, HOUR, MINUTE, MONDAY, SECOND, Cases, Run, in_office_hours
 from tests.support.scenes import make_config
-
-BOX = {"precision": {"min": 0.8}, "recall": {"min": 0.7}, "severity": "critical"}
-FAULT, MENDED, END = 12 * MINUTE, 21 * MINUTE, 29 * MINUTE
-
-
-def traffic(seed=0):
-    return Cases.draw(END, 20 * END // SECOND, seed)
-
-
-def start(cases, *labels, wait="20s", missing="negative", bound=BOX, **options):
-    config = make_config(bound, wait=wait, missing=missing, windows=["10m", "11m"])
-    return Run(config, cases.predictions(), *labels, step_ms=10 * SECOND, **options)
-
-
-def faulty(cases, fault, missing="negative", **options):
-    """From FAULT until MENDED."""
-    time = cases.time + cases.rng.integers(3 * SECOND, size=len(cases.id))
-    sent, partition = cases.truth | (missing == "unknown"), cases.id % np.uint64(12)
-    during = (time >= FAULT) & (time < MENDED)
-    third = during & (partition < 4)
-    labels = cases.labels(time, sent, partition=partition)
-    if fault == "ids":
-        labels = replace(labels, id=labels.id + during[sent].astype(np.uint64))
-    elif fault == "repeat":
-        first = np.flatnonzero(during[sent])[0]
-        copies = labels[np.where(during[sent], first, np.arange(len(labels)))]
-        labels = replace(copies, arrival=labels.arrival)
-    elif fault in ("partitions", "one of twelve"):
-        silent = third if fault == "partitions" else during & (partition == 0)
-        labels = labels[~silent[sent]]
-    elif fault in ("rejected", "vanished"):
-        lost = during & cases.some(1 / 3)
-        labels = labels[~lost[sent]]
-        options["rejected_ms"] = time[lost & sent] if fault == "rejected" else ()
-    elif fault in ("late", "after settling"):
-        delay_ms = (during & cases.some(1 / 3))[sent] * (MINUTE if fault == "late" else 6 * MINUTE)
-        labels = replace(labels, time=labels.time + delay_ms, arrival=labels.arrival + delay_ms)
-    return start(cases, labels, missing=missing, **options)
 
 
 @pytest.mark.parametrize(
@@ -64,9 +27,7 @@ def test_a_feed_fault_is_named_and_never_blamed_on_the_model(fault, name, says):
     run = faulty(traffic(), fault).until(MENDED)
     (alert,) = (a for a in run.verdict.alerts if a.name == name and a.firing)
     assert says in f"{alert.summary} {alert.description}"
-    # Where nothing comes instead, the thinner side or the whole source must be short beyond chance.
-    knowable_ms = {"after settling": 2, "vanished": 2, "one of twelve": 7}.get(fault, 0) * MINUTE
-    assert FAULT < run.fired(name)[0] <= FAULT + knowable_ms + 2 * MINUTE
+    assert FAULT < run.fired(name)[0] <= FAULT + 2 * MINUTE
     precision = run.window("settled", "11m").total.pair(0)["precision"]
     assert precision.reason or precision.value > 0.86
     run.until(END)
@@ -110,6 +71,30 @@ def test_a_dip_in_traffic_that_shows_in_the_labels_later_is_no_fault(is_lost, na
     run = Run(config, predictions, labels, step_ms=2 * MINUTE).until(3 * HOUR)
     assert run.names == names
     assert bool(run.monitor.counters().fates["unlabelled"]) == is_lost
+
+
+@pytest.mark.parametrize("delays_minutes", [(38, 38), (25, 35)])
+def test_a_stop_in_the_predictions_has_no_echo_in_slow_labels(delays_minutes):
+    cases = Cases.draw(3 * HOUR, 100_000)
+    sent = ~cases.between(100 * MINUTE, 120 * MINUTE)
+    least_ms, most_ms = MINUTE * np.array(delays_minutes)
+    time = cases.time + cases.rng.integers(least_ms, most_ms + 1, len(sent))
+    config = make_config(wait="40m", missing="negative", windows=["10m"])
+    events = cases.predictions()[sent], cases.labels(time, cases.truth & sent)
+    run = Run(config, *events, step_ms=2 * MINUTE).until(3 * HOUR)
+    assert run.names == ["PredictionsStopped"]
+    assert run.monitor.counters().feeds["labels"].blind_spots == ()
+
+
+def test_a_tenfold_rise_in_traffic_is_no_silence_of_slow_labels():
+    cases = Cases.draw(12 * HOUR, 200_000)
+    sent = cases.between(10 * HOUR) | cases.some(0.1)
+    time = cases.time + cases.rng.integers(60 * MINUTE, 90 * MINUTE, len(sent))
+    config = make_config(wait="2h", missing="negative", windows=["1h"])
+    events = cases.predictions()[sent], cases.labels(time, cases.truth & sent)
+    run = Run(config, *events, step_ms=10 * MINUTE).until(12 * HOUR)
+    assert run.names == []
+    assert run.until(15 * HOUR).monitor.counters().fates["unlabelled"] == 0
 
 
 def test_one_repeated_label_does_not_pass_for_a_sound_model():

@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 from pydantic import TypeAdapter
 
+from prmonitor.labels.expectation import PREDICTED
 from prmonitor.labels.settlement import Settlement
 from prmonitor.model.batch import Batch
 from prmonitor.state.migrations import upgrade_outages
 from tests.support.feeds import DAY, HOUR, MONDAY, Cases, Run
 from tests.support.scenes import make_config
 
-FEED_1 = "first_s", "last_s", "events", "gaps_seen", "ordinary", "stops", "upcoming"
+FEED_1 = "first_s", "last_s", "events", "gaps_seen", "ordinary", "stops"
 
 
 def two_sources(reviews_end_ms=np.inf):
@@ -25,15 +26,19 @@ def two_sources(reviews_end_ms=np.inf):
     return Run(config, cases.predictions(), *labels, step_ms=6 * HOUR).until(10 * DAY)
 
 
+def as_feed_1(rhythm):
+    return {name: rhythm[name] for name in FEED_1} | {"upcoming": []}
+
+
 def upgrade(run):
     """Through the fields that format 1 has."""
     adapter, state = TypeAdapter(Settlement), run.monitor.join.state
     saved = adapter.dump_python(state.settlement, mode="json")
-    old = {name: saved[name] for name in ("watches_labels", "pauses", "hold_until_s", "blind")}
-    old["predictions"] = {name: saved["predictions"][name] for name in FEED_1}
+    old = {name: saved[name] for name in ("watches_labels", "hold_until_s", "blind")}
+    old["predictions"] = as_feed_1(saved["predictions"])
     old["sources"] = [
-        {name: own[name] for name in ("answered", "gaps", "times")}
-        | {"feed": {name: own["feed"][name] for name in FEED_1}}
+        {name: own[name] for name in ("gaps", "times")}
+        | {"answered": int(own["before"][PREDICTED]), "feed": as_feed_1(own["feed"])}
         for own in saved["sources"]
     ]
     state.settlement = adapter.validate_python(upgrade_outages(old))

@@ -39,7 +39,7 @@ def database(tmp_path):
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_state_of_every_format_opens_whole_and_carries_on(tmp_path, version):
-    """Each was written by `make_state` on the events beside them. They must never be rewritten."""
+    """Each was written by `make_state` on the events beside them. A released one never changes."""
     (tmp_path / "state").mkdir()
     stored = gzip.decompress((FORMATS / f"{version}.sqlite.gz").read_bytes())
     (tmp_path / "state" / "state.sqlite").write_bytes(stored)

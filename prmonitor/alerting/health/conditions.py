@@ -92,7 +92,8 @@ class HealthRules:
         if self.state.first_prediction_ms is None:
             self.state.first_prediction_ms = counters.feeds["predictions"].last_ms
         self._set("PredictionsStopped", _stopped(counters))
-        texts = labels.label_alerts(self._config, counters, self.state.first_prediction_ms)
+        first_ms, missing = self.state.first_prediction_ms, self._conditions[labels.MISSING]
+        texts = labels.label_alerts(self._config, counters, first_ms, missing.firing)
         for name in labels.NAMES:
             self._set(name, texts.get(name))
         self._set("DataLost", _lost(counters))

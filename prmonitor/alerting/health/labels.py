@@ -1,9 +1,11 @@
 """The alerts about labels that are missing, and their text."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from prmonitor.config.monitor import MonitorConfig
-from prmonitor.model.counters import Counters, LabelFault
+from prmonitor.labels.shortfall import BOTH_SIDES
+from prmonitor.model.counters import Counters, LabelFault, Suspicion
 from prmonitor.model.text import duration, iso
 
 STOPPED, UNMATCHED, MISSING = NAMES = "LabelsStopped", "LabelsUnmatched", "LabelsMissing"
@@ -25,18 +27,16 @@ Text = tuple[str, str]
 
 
 def label_alerts(
-    config: MonitorConfig, counters: Counters, first_ms: int | None
+    config: MonitorConfig, counters: Counters, first_ms: int | None, were_missing: bool
 ) -> dict[str, Text]:
     """Those that fire. `first_ms` is when the first prediction came."""
     feed = counters.feeds["labels"]
     if not counters.matched_labels and _many_have_waited(config, counters, first_ms):
         return _never_matched(config, counters)
-    if not feed.faults:
+    if not (faults := [*feed.faults] or _pooled(feed.suspicions, were_missing)):
         return {}
     # A source's shortfall may say what came instead, or be only the echo of a silent partition.
-    faults = sorted(
-        feed.faults, key=lambda f: (not f.is_total, f.cause == "fewer", f.cause == "silent")
-    )
+    faults.sort(key=lambda f: (not f.is_total, f.cause == "fewer", f.cause == "silent"))
     fault = faults[0]
     instead = _INSTEAD[fault.cause].format(wait=config.labels.wait.text)
     where, since = _where(config, faults), iso(fault.since_ms, "seconds")
@@ -57,6 +57,15 @@ def label_alerts(
     usual = f"The longest usual gap is {duration(feed.usual_gap_ms)}."
     usual = f"Its max_silence is {limit.text}." if limit else usual
     return {STOPPED: (f"No labels{where} since {since}", f"{usual} {text}")}
+
+
+def _pooled(suspicions: Sequence[Suspicion], were_missing: bool) -> list[LabelFault]:
+    """What the shards are sure of together. It stays while the evidence leans that way at all."""
+    evidence: dict[int, float] = defaultdict(float)
+    for own in suspicions:
+        evidence[own.fault.source] += own.evidence
+    needed = 0 if were_missing else BOTH_SIDES
+    return [own.fault for own in suspicions if evidence[own.fault.source] > needed]
 
 
 def _about(fault: LabelFault) -> str:

@@ -101,7 +101,8 @@ def _feeds(slowest: Counters, parts: Sequence[Counters]) -> dict[Stream, FeedSta
     labels = replace(
         labels, stopped=stopped, faults=faults, blind_spots=tuple(dict.fromkeys(blind_spots))
     )
-    return {**slowest.feeds, "labels": labels}
+    suspicions = tuple(own for part in parts for own in part.feeds["labels"].suspicions)
+    return {**slowest.feeds, "labels": replace(labels, suspicions=suspicions)}
 
 
 def _add_counters(parts: Sequence[Counters], start_ms: int = 0) -> Counters:
