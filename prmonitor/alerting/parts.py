@@ -90,10 +90,8 @@ class MonitorEvaluator:
         if any(own.last_ms >= counts.watermark_ms for own in counters.variants.values()):
             return counts.watermark_ms
         ended = retired(counters.variants, counts.spec.longest_ms)
-        each = [
-            (WHOLE, self._whole),
-            *(p for p in self._parts.items() if p[0].variant not in ended),
-        ]
+        in_use = {part: own for part, own in self._parts.items() if part.variant not in ended}
+        each = {WHOLE: self._whole, **in_use}.items()
         return min(own.due_ms(counts.parts.get(part, counts), counters) for part, own in each)
 
     def state(self) -> Any:

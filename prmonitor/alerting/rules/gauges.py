@@ -42,10 +42,10 @@ class GaugeRule(Rule):
         return self.check.read(counts.select(self._window))
 
     def due_ms(self, counts: Counts) -> float:
-        waits = any(episode.breached_since_ms is not None for episode in self.episodes.values())
-        due_ms = passing_ms(counts, self._window, 0, self._window.buckets)
         if self._read_at is None or (self._is_wanting and not self._reads_curves):
             return counts.watermark_ms
+        waits = any(episode.breached_since_ms is not None for episode in self.episodes.values())
+        due_ms = passing_ms(counts, self._window, 0, self._window.buckets)
         # An estimate also moves as its calibration fades.
         if self._reads_curves and (waits or self._estimator or due_ms < math.inf):
             due_ms = start_of((self._read_at + 1) * _BUCKETS_PER_CURVE, self.check.bound.window.ms)

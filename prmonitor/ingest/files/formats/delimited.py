@@ -67,14 +67,9 @@ class DelimitedTable:
             rows = self._read_regular(data, len(places), numbers.point_is_certain)
             if rows is None:
                 parser = _RowParser(data.decode(), self._header, line, more_to_come=bool(new))
-                rows, unfinished, line = (
-                    parser.frame(),
-                    parser.unfinished.encode(),
-                    parser.next_line,
-                )
-                chunk = replace(
-                    self._tidy(rows, data, parser.places, numbers), broken=parser.broken
-                )
+                unfinished, line = parser.unfinished.encode(), parser.next_line
+                chunk = self._tidy(parser.frame(), data, parser.places, numbers)
+                chunk = replace(chunk, broken=parser.broken)
             else:
                 unfinished, line = b"", places.stop
                 chunk = self._tidy(rows, data, places, numbers)
@@ -88,15 +83,18 @@ class DelimitedTable:
                 if b"\r" in data:
                     data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
                 if not data.isascii():
-                    try:
-                        data.decode()
-                    except UnicodeDecodeError as error:
-                        line += table.count_lines(data[: error.start])
-                        why = f"it is not UTF-8 text, at line {line}. {table.SAVE_AS}"
-                        raise InputError(f"Cannot read {self.title}: {why}.") from None
+                    self._require_utf8(data, line)
                 first, line = line, line + table.count_lines(data) + (not data.endswith(b"\n"))
                 yield data, range(first, line), file.tell() / size
         yield b"", range(line, line), 1
+
+    def _require_utf8(self, data: bytes, first_line: int) -> None:
+        try:
+            data.decode()
+        except UnicodeDecodeError as error:
+            line = first_line + table.count_lines(data[: error.start])
+            why = f"it is not UTF-8 text, at line {line}"
+            raise InputError(f"Cannot read {self.title}: {why}. {table.SAVE_AS}.") from None
 
     def _read_regular(self, data: bytes, lines: int, typed: bool) -> pl.DataFrame | None:
         """The fast way, for a block in which each line is one well-formed row."""
