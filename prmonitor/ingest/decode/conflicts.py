@@ -24,7 +24,8 @@ _NEXT_ROUND_EVENTS = 2_000_000
 """Or after so many, as in a replay, where the time stands still."""
 _REMEMBERED, _ENOUGH_PAIRS = 32, 4
 _LARGEST_BYTES = 1 << 16
-_SCREEN_SHIFT = 52
+_FILTER_SHIFT = 52
+"""A table of the hashes' top bits rules out nearly all ids, and is quicker than a search."""
 _USUAL_NAME = re.compile(r"model|version|variant|role|deploy|experiment|arm", re.IGNORECASE)
 
 
@@ -50,10 +51,10 @@ class ConflictWatch:
         if is_over:
             return []
         ids = events.id[:_ROUND_EVENTS]
-        may_repeat = np.zeros(1 << 64 - _SCREEN_SHIFT, np.bool_)
+        may_repeat = np.zeros(1 << 64 - _FILTER_SHIFT, np.bool_)
         watched = np.array([*self._first, *ids[: _REMEMBERED - len(self._first)]], np.uint64)
-        may_repeat[watched >> _SCREEN_SHIFT] = True
-        candidates = np.flatnonzero(may_repeat[(ids >> _SCREEN_SHIFT).view(np.int64)])
+        may_repeat[watched >> _FILTER_SHIFT] = True
+        candidates = np.flatnonzero(may_repeat[(ids >> _FILTER_SHIFT).view(np.int64)])
         if not len(found := candidates[np.isin(ids[candidates], watched)][: 8 * _REMEMBERED]):
             return []
         whole = records.whole(numbers := np.flatnonzero(rows)[found])

@@ -13,12 +13,9 @@ from prmonitor.config.values import Step
 from prmonitor.ingest.decode import kinds
 from prmonitor.ingest.decode.column import Column
 from prmonitor.ingest.decode.json.tree import JsonTree
-from prmonitor.ingest.decode.values.categories import grouped
+from prmonitor.ingest.decode.values.categories import are_equal, grouped
 from prmonitor.ingest.decode.values.ids import plain_number
 from prmonitor.ingest.decode.values.numbers import unscaled_decimal
-from prmonitor.kernels.intrinsics import Bytes, repeats
-from prmonitor.kernels.jit import kernel
-from prmonitor.model.events import Ints
 
 _DECIMAL = "org.apache.kafka.connect.data.Decimal"
 _VARIABLE_SCALE = "io.debezium.data.VariableScaleDecimal"
@@ -46,7 +43,7 @@ def _with_decimals(values: Column, schemas: Column, steps: tuple[Step, ...]) -> 
     if not schemas.has(kinds.MAP) or not (values.has(kinds.TEXT) or values.has(kinds.MAP)):
         return values
     name = tuple(step for step in steps if isinstance(step, str))
-    is_one_schema = _are_equal(schemas.data, schemas.start, schemas.end)
+    is_one_schema = are_equal(schemas.data, schemas.start, schemas.end)
     if is_one_schema and name not in _scales(schemas.raw(0)):
         return values
     rows = ((values.kind == kinds.TEXT) | (values.kind == kinds.MAP)) & (schemas.kind == kinds.MAP)
@@ -59,16 +56,6 @@ def _with_decimals(values: Column, schemas: Column, steps: tuple[Step, ...]) -> 
     numbers = [_number(values.raw(row), scales[codes[row]][name]) for row in decimals]
     rows[rows] = [bool(number) for number in numbers]
     return values.replaced(rows, Column.of_bytes([*filter(None, numbers)], kinds.NUMBER))
-
-
-@kernel
-def _are_equal(data: Bytes, start: Ints, end: Ints) -> bool:
-    """Quicker than grouping them by their hashes."""
-    length = end[0] - start[0]
-    for row in range(1, len(start)):
-        if end[row] - start[row] != length or not repeats(data, start[row], start[0], length):
-            return False
-    return True
 
 
 def _number(raw: bytes, scale: int | None) -> bytes:

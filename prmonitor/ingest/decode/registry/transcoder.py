@@ -14,7 +14,7 @@ from prmonitor.ingest.decode.column import MAX_DEPTH, MAX_MESSAGE_BYTES, Column
 from prmonitor.ingest.decode.registry.avro import AvroReader
 from prmonitor.ingest.decode.registry.client import Registry, Schema, SchemaKey, Unreadable, shown
 from prmonitor.ingest.decode.validator import APICURIO
-from prmonitor.ingest.decode.values.categories import grouped
+from prmonitor.ingest.decode.values.categories import are_equal, grouped
 from prmonitor.kernels.intrinsics import Bytes, buffer
 from prmonitor.kernels.jit import kernel
 from prmonitor.kernels.varint import read_varint
@@ -74,8 +74,7 @@ class Transcoder:
         if not (usable := payloads.is_present).all():
             yield rows[~usable], payloads[~usable]
             rows, payloads, indexes = rows[usable], payloads[usable], indexes[usable]
-        groups = _groups(indexes) if format == "protobuf" else {b"": np.arange(len(rows))}
-        for encoded, group in groups.items() if len(rows) else ():
+        for encoded, group in _groups(indexes).items():
             own = _taken(payloads, group)
             texts = reader(own, _numbers(encoded), is_whole)
             # A rejection shows the bytes that could not be read.
@@ -93,11 +92,8 @@ class Transcoder:
         self, subject: str, raw: Column, header: Column
     ) -> Iterator[tuple[SchemaKey, Ints, Column]]:
         """Each schema id, the rows that have it, and what follows it in their prefix or header."""
-        frames = (
-            raw
-            if header.has_only(kinds.ABSENT)
-            else raw.replaced(header.is_present, header[header.is_present])
-        )
+        in_header = header.is_present
+        frames = raw.replaced(in_header, header[in_header])
         magic = frames.data.take(frames.start, mode="clip")
         after = frames.start + np.where(magic, 17, 5)  # A GUID or an id.
         rows = np.flatnonzero(raw.is_present & (magic <= 1) & (after <= frames.end))
@@ -155,9 +151,9 @@ def _taken(column: Column, rows: Ints) -> Column:
 
 def _groups(column: Column) -> dict[bytes, Ints]:
     """The rows that hold each distinct span."""
-    codes, first = grouped(column)
-    if len(first) == 1:
+    if len(column) and are_equal(column.data, column.start, column.end):
         return {column.raw(0): np.arange(len(column))}
+    codes, first = grouped(column)
     rows = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes)))
     return dict(zip(map(column.raw, first.tolist()), rows, strict=False))
 

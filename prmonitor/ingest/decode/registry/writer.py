@@ -1,7 +1,8 @@
 """Writing JSON text, for the kernels that read Avro and Protobuf.
 
 They write text, integers and punctuation themselves. Any other value is *deferred*: its place is
-noted, and all of its kind are spelled afterwards in one call.
+noted, and all of its kind are spelled afterwards in one call. A kernel's `out` is the text, the
+table of these notes, and their count. A write past the room in either is dropped, and counted.
 """
 
 import binascii
@@ -73,20 +74,15 @@ def transcode(
     # A guess. A kernel that runs out of room still says how much it needs.
     length, count = 2 * size + 128 * len(payloads), size // 32 + 2 * len(payloads)
     while True:
-        out = (
-            np.empty(length + BLOCK, np.uint8),
-            np.empty((6, count + 1), np.int64),
-            np.zeros(1, int),
-        )
-        needed = read(payloads.data, payloads.start, payloads.end, out, (kind, end)), int(out[2][0])
-        if needed[0] <= length and needed[1] <= count:
+        text, deferred = np.empty(length + BLOCK, np.uint8), np.empty((6, count + 1), np.int64)
+        out = text, deferred, (noted := np.zeros(1, np.int64))
+        written = read(payloads.data, payloads.start, payloads.end, out, (kind, end))
+        if written <= length and noted[0] <= count:
             break
-        length, count = needed
-    text, deferred = buffer(out[0][: needed[0] + BLOCK]), out[1][:, : needed[1]]
-    if deferred.size:
-        text = _with_deferred(
-            text, kind, end, payloads.data, deferred, {**_SPELLINGS, **(more or {})}
-        )
+        length, count = written, int(noted[0])
+    text, ways = buffer(text[: written + BLOCK]), {**_SPELLINGS, **(more or {})}
+    if noted[0]:
+        text = _with_deferred(text, kind, end, payloads.data, deferred[:, : noted[0]], ways)
     return Column(text, kind, np.append(0, end[:-1]), end)
 
 

@@ -11,7 +11,7 @@ from prmonitor.ingest.decode import kinds
 from prmonitor.ingest.decode.column import Column
 from prmonitor.ingest.decode.values.ids import plain_number
 from prmonitor.kernels.hashing import SPREAD, xxh64
-from prmonitor.kernels.intrinsics import Bytes, word
+from prmonitor.kernels.intrinsics import Bytes, repeats, word
 from prmonitor.kernels.jit import kernel
 from prmonitor.model.events import Ints
 
@@ -53,6 +53,16 @@ def _text(kind: int, raw: memoryview) -> str | None:
     if kind == kinds.NUMBER and not text.isdigit():
         return plain_number(text) or None
     return text
+
+
+@kernel
+def are_equal(data: Bytes, start: Ints, end: Ints) -> bool:
+    """Of one or more spans. It is quicker than `grouped`."""
+    length = end[0] - start[0]
+    for row in range(1, len(start)):
+        if end[row] - start[row] != length or not repeats(data, start[row], start[0], length):
+            return False
+    return True
 
 
 @kernel
