@@ -20,6 +20,7 @@ from prmonitor.model.batch import Batch
 from prmonitor.model.counters import Counters
 from prmonitor.model.spec import (
     AGE_STEPS,
+    FOREVER_MS,
     PAIR_FIELD,
     PAIR_VALUES,
     WHOLE,
@@ -33,7 +34,8 @@ from prmonitor.model.spec import (
     start_of,
 )
 
-_MOST_OPEN_BUCKETS = 15
+_FEWEST_OPEN, _MOST_OPEN = 15, 120
+"""Buckets of history that the watermark passes before they are closed."""
 _BUSY_EVENTS = 50_000
 """For each bucket. Beside so many, an open one is small, and would soon be opened again."""
 _NO_CURVE = Curve(np.zeros(0), np.zeros((0, STATES, 1)), np.zeros(0), np.zeros(0))
@@ -185,9 +187,12 @@ class Counts:
         """In catch-up, many monitors would hold hours of open buckets until the next checkpoint."""
         self.examples.end_batch(batch, self.watermark_ms)
         resolution = self.spec.examples.resolution if self.spec.examples else self.spec.history
-        passed = (self.watermark_ms - self._closed_ms) // resolution.finest_ms if resolution else 0
+        width_ms = resolution.finest_ms if resolution else FOREVER_MS
+        passed = (self.watermark_ms - self._closed_ms) // width_ms
+        # Labels keep opening the buckets of a whole wait, so closing them sooner frees little.
+        most = max(_FEWEST_OPEN, min(2 * self.spec.wait_ms // width_ms, _MOST_OPEN))
         self._open_events += batch.size
-        if passed > _MOST_OPEN_BUCKETS and self._open_events < passed * _BUSY_EVENTS:
+        if passed > most and self._open_events < passed * _BUSY_EVENTS:
             self.bring_past_up_to_date()
 
     def bring_past_up_to_date(self) -> None:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
@@ -21,6 +22,19 @@ _IMPLIED_NAMES = ("timestamp", "shape", "schema", "payload", *IMPLIED_NAMES)
 """Read although no setting names them."""
 
 
+class _Reader(NamedTuple):
+    """Monitors that split predictions by `where` mostly read the same labels."""
+
+    mapping: StreamMapping
+    settings: object
+    monitors: list[str]
+
+
+def _label_settings(monitor: MonitorConfig, source: int) -> object:
+    own = monitor.labels.sources[source]
+    return source, own, monitor.classes, monitor.multilabel, monitor.ignore_id_case
+
+
 class Decoder:
     """Batches may share arrays with each other and with the messages: do not write to them."""
 
@@ -32,14 +46,19 @@ class Decoder:
         *,
         inspects: bool = False,
     ) -> None:
-        self._readers: defaultdict[str | None, list[tuple[str, StreamMapping]]] = defaultdict(list)
+        self._readers: defaultdict[str | None, list[_Reader]] = defaultdict(list)
         for name, monitor in monitors.items():
             for source in (None, *range(len(monitor.labels.sources))):
                 mapping = mapping_for(monitor, Role(source, is_inspected=inspects))
-                self._readers[mapping.config.topic].append((name, mapping))
+                readers = self._readers[mapping.config.topic]
+                settings = name if source is None else _label_settings(monitor, source)
+                if alike := next((own for own in readers if own.settings == settings), None):
+                    alike.monitors.append(name)
+                else:
+                    readers.append(_Reader(mapping, settings, [name]))
         self._path_caches: defaultdict[str, PathCache] = defaultdict(PathCache)
         self._transcoder = None
-        if registry and any(m.needs_registry for on in self._readers.values() for _, m in on):
+        if registry and any(r.mapping.needs_registry for on in self._readers.values() for r in on):
             self._transcoder = Transcoder(
                 registry, {*_names(list(monitors.values())), *_IMPLIED_NAMES}, clock
             )
@@ -53,11 +72,14 @@ class Decoder:
         """
         parsed: dict[bool, TopicRecords] = {}
         batches: defaultdict[str, Batch] = defaultdict(Batch)
-        for name, mapping in self._readers[messages.topic]:
-            if monitors is None or name in monitors:
+        for mapping, _, names in self._readers[messages.topic]:
+            if names := [name for name in names if monitors is None or name in monitors]:
                 if mapping.needs_registry not in parsed:
                     parsed[mapping.needs_registry] = self.records(messages, mapping)
-                mapping.deliver(parsed[mapping.needs_registry], now_ms, batches[name])
+                own = Batch() if names[1:] else batches[names.pop()]
+                mapping.deliver(parsed[mapping.needs_registry], now_ms, own)
+                for name in names:
+                    batches[name].extend(own)
         return dict(batches)
 
     def records(self, messages: Messages, mapping: StreamMapping) -> TopicRecords:
