@@ -25,7 +25,9 @@ def _count(counts: Floats, fading: float, rows: Ints, now_s: int) -> tuple[int, 
         # A record's own timestamp can be as old as the prediction in it.
         elif rows[i, 0] == PREDICTED and rows[i, 1] < now_s:
             counts[step_of(now_s - rows[i, 1])] += rows[i, 2]
-    total, below, least, most = counts.sum(), 0.0, 0, 0
+    total, below, least, most = 0.0, 0.0, 0, 0
+    for step in range(STEPS):  # With `sum`, loading this would import a quarter second of numba.
+        total += counts[step]
     for step in range(STEPS):
         below += counts[step]
         least += below < STRAGGLERS * total
