@@ -57,9 +57,9 @@ class Maturity:
     is_complete: bool
     """Otherwise no cohort has reached the wait, and the shares are of what the oldest have."""
 
-    @cached_property
+    @property
     def has_lags(self) -> bool:
-        return bool(self.lags_ms.any())
+        return bool(self.ages_ms[-1] >= _WEEK_MS)
 
     def nearest(self, thresholds: tuple[float, ...]) -> list[int]:
         distances = np.abs(np.subtract.outer(thresholds, self.thresholds))

@@ -235,6 +235,8 @@ class MonitorSpec:
     sources: tuple[SourceLimits, ...] = ()
     has_unobservable: bool = False
     learns_maturity: bool = False
+    projected: tuple[float, ...] = ()
+    """If any are named, the maturity is learned only for these thresholds."""
 
     def of(self, kind: Kind) -> "MonitorSpec":
         """The spec of a part."""
@@ -301,6 +303,8 @@ class MonitorSpec:
         thresholds = self.thresholds[target]
         # Maturity changes slowly with the threshold, so a few stand for their neighbours.
         thresholds = thresholds[:: -(-len(thresholds) // _MATURITY_THRESHOLDS)]
+        nearest = {min(thresholds, key=lambda own: abs(own - t)) for t in self.projected}
+        thresholds = tuple(sorted(nearest)) or thresholds
         cohorts = max(COHORTS, math.ceil(110 * self.wait_ms / self.cohorts_ms))
         spec = HistogramSpec("live", self.cohorts_ms, thresholds, cohorts, target)
         return replace(spec, ages_ms=self.wait_ms)

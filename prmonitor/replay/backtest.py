@@ -1,9 +1,11 @@
 """The alerts that the daemon would have raised over a history, evaluated once a bucket."""
 
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 
 from prmonitor.aggregate.counts import Counts
+from prmonitor.alerting.checks import checks_of
 from prmonitor.alerting.parts import MonitorEvaluator
 from prmonitor.alerting.plan import monitor_spec
 from prmonitor.alerting.verdict import Alert, Verdict, ended
@@ -12,7 +14,7 @@ from prmonitor.config.values import Duration
 from prmonitor.ingest.files.reading import Progress
 from prmonitor.model.batch import Batch
 from prmonitor.model.events import Labels, Predictions
-from prmonitor.model.spec import BUCKETS_PER_WINDOW
+from prmonitor.model.spec import BUCKETS_PER_WINDOW, MonitorSpec
 from prmonitor.replay.history import History
 from prmonitor.replay.steps import steps
 
@@ -26,7 +28,7 @@ def backtest(
 ) -> Verdict:
     """Each alert of the verdict is one episode. The advice is that of the last instant."""
     config = for_alerts(config)
-    monitor, step_ms = history.new_monitor(monitor_spec(config)), bucket_ms(config)
+    monitor, step_ms = history.new_monitor(alerts_spec(config)), bucket_ms(config)
     new_evaluator = partial(
         MonitorEvaluator,
         config,
@@ -62,6 +64,14 @@ def for_alerts(config: MonitorConfig) -> MonitorConfig:
     windows = tuple(dict.fromkeys(bound.window for bound in config.bounds))
     unread = {"estimate": False, "history": Duration.parse("0s"), "examples": 0}
     return config.model_copy(update={"windows": windows} | unread)
+
+
+def alerts_spec(config: MonitorConfig) -> MonitorSpec:
+    """Learning the maturity at thresholds that no rule reads could take most of the time."""
+    checks = list(checks_of(config.of_scores()))
+    if any(check.reads_curve for check in checks):
+        return monitor_spec(config)
+    return replace(monitor_spec(config), projected=tuple(c.bound.threshold for c in checks))
 
 
 def bucket_ms(config: MonitorConfig) -> int:

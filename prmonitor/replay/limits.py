@@ -9,13 +9,12 @@ from functools import partial
 from prmonitor.aggregate.counts import Counts
 from prmonitor.alerting.checks import BoundCheck, checks_of
 from prmonitor.alerting.episode import Breach
-from prmonitor.alerting.plan import monitor_spec
 from prmonitor.alerting.rules.evidence import EvidenceRule
 from prmonitor.alerting.rules.spans import BUDGET_PERIOD_MS
 from prmonitor.config.monitor import MonitorConfig
 from prmonitor.ingest.files.reading import Progress
 from prmonitor.model.counters import BlindSpot
-from prmonitor.replay.backtest import backtest, bucket_ms, for_alerts
+from prmonitor.replay.backtest import alerts_spec, backtest, bucket_ms, for_alerts
 from prmonitor.replay.history import History
 from prmonitor.replay.steps import steps
 
@@ -113,7 +112,7 @@ def _too_noisy(
     progress: Progress,
 ) -> dict[tuple[Key, int], Breach | None]:
     """The checks that page more often than each may, or do not fit, with their first pages."""
-    monitor, evaluation_ms = history.new_monitor(monitor_spec(config)), bucket_ms(config)
+    monitor, evaluation_ms = history.new_monitor(alerts_spec(config)), bucket_ms(config)
     left = {name: _Trial(*own, evaluation_ms) for name, own in trials.items()}
     every = dict(left)
     for step in steps(history, evaluation_ms * _BUCKETS_PER_LOOK, lambda: monitor.join.due_ms):

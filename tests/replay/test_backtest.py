@@ -8,9 +8,11 @@ import polars as pl
 import pytest
 
 from prmonitor.alerting.evaluator import Evaluator
+from prmonitor.alerting.plan import monitor_spec
 from prmonitor.config.load import config_from
 from prmonitor.errors import InputError
 from prmonitor.join.join import Join
+from prmonitor.replay import backtest
 from prmonitor.replay.reference import read_reference
 from tests.support.histories import DAY, HOUR, MINUTE, START_MS, apart, cases, config_of, replayed
 
@@ -86,7 +88,7 @@ LEAPT = {
     "per, until values vanish": ({**RECALL, "per": "country"}, {"windows": ["4m"], "wait": "2m"}),
     "clicks": (BOX, {"missing": "negative"}),
     "long wait": (BOX, {"wait": "3h"}),
-    "wait of a window": (BOX, {"wait": "10m"}),
+    "wait of a window": ({**BOX, "threshold": 0.5}, {"wait": "10m", "thresholds": [0.1, 0.5, 0.9]}),
     "plain": ({**RECALL, "rule": "plain", "min_labels": 20}, {}),
     "plain, for": ({**BOX, "rule": "plain", "for": "2m", "view": "settled"}, {}),
     "max_drop": ({"recall": {"max_drop": 0.1}, "baseline": "40m"}, {}),
@@ -102,6 +104,7 @@ def test_passing_over_idle_buckets_changes_no_episode(monkeypatch, evaluations, 
     settings = {"bounds": [bound], "windows": ["10m"], "wait": "4m"} | settings
     leaping, leaps = replayed(*inputs, **settings)["alerts"], len(evaluations)
     monkeypatch.setattr(Join, "due_ms", 0)
+    monkeypatch.setattr(backtest, "alerts_spec", monitor_spec)
     assert leaping == replayed(*inputs, **settings)["alerts"]
     assert any(alert["bound"] for alert in leaping)
     assert leaps < len(evaluations) - leaps
