@@ -23,6 +23,7 @@ from prmonitor.join.rows import (
     TIME,
     TIME_SHIFT,
     RowLayout,
+    last_hold_s,
     removals,
 )
 from prmonitor.join.sampling import Sampling, in_sample
@@ -270,11 +271,9 @@ class Join:
             state.events[stream, "sampled_out", ""] += len(kept) - int(kept.sum())
             if not len(events := events[kept]):
                 return
-        held = np.maximum(events.arrival, events.time).clip(state.watermark_ms)
-        held += 999
-        held //= 1000
+        now_ms = state.watermark_ms
         if isinstance(events, Predictions):
-            named, held_s, now_s = state.dictionaries, int(held.max()), self._now_s
+            named, held_s, now_s = state.dictionaries, last_hold_s(events, now_ms), self._now_s
             for rows, vacated in segments.make_room(events, named, self.buffer, self.layout, now_s):
                 yield self._live(rows)._replace(vacated=vacated)
             codes = segments.encode(events, named, spec, held_s, state.settled_before_s, now_s)
@@ -286,15 +285,15 @@ class Join:
             part = slice(start, start + BATCH)
             own = events if len(events) <= BATCH else events[part]
             if isinstance(own, Predictions):
-                new = self.layout.pack_predictions(own, held[part], [c[part] for c in codes], level)
+                new = self.layout.pack_predictions(own, now_ms, [c[part] for c in codes], level)
             else:
-                new = self.layout.pack_labels(own, held[part])
+                new = self.layout.pack_labels(own, now_ms)
             if self._has_pairs:
                 yield self._pairs_of(new[:, ID], remove=True)
             for log in self._matcher.add(stream, new, self._oldest_ms, self._member):
                 yield self._news(log)
             if stream == "labels" and (repeats := self._matcher.work.outcomes[DUPLICATE]):
-                state.settlement.note_joined(np.array([[REPEATED, held[part].max(), repeats]]))
+                state.settlement.note_joined(np.array([[REPEATED, new[:, HOLD].max(), repeats]]))
             self._count(stream)
             if self._has_pairs:
                 yield self._pairs_of(new[:, ID])

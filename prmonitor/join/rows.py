@@ -18,6 +18,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from prmonitor.kernels.jit import kernel
 from prmonitor.model.events import Floats, Ints, Labels, Predictions, tag_bits
 from prmonitor.model.spec import JoinSpec
 
@@ -43,6 +44,7 @@ CONFLICTED = 64
 UNOBSERVABLE = 128
 """It is of a kind that gets no label, so without one it weighs nothing and is no negative."""
 
+_NO_CLAIMS = np.zeros(0, np.int32)
 _FIRST_SLOT = 4 * HOLD + 2
 UNKNOWN_SEGMENT = 0xFFFF
 """The row was read before its segment field was configured."""
@@ -52,6 +54,25 @@ def removals(rows: Ints) -> Ints:
     """Mark copies of rows to be taken out of the counts."""
     rows[:, TIME] |= REMOVED
     return rows
+
+
+@kernel
+def _fill(
+    ids: Ints, time: Ints, arrival: Ints, now_ms: int, flags: int, claims: NDArray[np.int32],
+    rows: Ints,
+) -> None:  # fmt: skip
+    """The first four words. A label has a claim: its source and value."""
+    for i in range(len(rows)):
+        rows[i, ID] = ids[i]
+        rows[i, HOLD] = (max(arrival[i], time[i], now_ms) + 999) // 1000
+        if flags & PREDICTION:
+            rows[i, TIME] = time[i] << TIME_SHIFT | flags | DATED_AHEAD * (time[i] > arrival[i])
+        else:
+            rows[i, TIME], rows[i, LABEL] = flags, time[i] << TIME_SHIFT | claims[i]
+
+
+def last_hold_s(events: Predictions | Labels, now_ms: int) -> int:
+    return -(-max(int(events.arrival.max()), int(events.time.max()), now_ms) // 1000)
 
 
 @dataclass(frozen=True)
@@ -136,15 +157,12 @@ class RowLayout:
         return np.asarray(rows[:, TIME] & UNOBSERVABLE * self.spec.has_unobservable == 0)
 
     def pack_predictions(
-        self, events: Predictions, held: Ints, codes: list[NDArray[np.uint16]], level: int
+        self, events: Predictions, now_ms: int, codes: list[NDArray[np.uint16]], level: int
     ) -> Ints:
         """`codes` are those of the segment fields, and then of the variant."""
-        rows = self._blank(events, held)
-        flags = (events.time > events.arrival) * DATED_AHEAD
-        flags += ALIVE | PREDICTION | level << LEVEL_SHIFT
+        rows = self._begin(events, now_ms, ALIVE | PREDICTION | level << LEVEL_SHIFT, _NO_CLAIMS)
         if events.unobservable is not None:
-            flags += events.unobservable * UNOBSERVABLE
-        rows[:, TIME] = events.time << TIME_SHIFT | flags
+            rows[:, TIME] |= events.unobservable * UNOBSERVABLE
         for slot, column in enumerate(codes, _FIRST_SLOT):
             rows.view(np.uint16)[:, slot] = column
         if self.spec.decisions and events.decision is not None:
@@ -155,11 +173,9 @@ class RowLayout:
             rows.view(np.float64)[:, self.end_of_scores] = events.weight
         return rows
 
-    def pack_labels(self, events: Labels, held: Ints) -> Ints:
-        rows = self._blank(events, held)
-        rows[:, TIME] = ALIVE
-        claim = events.source.astype(np.int32) << SOURCE_SHIFT | (events.value + VALUE_OFFSET)
-        rows[:, LABEL] = events.time << TIME_SHIFT | claim
+    def pack_labels(self, events: Labels, now_ms: int) -> Ints:
+        claims = events.source.astype(np.int32) << SOURCE_SHIFT | (events.value + VALUE_OFFSET)
+        rows = self._begin(events, now_ms, ALIVE, claims.astype(np.int32, copy=False))
         if self.spec.label_weights:
             weight = 1.0 if events.weight is None else events.weight
             rows.view(np.float64)[:, self.end_of_prediction] = weight
@@ -174,10 +190,18 @@ class RowLayout:
             rows[:, self.first_tag :] |= tag_bits(value, self.spec.scores).view(np.int64)
         return rows
 
-    def _blank(self, events: Predictions | Labels, held: Ints) -> Ints:
+    def _begin(
+        self, events: Predictions | Labels, now_ms: int, flags: int, claims: NDArray[np.int32]
+    ) -> Ints:
         rows = np.zeros((len(events), self.width), np.int64)
-        rows[:, ID] = events.id.view(np.int64)
-        rows[:, HOLD] = held
+        _fill(
+            np.require(events.id, None, ["C", "W"]).view(np.int64),
+            *events.times(),
+            now_ms,
+            flags,
+            claims,
+            rows,
+        )
         return rows
 
     def convert(self, rows: Ints, old: "RowLayout") -> Ints:

@@ -47,17 +47,17 @@ def _of_predictions(events: Predictions, spec: JoinSpec) -> list[Ints]:
     out = np.empty((2 * len(events), 3), np.int64)
     # Those dated before every window are no sign of life.
     most_ms = spec.wait_ms + 1.05 * spec.horizon.window_ms
-    times = np.ascontiguousarray(events.arrival), np.ascontiguousarray(events.time)
-    return [out[: _count_predictions(*times, most_ms, empty_slots(), out)].copy()]
+    return [out[: _count_predictions(*events.times(), most_ms, empty_slots(), out)].copy()]
 
 
 def _of_labels(events: Labels, spec: JoinSpec) -> list[Ints]:
     channel = 2 * events.source.astype(np.int64) + 1
     if events.partition is not None:
         channel += PER_PARTITION * (events.partition.astype(np.int64) + 1)
-    parts = [_by_second(channel, events.arrival)]
+    time, arrival = events.times()
+    parts = [_by_second(channel, arrival)]
     if spec.missing_is_negative:
-        parts.append(_by_second(channel + 1, events.time))
+        parts.append(_by_second(channel + 1, time))
     if events.partition is not None:
         parts += [np.column_stack([own[:, 0] % PER_PARTITION, own[:, 1:]]) for own in parts]
     return parts
@@ -65,7 +65,7 @@ def _of_labels(events: Labels, spec: JoinSpec) -> list[Ints]:
 
 def _by_second(channel: Ints, times_ms: Ints) -> Ints:
     out = np.empty((len(times_ms), 3), np.int64)
-    return out[: _count(channel, np.ascontiguousarray(times_ms), empty_slots(), out)].copy()
+    return out[: _count(channel, times_ms, empty_slots(), out)].copy()
 
 
 def empty_slots() -> Slots:
@@ -97,7 +97,7 @@ def _count(channel: Ints, times_ms: Ints, slots: Slots, out: Ints) -> int:
 
 
 @kernel
-def _count_predictions(arrival: Ints, time: Ints, most_ms: float, slots: Slots, out: Ints) -> int:
+def _count_predictions(time: Ints, arrival: Ints, most_ms: float, slots: Slots, out: Ints) -> int:
     used = 0
     for i in range(len(time)):
         # Rounded down, so that a punctual feed has only zeros.

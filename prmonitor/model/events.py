@@ -79,6 +79,10 @@ class Events:
     weight: Floats | None = None
     """From 0 to MAX_WEIGHT. None stands for 1 each."""
 
+    def times(self) -> tuple[Ints, Ints]:
+        """`time` and `arrival` as one type of array, so that a kernel is compiled only once."""
+        return np.require(self.time, None, ["C", "W"]), np.require(self.arrival, None, ["C", "W"])
+
     def __len__(self) -> int:
         return len(self.id)
 

@@ -16,7 +16,7 @@ from prmonitor.ingest.kafka.requests import LATEST, PartitionFetch, fetch, list_
 from prmonitor.model.batch import Problem
 
 RETRY_AFTER_S = 1.0
-_MAX_FRUITLESS = 3
+_MAX_FRUITLESS, _SPARE_WANTS = 3, 2
 _LEAST_SHARE_BYTES = 1 << 20
 """Each partition in an answer has a fixed cost."""
 _IDLE_AFTER_FETCHES, _IDLE_TICKS = 20, 4
@@ -43,6 +43,8 @@ class Fetcher:
         self._listed_refresh = 0
         self._listed_tick = self._sought_tick = self._fetched_tick = -1
         self._retry_at = 0.0
+        self._room: int | None = None
+        """While answers come full, asking for more partitions than this only costs time."""
 
     def assign(self, partitions: list[Partition]) -> None:
         """Their cursors may be new, and need not wait a tick for an offset."""
@@ -91,20 +93,27 @@ class Fetcher:
     def _fetch(self) -> None:
         # A response is filled in order, so those that have waited longest go first.
         queue = sorted(self.partitions, key=lambda partition: partition.served)
-        wants = {partition: want for partition in queue if (want := partition.want())}
-        for partition in self.partitions:
-            if partition not in wants:
+        wants: dict[Partition, PartitionFetch] = {}
+        for partition in queue:
+            if len(wants) == self._room:
+                break
+            if want := partition.want():
+                wants[partition] = want
+            else:
                 partition.problems.pop("fetch", None)
+        options = self._brokers.options | {"max_partition_fetch_bytes": self._share_bytes()}
 
         def fetched(found: Mapping[Partition, Any]) -> None:
             self.is_fetching = False
             self.answers = [(p, wants[p], answer) for p, answer in found.items()]
+            sizes = [len(answer.records) for answer in found.values() if answer.records]
+            is_full = len(sizes) > 1 and sum(sizes) + max(sizes) > options["fetch_max_bytes"]
+            self._room = len(sizes) + _SPARE_WANTS if is_full else None
 
         if wants:
             self.is_fetching = True
             self.fruitless_fetches += 1
             is_behind = any(want.offset < (p.end or 0) for p, want in wants.items())
-            options = self._brokers.options | {"max_partition_fetch_bytes": self._share_bytes()}
             job = partial(fetch, wants=list(wants.values()), options=options, is_behind=is_behind)
             self._submit("fetch", job, fetched, list(wants))
 
