@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 from prmonitor.join.join import Join
 from prmonitor.join.pool import LabelPool, PoolState
 from prmonitor.state import shared
-from prmonitor.state.checkpoint import MONITOR, CheckpointedState
+from prmonitor.state.checkpoint import MONITOR, CheckpointedState, read_header
 from prmonitor.state.items import IncompleteState, StoredItems
 from prmonitor.state.journal import Journal
 from prmonitor.state.shared import SharedJoin
@@ -91,11 +91,11 @@ class Pools:
     def _release_absent(self, name: str, absent: Collection[str]) -> None:
         """A monitor that has left the config may return long after the pool has moved on."""
         for member in list(self._pool(name).state.members.names):
-            if (owner := member.partition(_TOKEN)[0]) in absent:
-                state = _restore(owner, self._items(owner))
-                if state.join.state.member == member:
-                    self.withdraw(state.join)
-                    self._unsaved += [(owner, *change) for change in state.changes()]
+            owner = member.partition(_TOKEN)[0]
+            state = _restore(owner, self._items) if owner in absent else None
+            if state and state.join.state.member == member:
+                self.withdraw(state.join)
+                self._unsaved += [(owner, *change) for change in state.changes()]
 
     def _pool(self, name: str) -> LabelPool:
         if name not in self._pools:
@@ -111,7 +111,10 @@ class Pools:
         return self._pools[name][0]
 
 
-def _restore(owner: str, items: StoredItems) -> SharedJoin | CheckpointedState:
+def _restore(
+    owner: str, items: Callable[[str], StoredItems]
+) -> SharedJoin | CheckpointedState | None:
+    """None for a monitor that was reset, and has no join of its own any more."""
     if owner.startswith(shared.PREFIX):
-        return SharedJoin.restore(owner, items)
-    return CheckpointedState.restore(items)
+        return SharedJoin.restore(owner, items(owner))
+    return None if read_header(iter(items(owner))).join else CheckpointedState.restore(items(owner))

@@ -70,7 +70,11 @@ def test_kills_lose_and_invent_nothing(kafka, tmp_path, inbox):
         "segments": ["region"],
         "bounds": [{"threshold": 0.5, "recall": {"min": 0.9}}],
     }
-    settings = {"kafka": {"brokers": kafka.brokers}, "monitors": {"m": monitor}}
+    # The second shares the join of the first, and the third only its waiting labels.
+    plain = {stream: monitor[stream] for stream in topics}
+    monitors = {"m": monitor, "shared": plain | {"thresholds": [0.7]}}
+    monitors["pooled"] = plain | {"thresholds": [0.9], "windows": ["2h"]}
+    settings = {"kafka": {"brokers": kafka.brokers}, "monitors": monitors}
     stream, rng, torn = Stream(kafka, topics), random.Random(1), 0
     with DaemonProcess(tmp_path, settings | {"alertmanagers": [inbox.url]}) as daemon:
         stream.start()
@@ -86,18 +90,17 @@ def test_kills_lose_and_invent_nothing(kafka, tmp_path, inbox):
         stream.join()
         total = stream.outcomes.total()
         metrics = daemon.until(
-            lambda m: m.value("events_total") >= total and m.value("held_events") == 0
+            lambda m: m.value("events_total") >= 3 * total and m.value("held_events") == 0
         )
         assert daemon.stop() == 0
     print(f"{KILLS} kills, {torn} of them inside a transaction, {total} events")
 
-    counted = {
-        (s.labels["stream"], s.labels["outcome"]): s.value for s in metrics.find("events_total")
-    }
+    events = metrics.find("events_total", monitor="m")
+    counted = {(s.labels["stream"], s.labels["outcome"]): s.value for s in events}
     assert {key: count for key, count in counted.items() if count} == stream.outcomes
     pairs = oracle.standing(stream.predictions, stream.labels, WAIT_MS)
     for view in ("live", "settled"):
-        for threshold in (0.2, 0.5):
+        for threshold in (0.2, 0.5, 0.7, 0.9):
             assert metrics.cells(view=view, threshold=threshold) == oracle.confusion(
                 pairs, threshold
             )
