@@ -170,7 +170,8 @@ def _kept(pairs: pl.DataFrame, monitor: Settings) -> pl.DataFrame:
 
 def _history(daemon: Daemon, name: str, settings: Settings, country: str) -> dict[str, Any]:
     query = {"monitor": name, "from": WINDOW, "segment": "country", "value": country}
-    query |= {"class": own for own in settings["monitors"][name].get("classes", ())[:1]}
+    if classes := settings["monitors"][name].get("classes"):
+        query["class"] = classes[0]
     return json.loads(daemon.get(f"/api/v1/history?{urlencode(query)}"))
 
 
