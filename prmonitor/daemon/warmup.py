@@ -61,11 +61,12 @@ def warm_up(
     with_variants: bool = False, with_pools: bool = False, formats: frozenset[str] = frozenset()
 ) -> None:
     """Take a few events through all that a daemon does. Variants, tags and the rest take more."""
-    # They take about as long as each other. A kernel that both need is compiled by the first there.
-    halves = (
-        [_reading, *[_pools] * with_pools, *[_avro] * ("avro" in formats)],
-        [_alerting, *[_variants] * with_variants, *[_protobuf] * ("protobuf" in formats)],
+    # One half for each child, about equally slow. The first to need a kernel compiles it for both.
+    wanted = (
+        {_reading: True, _pools: with_pools, _avro: "avro" in formats},
+        {_alerting: True, _variants: with_variants, _protobuf: "protobuf" in formats},
     )
+    halves = [[step for step, is_wanted in half.items() if is_wanted] for half in wanted]
     steps = [*halves[0], *halves[1]]
     try:
         with cached_only():

@@ -6,9 +6,11 @@ is. This is the only module that uses numba's private API.
 """
 
 import fcntl
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,8 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
+
+log = logging.getLogger(__name__)
 
 _OPTIONS = {"nopython": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _may_compile = ContextVar("may_compile", default=True)
@@ -78,6 +82,21 @@ class _Cache(FunctionCache):
         """numba would first import all that it needs to compile, which takes 0.4 s."""
         with self._guard_against_spurious_io_errors():
             return self._load_overload(signature, context)
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        """numba writes the index first, so an earlier version's code could pass for the new."""
+        try:
+            if not self._cache_file._load_index():
+                for stale in Path(self.cache_path).glob(f"{self._impl.filename_base}.*.nbc"):
+                    stale.unlink(missing_ok=True)
+            super().save_overload(signature, result)
+        except OSError as error:
+            _warn_once(self.cache_path, error.strerror)
+
+
+@cache
+def _warn_once(folder: str, cause: str) -> None:
+    log.warning("Cannot keep compiled code in %s: %s. Each start will compile.", folder, cause)
 
 
 class Callee(CPUDispatcher):

@@ -1,10 +1,12 @@
 """Our changes to numba's compiler, on kernels in a file and a cache of their own."""
 
+import errno
 import importlib.util
 import sys
 
 import numpy as np
 import pytest
+from numba.core.caching import IndexDataCacheFile
 
 from prmonitor.kernels.compiler import NotCached, cached_only
 
@@ -59,3 +61,18 @@ def test_cached_only_loads_and_never_compiles(load):
     assert sums.both(VALUES) == 150
     with cached_only():
         assert load().both(VALUES) == 150
+
+
+def test_a_full_disk_stops_nothing_and_leaves_no_code_of_the_version_before(
+    load, tmp_path, monkeypatch, caplog
+):
+    def disk_is_full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    assert load().both(VALUES) == 150
+    (tmp_path / "sums.py").write_text(SOURCE.replace("100", "1000"))
+    with monkeypatch.context() as patch:
+        patch.setattr(IndexDataCacheFile, "_save_data", disk_is_full)
+        assert load().both(VALUES) == 1050
+    assert "No space left on device. " in caplog.text
+    assert load().both(VALUES) == 1050
