@@ -8,6 +8,7 @@ from kafka import TopicPartition
 from pydantic import TypeAdapter
 
 from prmonitor.config.monitor import MonitorConfig
+from prmonitor.config.values import Duration
 from prmonitor.ingest.kafka.cursor import Cursor
 from prmonitor.ingest.kafka.reader import Reader
 from prmonitor.ingest.kafka.requests import Topic
@@ -18,6 +19,8 @@ from prmonitor.model.spec import BUCKETS_PER_WINDOW
 AHEAD_MS = 10_000
 AHEAD_RECORDS = 250_000
 """Partitions this far ahead of the watermark are paused once so many records were read ahead."""
+_BASELINE_READ_BACK_FACTOR = 10
+"""No alert is sent until a first start has caught up, and a week of a busy topic takes hours."""
 
 Assignment = Callable[[TopicPartition], bool] | None
 """Says which partitions are ours to read. With None, all are."""
@@ -48,9 +51,16 @@ POSITION = TypeAdapter(dict[str, TopicPosition])
 
 
 def read_back_ms(config: MonitorConfig) -> int:
-    """Enough to fill the settled view of the longest window, with its bucket in progress."""
-    window_ms = max(window.ms for window in config.windows)
-    return config.labels.wait.ms + window_ms + window_ms // BUCKETS_PER_WINDOW
+    """Enough to fill the settled view of the longest window, and trailing baselines in reach."""
+    wait_ms, window_ms = config.labels.wait.ms, max(window.ms for window in config.windows)
+    for_windows = wait_ms + window_ms + window_ms // BUCKETS_PER_WINDOW  # One is in progress.
+    for_baselines = [
+        wait_ms + bound.window.ms + bound.baseline.ms
+        for bound in config.bounds
+        if isinstance(bound.baseline, Duration)
+        and any(limit.max_drop is not None for limit in bound.limits.values())
+    ]
+    return min(max([for_windows, *for_baselines]), _BASELINE_READ_BACK_FACTOR * for_windows)
 
 
 def first_watermark_ms(config: MonitorConfig, now_ms: int) -> int:
