@@ -91,8 +91,18 @@ def test_ids_times_segments_and_wait_are_guessed_and_marked(init):
         line.split(":")[0].strip() for line in text.splitlines() if line and "#" not in line
     ]
     assert set(unmarked) == {
-        "kafka", "brokers", "monitors", "p", "predictions", "labels", "topic", "windows",
+        "kafka", "brokers", "monitors", "p", "predictions", "labels", "topic",
     }  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("hours", "windows"),
+    [(1, ["1h", "1d"]), (24, ["1d", "7d"]), (240, ["7d", "30d"]), (4800, ["30d", "90d"])],
+)
+def test_the_first_window_holds_enough_positives(init, hours, windows):
+    cases = unfamiliar.cases(NOW, span_ms=hours * 3_600_000)  # About 180 are positive.
+    _, config = init(unfamiliar.messages(unfamiliar.defaults, cases))
+    assert [window.text for window in config.windows] == windows
 
 
 def test_a_dozen_events_are_enough(init):
@@ -156,7 +166,8 @@ def test_without_any_match_names_decide_and_the_config_says_so(init):
 
     text, config = init(unfamiliar.messages(strangers, CASES))
     assert config.labels.sources[0].id[0].text == "tx_id"
-    assert text.count("UNSURE") == 2
+    unsure = [line.split(":")[0].strip() for line in text.splitlines() if "UNSURE" in line]
+    assert unsure == ["id", "wait", "windows"]
 
 
 def test_ids_that_match_but_for_case_are_joined(init):

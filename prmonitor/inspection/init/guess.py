@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, pairwise
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,9 @@ from prmonitor.model.events import Floats
 
 USUAL_THRESHOLDS = (0.3, 0.5, 0.7, 0.9)
 WAITS = "10m 30m 1h 3h 6h 12h 1d 3d 7d 14d 30d 60d 90d 180d 1y 2y 5y 10y"
+WINDOWS = ("1h", "1d", "7d", "30d", "90d")
+POSITIVES_PER_WINDOW = 100
+"""With fewer, the 95% interval of a recall near 0.8 is wider than 0.08 each way."""
 
 
 @dataclass(frozen=True)
@@ -57,8 +60,8 @@ def guess(
 
     def given(run: DryRun | None, is_lower: bool) -> tuple[Guess, ...]:
         scored = Guess("predictions", tuple(_predictions(lead, run, is_lower)))
-        told = Guess("labels", tuple(_labels(sources, run)))
-        return scored, told, *_monitor(lead, sources, is_lower)
+        labelled = Guess("labels", tuple(_labels(sources, run)))
+        return scored, labelled, *_monitor(lead, sources, is_lower), _windows(run)
 
     def tried(is_lower: bool) -> DryRun:
         return try_out(section_from(MonitorConfig, _settings(given(None, is_lower))))
@@ -212,6 +215,28 @@ def _wait(run: DryRun | None) -> Guess:
     return Guess("wait", wait, why)
 
 
+def _windows(run: DryRun | None) -> Guess:
+    """The shortest that holds enough positives, and the next."""
+    if not run or not (per_ms := _positives_per_ms(run)):
+        why = f"UNSURE: the first should hold {POSITIVES_PER_WINDOW} positives"
+        return Guess("windows", list(WINDOWS[:2]), why)
+    for pair in pairwise(WINDOWS):
+        if (expected := per_ms * Duration.parse(pair[0]).ms) >= POSITIVES_PER_WINDOW:
+            break
+    return Guess("windows", list(pair), f"{pair[0]} holds about {expected:,.0f} positives")
+
+
+def _positives_per_ms(run: DryRun) -> float:
+    """Of the source that has most, since several may report one case. With classes, for each."""
+    rates, classes = [0.0], len(run.monitor.classes)
+    for source in np.unique(run.labels.source):
+        own = run.labels[run.labels.source == source]
+        positives = len(own) / classes if classes else np.count_nonzero(own.value)
+        if span_ms := int(np.ptp(own.time)):
+            rates.append(positives / span_ms)
+    return max(rates)
+
+
 def _missing(tasks: Sequence[Task]) -> Guess:
     if any(task.label is None or (task.positive and not task.negative) for task in tasks):
         return Guess("missing", "negative", "only positives are reported, so no label means no")
@@ -231,12 +256,7 @@ def _monitor(lead: Pairing, sources: Sequence[Pairing], is_lower: bool) -> Itera
     elif not task.is_decision:
         thresholds = _thresholds(events.preview[task.score].numbers, is_lower)
         yield Guess("thresholds", thresholds, "spread over the scores; add the one you act on")
-    taken = {
-        task.score,
-        task.label or task.score,
-        task.confidence_of or task.score,
-        *key.prediction_id,
-    }
+    taken = {task.score, *key.prediction_id, *filter(None, (task.label, task.confidence_of))}
     if fields := candidates.segment_fields(events, task.score, taken):
         sizes = ", ".join(str(len(field.counts)) for field in fields)
         yield Guess("segments", [c.path.text for c in fields], f"fields with few values ({sizes})")

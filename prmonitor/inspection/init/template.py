@@ -16,7 +16,6 @@ _HEAD = """\
 # Written by `prmonitor init` from a sample of the topics. Look over the lines marked "guess",
 # then try it with `prmonitor check` and start it with `prmonitor run`."""
 _TAIL = """\
-    windows: [1h, 1d]
     export: {{segments: bounds}}        # /metrics has segments only where a bound is; or all, none
     # To be alerted, say where the model must stay:
     # bounds:
