@@ -69,9 +69,10 @@ def replay(
 
     from prmonitor.replay.engine import check_cases, chosen_monitors, replay_histories
 
+    ids: IdUse = "report" if html else "alerts"
     if cases:
         check_cases(cases, chosen_monitors(config, monitor))
-    ids: IdUse = "cases" if cases else "report" if html else "alerts"
+        ids = "cases"
     with ExitStack() as cleanup, _progress_bar() as progress:
         histories = options.read(config, monitor, cleanup, progress, ids)
         result = replay_histories(config, histories, progress, cases)

@@ -31,14 +31,14 @@ def runnable(file: ConfigFile) -> Config:
             f"{file.where('kafka', 'options', 'sasl_mechanism')}: {mechanism} needs {package}, "
             f"which is not installed. Run: {_install([package])}"
         )
-    formats = {
-        name: stream.format
+    with_protobuf = [
+        name
         for name, monitor in file.config.monitors.items()
         for stream in (monitor.predictions, *monitor.labels.sources)
         if stream.format == "protobuf"
-    }
-    if formats and (remedy := registry_remedy()):
-        raise file.refusal({name: f"{own} needs {remedy}" for name, own in formats.items()})
+    ]
+    if with_protobuf and (remedy := registry_remedy()):
+        raise file.refusal(dict.fromkeys(with_protobuf, f"protobuf needs {remedy}"))
     return fitting(file)
 
 

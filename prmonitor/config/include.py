@@ -82,9 +82,12 @@ class Includes:
         left: dict[str, Any] = {}
         for name, before in last_good.items():
             file = self._written.get(name)
-            now = self.main_settings if name == MAIN else file.good if file else {}
-            if not (file and file.faults):
-                left |= {key: own for key, own in before.items() if key not in now}
+            if file and file.faults:
+                continue
+            now = file.good if file else {}
+            if name == MAIN:
+                now = self.main_settings
+            left |= {key: own for key, own in before.items() if key not in now}
         moved = dict(last_good)
         for name, file in self._written.items():
             match file.source.data:

@@ -266,7 +266,9 @@ class MonitorConfig(Model):
 
     def segment_thresholds(self, window: str, name: str | None) -> tuple[float, ...]:
         """Those at which /metrics has the segments of this window and class."""
-        counted = self._thresholds_for(name) + (DECISION,) * self.predictions.has_both
+        counted = self._thresholds_for(name)
+        if self.predictions.has_both:
+            counted += (DECISION,)
         if self.export.segments == "all":
             return counted
         bounds = self.bounds if self.export.segments == "bounds" else ()
@@ -326,10 +328,11 @@ class MonitorConfig(Model):
 
 def _default_name(bound: Bound) -> str:
     """Made from the entry's own settings, so that reordering entries renames no alert."""
+    threshold = "decision" if bound.threshold == DECISION else f"{bound.threshold:.15g}"
     parts = [
         "estimated" if bound.estimated else None,
         *bound.limits,
-        f"{bound.threshold:.15g}".replace("inf", "decision") if bound.needs_threshold else None,
+        threshold if bound.needs_threshold else None,
         "at-{}-{:.15g}".format(*bound.at.goal) if bound.at else None,
         "champion" if bound.baseline == "champion" else None,
         bound.window.text,
@@ -345,13 +348,13 @@ def counting_identity(monitor: MonitorConfig) -> dict[str, str]:
     predictions, sources = monitor.predictions, monitor.labels.sources
     return {
         "predictions.topic": predictions.topic or "",
-        "predictions.id": _id(predictions) + ", in any case" * monitor.ignore_id_case,
+        "predictions.id": _id(predictions) + (", in any case" if monitor.ignore_id_case else ""),
         "predictions.weight": _used(predictions.weight is not None),
         "labels.topic": ", ".join(source.topic or "" for source in sources),
         "labels.id": ", ".join(map(_id, sources)),
         "labels.weight": _used(any(source.weight is not None for source in sources)),
         "labels.sources": ", ".join(_which(source, sources) for source in sources),
-        "predictions.lower_is_positive": "true" * predictions.lower_is_positive,
+        "predictions.lower_is_positive": "true" if predictions.lower_is_positive else "",
         "classes": ", ".join(monitor.classes),
     }
 

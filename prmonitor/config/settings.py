@@ -242,7 +242,8 @@ def _listen(value: object) -> str:
 def _brokers(value: object) -> tuple[str, ...]:
     names = [part.strip() for item in listed(value) for part in (as_text(item) or "?").split(",")]
     brokers = tuple(n if re.search(r":[0-9]*$", n) else f"{n}:9092" for n in names if n)
-    if not brokers or not all(all(split_address(broker) or [""]) for broker in brokers):
+    addresses = [split_address(broker) or ("", 0) for broker in brokers]
+    if not addresses or not all(host and port for host, port in addresses):
         raise ValueError("expected HOST:PORT, or several in a list or with commas between them")
     return brokers
 

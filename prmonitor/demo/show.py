@@ -64,7 +64,10 @@ def run_demo(brokers: str | None, listen: str, traffic_only: bool) -> None:
             nonlocal shown_ms
             if clock.now_ms() - shown_ms >= (1000 if live else _PRINT_EVERY_MS):
                 shown_ms, screen = clock.now_ms(), _screen(daemon, traffic)
-                live.update(screen, refresh=True) if live else console.print(screen)
+                if live:
+                    live.update(screen, refresh=True)
+                else:
+                    console.print(screen)
 
         daemon.run(show)
 

@@ -72,8 +72,9 @@ class DryRun:
 
     def delays_ms(self) -> tuple[Ints, Ints, Ints]:
         """For each match: by event time, by arrival, and the wait that it needs."""
-        scored, told = self.predictions[self.matches.predictions], self.labels[self.matches.labels]
-        by_event, by_arrival = told.time - scored.time, told.arrival - scored.arrival
+        scored = self.predictions[self.matches.predictions]
+        labelled = self.labels[self.matches.labels]
+        by_event, by_arrival = labelled.time - scored.time, labelled.arrival - scored.arrival
         # A label that comes first is held for the wait too.
         return by_event, by_arrival, np.maximum(by_event, abs(by_arrival))
 
@@ -172,5 +173,5 @@ def match(predictions: Predictions, labels: Labels) -> Matches:
     monitor.apply(Batch([predictions], [labels[np.lexsort((labels.time, ~labels.source))]]))
     events = monitor.counters().events.items()
     outcomes = Counter({kind: n for (stream, kind, _), n in events if stream == "predictions"})
-    scored, told = np.concatenate(pairs).T
-    return Matches(scored, told, outcomes)
+    scored, labelled = np.concatenate(pairs).T
+    return Matches(scored, labelled, outcomes)

@@ -20,17 +20,24 @@ def duration_text(ms: float) -> str:
 def percent(part: float, whole: float) -> str:
     """Never 0% or 100% unless it is exactly that."""
     share = 100 * part / whole
-    return f"{min(max(round(share, 1), 0.1), 99.9) if 0 < part < whole else share:g}%"
+    if 0 < part < whole:
+        share = min(max(round(share, 1), 0.1), 99.9)
+    return f"{share:g}%"
 
 
 def some(values: Iterable[str], most: int = 5) -> str:
-    shown = [printable(value) for value in values]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" * (len(shown) > most))
+    texts = [printable(value) for value in values]
+    return _listed(texts[:most], len(texts))
 
 
 def value_counts(counts: Counter[str], most: int = 6) -> str:
     shown = [f"{printable(value)} ({count:,})" for value, count in counts.most_common(most)]
-    return ", ".join(shown) + (f" and {len(counts) - most:,} more" * (len(counts) > most))
+    return _listed(shown, len(counts))
+
+
+def _listed(shown: list[str], total: int) -> str:
+    text = ", ".join(shown)
+    return f"{text} and {total - len(shown):,} more" if total > len(shown) else text
 
 
 @dataclass(frozen=True)

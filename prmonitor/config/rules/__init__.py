@@ -10,9 +10,7 @@ from prmonitor.config.rules import bounds, connections, monitors
 from prmonitor.config.rules.common import Violations
 from prmonitor.config.schema import Config
 from prmonitor.config.settings import NAME_PATTERN
-from prmonitor.config.streams import (
-    StreamConfig,
-)
+from prmonitor.config.streams import StreamConfig
 
 
 def _has_monitors(config: Config) -> Violations:

@@ -62,7 +62,9 @@ def _at_fits_bound(bound: Bound) -> Violations:
         if key not in traded:
             yield says(key, that=f"cannot be bounded at a given {goal}; {either(traded)} can")
             continue
-        allowed = ("max",) if key == "flagged" else ("min",) + ("max_drop",) * (goal != "top")
+        allowed = ["max"] if key == "flagged" else ["min"]
+        if key != "flagged" and goal != "top":
+            allowed.append("max_drop")
         for kind in ("min", "max", "max_drop"):
             if kind not in allowed and is_set(limit, kind):
                 yield says(

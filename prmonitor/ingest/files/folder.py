@@ -63,11 +63,14 @@ class FolderTable:
             first, *rest = group
             name = f"{first} and the {len(rest):,} files after it" if rest else str(first)
             with explained(name):
-                scan = pl.scan_parquet([first, *rest], glob=False, hive_partitioning=False)
-                self._files[first] = open_file(name, scan if rest else first, projection)
+                content: Path | pl.LazyFrame = first
+                if rest:
+                    content = pl.scan_parquet([first, *rest], glob=False, hive_partitioning=False)
+                self._files[first] = open_file(name, content, projection)
                 self._names[first] = list(self._files[first].names())
         self.notes = list(self._gaps())
-        self.notes += [f"{title}: left out {first_few(skipped, 5)}."] if skipped else []
+        if skipped:
+            self.notes.append(f"{title}: left out {first_few(skipped, 5)}.")
 
     def names(self) -> list[Name]:
         found = {name: None for names in self._names.values() for name in names}

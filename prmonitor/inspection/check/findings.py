@@ -70,11 +70,11 @@ def _stream_notes(run: DryRun, decoded: DecodedStream) -> Notes:
         yield Finding("warning", (*at, "topic"), text)
     rejected = Counter({reason: n for (_, _, reason), n in batch.dropped.items() if reason})
     if not (wanted := batch.size + rejected.total()):
-        key = "where" if config.where else "each" if config.each else "ignore"
+        key = next((key for key in ("where", "each") if getattr(config, key)), "ignore")
         yield finding(is_fatal, (*at, key), "this leaves no event of the sample")
         return
     filtered = batch.dropped[decoded.stream, "filtered", ""]
-    more = f"; {filtered:,} more were filtered out" * bool(filtered)
+    more = f"; {filtered:,} more were filtered out" if filtered else ""
     yield Fact("", f"{percent(batch.size, wanted)} of {wanted:,} events decoded{more}")
     if decoded.values:
         yield Fact("", f"values: {value_counts(decoded.values)}")
@@ -174,7 +174,7 @@ def _match_notes(run: DryRun) -> Notes:
         if not is_sure:
             reach = duration_text(run.now_ms - (since_ms or 0))
             text += f"; more may, since the sample has all predictions of only the last {reach}"
-        yield Fact("matched", f"{decoded.config.topic}: " * (len(sources) > 1) + text)
+        yield Fact("matched", f"{decoded.config.topic}: {text}" if len(sources) > 1 else text)
         # When the sample is too short to tell the share, any match shows that the ids fit.
         if found.mean() < NEAR_ZERO and (is_sure or not found.any()):
             ids = f". Prediction ids: {some(scored.ids, 3)}. Label ids: {some(decoded.ids, 3)}"

@@ -41,8 +41,9 @@ def report(file: ConfigFile, notes: Iterable[Fact | Finding]) -> bool:
         if isinstance(note, Finding):
             findings.append(note)
         else:
-            gap = "\n" * (note.subject == "monitor")
-            print(gap + escaped(f"{note.subject:{SUBJECT_WIDTH}}{note.text}"), flush=True)
+            if note.subject == "monitor":
+                print()
+            print(escaped(f"{note.subject:{SUBJECT_WIDTH}}{note.text}"), flush=True)
     print()
     for found in sorted(findings, key=lambda found: found.level):
         print(escaped(f"{found.level}: {file.where(*found.at)}: {found.text}"))

@@ -29,8 +29,8 @@ def size_notes(config: Config) -> Notes:
     most, limit = footprint.total_bytes(config, footprint.FULL), footprint.memory_limit(config)
     size, allowed = footprint.size_text(most), footprint.size_text(limit)
     has_variants = any(own.predictions.variant for own in config.monitors.values())
-    variants = f" with {footprint.FULL.variants} variants at once" * has_variants
-    shared = variants + " on a replica with one shard" * bool(config.cluster)
+    variants = f" with {footprint.FULL.variants} variants at once" if has_variants else ""
+    shared = f"{variants} on a replica with one shard" if config.cluster else variants
     yield Fact(
         "memory", f"count tables grow to at most about {size}{shared}; the limit is {allowed}"
     )

@@ -19,10 +19,10 @@ def kafka_notes(config: Config, limit: int, clock: Clock) -> Notes:
     try:
         for i, (name, monitor) in enumerate(config.monitors.items()):
             scored = monitor.predictions.topic or ""
-            told = [source.topic or "" for source in monitor.labels.sources]
+            labelled = [source.topic or "" for source in monitor.labels.sources]
             # Twice the wait back, so that labels which come too late are seen to.
             earliest_ms = clock.now_ms() - 2 * monitor.labels.wait.ms
-            samples = samples_of(config.kafka, clock, scored, told, limit, earliest_ms)
+            samples = samples_of(config.kafka, clock, scored, labelled, limit, earliest_ms)
             run = dry_run(monitor, samples, config.kafka.schema_registry, clock.now_ms())
             if not i:
                 yield Fact("kafka", f"connected to {', '.join(config.kafka.brokers)}")

@@ -56,7 +56,7 @@ def label_fields(events: EventSet) -> Candidates:
         values = set(field.counts) - undecided(field)
         is_varied = len(field.counts) > max(2, field.counts.total() / 2)
         if 0 < len(values) <= MAX_LIST_ITEMS and not is_varied and field.id_type == "text":
-            is_known = all(leaning(value) for value in values)
+            is_known = all(polarity(value) for value in values)
             prior = 0.3 * field.is_named(LABEL_WORDS) + 0.2 * is_known
             prior -= 0.3 * field.is_named(f"{INPUT_WORDS} {SCORE_WORDS}")
             found.append((field.path, prior))
@@ -69,8 +69,11 @@ def undecided(field: FieldProfile) -> set[str]:
     return field.counts.keys() & _UNDECIDED | {text for text in alike if field.raw(text) in NULLS}
 
 
-def leaning(text: str) -> int:
-    return 1 if text in _YES else -(text in _NO or bool(re.match(r"no[tn]?[-_ ]", text)))
+def polarity(text: str) -> int:
+    """1 for a word that means yes, -1 for one that means no, and 0 for any other."""
+    if text in _YES:
+        return 1
+    return -1 if text in _NO or re.match(r"no[tn]?[-_ ]", text) else 0
 
 
 def _kinds(events: EventSet) -> list[FieldProfile]:
@@ -85,7 +88,9 @@ def kind_that_has(events: EventSet, path: Path) -> Where | None:
     if has.all() or not has.any():
         return None
     for field in _kinds(events):
-        for text in field.counts if field.path != path else ():
+        if field.path == path:
+            continue
+        for text in field.counts:
             is_kind = field.texts == text
             if min(has[is_kind].mean(), is_kind[has].mean(), (~is_kind[~has]).mean()) > 0.95:
                 return field.path, field.written(text)

@@ -36,9 +36,9 @@ class JoinKey:
     @cached_property
     def matches(self) -> Matches:
         scored, scored_ids = _ids(self.predictions, self.prediction_id, self.ignore_case)
-        told, told_ids = _ids(self.labels, self.label_id, self.ignore_case)
-        found = match(bare_events(scored_ids)[0], bare_events(told_ids)[1])
-        return replace(found, predictions=scored[found.predictions], labels=told[found.labels])
+        labelled, labelled_ids = _ids(self.labels, self.label_id, self.ignore_case)
+        found = match(bare_events(scored_ids)[0], bare_events(labelled_ids)[1])
+        return replace(found, predictions=scored[found.predictions], labels=labelled[found.labels])
 
     @property
     def pairs(self) -> int:
@@ -47,8 +47,8 @@ class JoinKey:
     @cached_property
     def matched(self) -> tuple[EventSet, EventSet]:
         """Predictions and labels, row for row. Without any pairs there are none."""
-        scored, told = self.matches.predictions[-MAX_PAIRS:], self.matches.labels[-MAX_PAIRS:]
-        return self.predictions.take(scored), self.labels.take(told)
+        scored, labelled = self.matches.predictions[-MAX_PAIRS:], self.matches.labels[-MAX_PAIRS:]
+        return self.predictions.take(scored), self.labels.take(labelled)
 
     @cached_property
     def unmatched(self) -> EventSet:
@@ -118,8 +118,8 @@ def join_keys(
         if like
         else _id_like(predictions)
     )
-    told = _id_like(labels)
-    exact, caseless = (_keys(scored, told, ignore_case) for ignore_case in (False, True))
+    labelled = _id_like(labels)
+    exact, caseless = (_keys(scored, labelled, ignore_case) for ignore_case in (False, True))
     # Ids that differ only in case are told apart, unless that costs matches.
     is_better = caseless and caseless[0].merit > 1.01 * exact[0].merit
     keys = caseless if is_better or (like and like.ignore_case) else exact
@@ -128,13 +128,13 @@ def join_keys(
 
 def _keys(
     scored: list[tuple[EventSet, FieldProfile]],
-    told: list[tuple[EventSet, FieldProfile]],
+    labelled: list[tuple[EventSet, FieldProfile]],
     ignore_case: bool,
 ) -> list[JoinKey]:
     """With no overlap at all, names decide."""
     sides = (
         [(own, f, set(_ids(own, (f.path,), ignore_case)[1].tolist())) for own, f in side]
-        for side in (scored, told)
+        for side in (scored, labelled)
     )
     found: list[tuple[float, JoinKey]] = []
     for (left, p, ids), (right, q, others) in product(*sides):

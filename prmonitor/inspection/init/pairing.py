@@ -66,12 +66,9 @@ def _first_pairing(predictions: EventSet, labels: EventSet) -> Pairing:
     if predictions is labels:
         predictions, labels = _divided(predictions)
     found = _best(join_keys(predictions, labels), None)
-    for events in () if found and found.key.pairs else (predictions, labels):
-        if field := rounded_id(events):
-            raise Failure(
-                f"No label matches a prediction. In {events.topic.messages.topic}, "
-                f"{field.path.text} is a float that has lost digits; write ids as text."
-            )
+    if not (found and found.key.pairs):
+        _refuse_rounded_ids(predictions)
+        _refuse_rounded_ids(labels)
     if not found:
         fields = some([field.path.text for field in predictions.fields], 12)
         raise Failure(
@@ -88,6 +85,14 @@ def _first_pairing(predictions: EventSet, labels: EventSet) -> Pairing:
         model = candidates.one_model(predictions, key.prediction_id[0], task.score)
         predictions = predictions.keeping(model)
     return replace(_narrowed(found, predictions, None), variant=model)
+
+
+def _refuse_rounded_ids(events: EventSet) -> None:
+    if field := rounded_id(events):
+        raise Failure(
+            f"No label matches a prediction. In {events.topic.messages.topic}, "
+            f"{field.path.text} is a float that has lost digits; write ids as text."
+        )
 
 
 def _best(keys: Sequence[JoinKey], like: Task | None) -> Pairing | None:
@@ -124,7 +129,7 @@ def _divided(both: EventSet) -> tuple[EventSet, EventSet]:
         return both, both
     predictions, others = both.take(has_score), both.take(~has_score)
     kinds = (kind_that_has(both, path) for path, _ in candidates.label_fields(others))
-    told = next(filter(None, kinds), None)
-    if told is None and scored and (field := others[scored[0]]).counts:
-        told = field.path, field.written(field.counts.most_common(1)[0][0])
-    return predictions.keeping(scored), others.keeping(told)
+    labelled = next(filter(None, kinds), None)
+    if labelled is None and scored and (field := others[scored[0]]).counts:
+        labelled = field.path, field.written(field.counts.most_common(1)[0][0])
+    return predictions.keeping(scored), others.keeping(labelled)

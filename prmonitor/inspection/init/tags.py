@@ -38,8 +38,8 @@ def tag_tasks(key: JoinKey) -> Iterator[Task]:
 
 
 def _by_case(key: JoinKey, path: Path) -> Tags:
-    scored, told = key.matched
-    field, cases = told[path], defaultdict[int, set[str]](set)
+    scored, labelled = key.matched
+    field, cases = labelled[path], defaultdict[int, set[str]](set)
     spellings = {text: field.raw(text) for text in field.counts}
     for row, text in zip(scored.rows.tolist(), field.texts, strict=True):
         cases[row] |= {spellings[text]} if text else set()
@@ -48,6 +48,8 @@ def _by_case(key: JoinKey, path: Path) -> Tags:
 
 def _tasks(key: JoinKey, label: Path, tags: Tags, *, may_be_corrections: bool) -> Iterator[Task]:
     values = {spelling(value): value for value in sorted(set().union(*tags))}
+    if len(values) < 2:
+        return
     spelled = [{*map(spelling, own)} for own in tags]
     paths = [path for path, _ in score_fields(key.predictions)]
 
@@ -58,7 +60,7 @@ def _tasks(key: JoinKey, label: Path, tags: Tags, *, may_be_corrections: bool) -
         has = np.array([text in own for own in spelled])
         return agreement(scores(path)[has], scores(path)[~has])
 
-    for score, by_class in class_scores(paths, [*values.values()], fit) if len(values) > 1 else ():
+    for score, by_class in class_scores(paths, [*values.values()], fit):
         # Scores that add up to 1 are for classes that exclude each other.
         excess = abs(np.sum([scores(path) for path in by_class.values()], axis=0) - 1)
         if may_be_corrections and np.median(excess) < _SUM_TOLERANCE:

@@ -13,7 +13,7 @@ import polars as pl
 from prmonitor.config.values import EACH_CLASS, Choice, Path, Step, spelling
 from prmonitor.ingest.decode.column import Mask
 from prmonitor.inspection.init import candidates
-from prmonitor.inspection.init.candidates import Candidates, leaning, score_fields
+from prmonitor.inspection.init.candidates import Candidates, polarity, score_fields
 from prmonitor.inspection.init.events import FieldProfile, Texts
 from prmonitor.inspection.init.ids import JoinKey
 from prmonitor.inspection.init.paths import MAX_LIST_ITEMS
@@ -74,9 +74,8 @@ def best_task(key: JoinKey, like: Task | None = None) -> Task | None:
 def fits(task: Task, like: Task) -> bool:
     """Do its labels suit predictions that are read as `like` reads them?"""
     if like.classes:
-        return bool(task.classes) and {*map(spelling, task.classes)} <= {
-            *map(spelling, like.classes)
-        }
+        known = {*map(spelling, like.classes)}
+        return bool(task.classes) and known.issuperset(map(spelling, task.classes))
     if not task.negative:
         return not task.classes
     return (task.score, task.confidence_of) == (like.score, like.confidence_of)
@@ -86,15 +85,15 @@ def _shortlist(
     key: JoinKey, scores: Candidates, labels: Candidates
 ) -> tuple[Candidates, Candidates]:
     """Of each, the few that look the part and the few that go most with one of the others."""
-    predictions, told = key.matched
+    predictions, labelled = key.matched
     if not (scores and labels and key.pairs):
         return scores[:SHORTLIST], labels[:SHORTLIST]
     ranks = np.array([pl.Series(predictions[path].numbers).rank() for path, _ in scores])
     ranks -= (len(predictions) + 1) / 2
     strength = np.zeros((len(scores), len(labels)))
     for i, (path, _) in enumerate(labels):
-        texts = told[path].texts
-        for text, count in told[path].counts.most_common(MAX_LIST_ITEMS):
+        texts = labelled[path].texts
+        for text, count in labelled[path].counts.most_common(MAX_LIST_ITEMS):
             # In proportion to the z of a rank-sum test of this value against the rest.
             z = abs(ranks @ (texts == text)) / np.sqrt(count * (len(texts) - count) + 1)
             strength[:, i] = np.maximum(strength[:, i], z)
@@ -123,8 +122,8 @@ def _with_label(
     is_named = field.is_named(candidates.LABEL_WORDS)
     if len(values) == 1:
         # Read the field all the same: a value that the sample lacks must not count as a positive.
-        if leaning(values[0]) and is_named:
-            positive = (field.written(values[0]),) * (leaning(values[0]) > 0)
+        if polarity(values[0]) and is_named:
+            positive = (field.written(values[0]),) if polarity(values[0]) > 0 else ()
             for task in _positives_only(key, scores):
                 yield Task(task.merit / 2, task.score, field.path, positive, ignore=ignore)
         return
@@ -143,11 +142,11 @@ def _with_label(
 
 def _splits(values: list[str]) -> list[list[str]]:
     """The sets of values that could mean yes."""
-    yes = [value for value in values if leaning(value) > 0]
+    yes = [value for value in values if polarity(value) > 0]
     # With 0, 1 and 2, nothing says that 1 is the positive.
     if yes and (len(values) == 2 or not all(value.isdigit() for value in values)):
         return [yes] if len(yes) < len(values) else []
-    return [[value] for value in reversed(values) if leaning(value) >= 0]
+    return [[value] for value in reversed(values) if polarity(value) >= 0]
 
 
 def _split(field: FieldProfile, values: list[str], yes: list[str], score: Path) -> Task:
@@ -177,11 +176,9 @@ def _binary(
 
 
 def _name(step: Step) -> str | None:
-    return (
-        None
-        if isinstance(step, int)
-        else spelling(step.value if isinstance(step, Choice) else step)
-    )
+    if isinstance(step, int):
+        return None
+    return spelling(step.value if isinstance(step, Choice) else step)
 
 
 def _confidences(
@@ -193,9 +190,10 @@ def _confidences(
         is_share = not ((confidence < 0) | (confidence > 1)).any()
         if not is_share or not key.predictions.preview[path].is_named(candidates.SCORE_WORDS):
             continue
-        for strength, task in _decisions(key, field, values, texts) if values[2:] else ():
-            task = replace(task, score=path, confidence_of=task.score, is_decision=False)
-            yield strength, replace(task, merit=task.merit + 0.2 + prior)
+        if len(values) > 2:
+            for strength, task in _decisions(key, field, values, texts):
+                task = replace(task, score=path, confidence_of=task.score, is_decision=False)
+                yield strength, replace(task, merit=task.merit + 0.2 + prior)
         # Of two classes, the predicted one has at least half.
         if len(confidence) and np.mean(confidence < 0.5) < 0.05:
             for strength, task in _two_confidences(key, field, values, texts, path):
@@ -216,8 +214,8 @@ def _two_confidences(
                 continue
             chance = np.where(flagged, confidence, 1 - confidence)
             task = _split(field, values, yes, score)
-            positive = (*task.positive, *[own.written(pro)] * (pro not in values))
-            negative = (*task.negative, *[own.written(contra)] * (contra not in values))
+            positive = task.positive if pro in values else (*task.positive, own.written(pro))
+            negative = task.negative if contra in values else (*task.negative, own.written(contra))
             task = replace(task, positive=positive, negative=negative, confidence_of=own.path)
             if separation(chance[is_yes], chance[~is_yes]).auc > 0.5:
                 yield agreement(chance[is_yes], chance[~is_yes]), task
@@ -268,14 +266,13 @@ def class_scores(
         if len(path.steps) > 1:
             groups[Path.of(path.root, path.steps[:-1])][path.steps[-1]] = path
     for parent, members in groups.items():
+        is_map = all(isinstance(name, str) for name in members)
         if set(members) == set(range(len(values))):
             ordered = [members[i] for i in range(len(values))]
             best = {max(by_text, key=lambda text: fit(path, text)): path for path in ordered}
             if len(best) == len(values):
                 yield parent, {by_text[text]: path for text, path in best.items()}
-        elif all(isinstance(name, str) for name in members) and set(by_text) <= {
-            *map(spelling, members)
-        }:
+        elif is_map and set(by_text) <= {*map(spelling, members)}:
             yield parent, {name: members[name] for name in sorted(members, key=str)}
     # Fields such as p_cat, p_dog and p_fox: one stem, and each ends in a label value.
     stems: defaultdict[str, dict[Any, Path]] = defaultdict(dict)
