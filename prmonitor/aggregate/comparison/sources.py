@@ -51,8 +51,8 @@ def of_period(past: Past, period: Span) -> list[SideBySide]:
     _, spans = covering(past.buckets, period)
     found: dict[tuple[int, str, str, str], list[tuple[int, SeriesCells]]] = defaultdict(list)
     for bucket, span in enumerate(spans):
-        for part in parts_of(Cells.decode(past.buckets[span])):
-            if (own := part[0]).kind == "curve" and own.counted in ("scores", "pairs"):
+        for part in parts_of(Cells.decode(past.buckets[span]), lambda own: own.kind == "curve"):
+            if (own := part[0]).counted in ("scores", "pairs"):
                 found[own.target, own.variant, own.other, own.value].append((bucket, part))
 
     def binned(target: int, variant: str, other: str = "", value: str = "") -> Binned:

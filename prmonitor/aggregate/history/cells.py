@@ -20,6 +20,8 @@ CELL_MASK = (1 << CELL_BITS) - 1
 MOST_VALUES = 1000
 """Of one segment field in one bucket or period, beside those that have a code now. A field whose
 values come and go would otherwise fill the history."""
+_CACHED_SERIES = 1 << 14
+"""Most buckets have the same series, and parsing them again would be most of a long read."""
 
 
 class Series(NamedTuple):
@@ -49,6 +51,16 @@ def _edges(thresholds: str, is_fine: bool) -> Floats:
     return np.union1d(fine_grid(), own) if is_fine else own
 
 
+@lru_cache(maxsize=_CACHED_SERIES)
+def _line_of(series: Series) -> bytes:
+    return json.dumps(series).encode()
+
+
+@lru_cache(maxsize=_CACHED_SERIES)
+def _series_of(line: bytes) -> Series:
+    return Series(*json.loads(line))
+
+
 @dataclass(frozen=True)
 class Cells:
     series: Sequence[Series]
@@ -57,9 +69,10 @@ class Cells:
     """Shape (keys, moments)."""
 
     def encode(self) -> bytes:
+        """The head has lines of JSON: the shape of the amounts, and then each series."""
         if not len(self.keys):
             return b""
-        head = json.dumps([self.series, self.amounts.shape]).encode()
+        head = b"\n".join([json.dumps(self.amounts.shape).encode(), *map(_line_of, self.series)])
         parts = len(head).to_bytes(4), head, self.keys.tobytes(), self.amounts.tobytes()
         return bytes(lz4.frame.compress(b"".join(parts)))
 
@@ -67,10 +80,11 @@ class Cells:
     def decode(value: bytes) -> "Cells":
         data = lz4.frame.decompress(value)
         start = 4 + int.from_bytes(data[:4])
-        series, shape = json.loads(data[4:start])
+        first, *lines = data[4:start].split(b"\n")
+        shape = json.loads(first)
         keys = np.frombuffer(data, np.int64, shape[0], start)
         amounts = np.frombuffer(data, np.float64, offset=start + keys.nbytes).reshape(shape)
-        return Cells([Series(*own) for own in series], keys, amounts)
+        return Cells([*map(_series_of, lines)], keys, amounts)
 
 
 def summed(parts: Sequence[Cells], named: Collection[tuple[str, str]]) -> Cells:

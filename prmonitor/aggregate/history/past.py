@@ -1,7 +1,7 @@
 """Reading the history: the tables of any period, and counts over time."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -67,9 +67,14 @@ class Past:
         """Stretches of one width that have data, with counts of shape (stretches, thresholds)."""
         _, spans = covering(self.buckets, period)
         width_ms, rows, found = self._width_ms(spans), dict[int, int](), []
-        wanted = ("segment" if field else "curve", target, field, value, of)
+        wanted = ("segment" if field else "curve", target, field, of)
+
+        def is_wanted(own: Series) -> bool:
+            # The value comes first, because it rules out nearly all.
+            return own.value == value and (own.kind, own.target, own.field, own.part) == wanted
+
         for span in spans:
-            for part in parts_of(Cells.decode(self.buckets[span]), wanted):
+            for part in parts_of(Cells.decode(self.buckets[span]), is_wanted):
                 found.append((rows.setdefault(span.start_ms // width_ms, len(rows)), part))
         stretches = [Span(number * width_ms, (number + 1) * width_ms) for number in rows]
         spec = self.spec.of(of.kind)
@@ -110,6 +115,7 @@ class Past:
         spec = self.spec.of(of.kind)
         thresholds = spec.thresholds[target]
         curves = [part for part in parts if part[0].kind == "curve"]
+        total = _confusion(((0, part) for part in curves), 1, thresholds, spec.lower_is_positive)
         segments = {}
         for field in spec.segments:
             own = [part for part in parts if part[0].field == field]
@@ -126,9 +132,7 @@ class Past:
             view="live" if curve.bins[:, PENDING, CASES].any() else "settled",
             target=spec.classes[target] if spec.classes else "",
             thresholds=thresholds,
-            total=_confusion(((0, part) for part in curves), 1, thresholds, spec.lower_is_positive)[
-                0
-            ],
+            total=total[0],
             segments=segments,
             curve=curve,
             top=_confusion(tops, 1, (1.0,), False)[0, 0] if spec.has_top_class else None,
@@ -148,11 +152,10 @@ class Past:
 
 
 def parts_of(
-    cells: Cells, wanted: tuple[str, int, str, str, Part] | None = None
+    cells: Cells, is_wanted: Callable[[Series], bool] = lambda _: True
 ) -> Iterator[SeriesCells]:
-    """All, or those with this kind, class, field, value and part."""
     for index, own in enumerate(cells.series):
-        if wanted in (None, (own.kind, own.target, own.field, own.value, own.part)):
+        if is_wanted(own):
             rows = slice(*cells.keys.searchsorted([index << CELL_BITS, index + 1 << CELL_BITS]))
             yield own, cells.keys[rows] & CELL_MASK, cells.amounts[rows]
 

@@ -33,17 +33,27 @@ class NotFound(InputError):
 
 def document(report: Report, query: Query) -> Json:
     """Every monitor, with those of its tables that match the query."""
-    monitors: list[Json] = []
-    for own in _counted(report):
-        monitors.append(_monitor(own) | {"tables": list(tables.tables(own, query, report.now_ms))})
-        for entry, alert in zip(monitors[-1]["alerts"], own.fired_alerts, strict=True):
-            entry["examples"] = examples.of_alert(own, alert)
-        monitors[-1]["comparisons"] = list(tables.compared(own, query, report.now_ms))
-        for name, entry in monitors[-1]["variants"].items():
-            own_query = {"variant": name, **query}
-            chosen = tables.tables(own, own_query, report.now_ms)
-            entry["tables"] = list(chosen) if own_query["variant"] == name else []
+    monitors = [_with_tables(own, query, report.now_ms) for own in _counted(report)]
     return _daemon(report) | {"monitors": monitors}
+
+
+def _with_tables(monitor: MonitorReport, query: Query, now_ms: int) -> Json:
+    fields: Json = _monitor(monitor) | {"tables": [], "comparisons": []}
+    for entry, alert in zip(fields["alerts"], monitor.fired_alerts, strict=True):
+        entry["examples"] = examples.of_alert(monitor, alert)
+    for entry in fields["variants"].values():
+        entry["tables"] = []
+    if query.get("monitor", monitor.name) != monitor.name:
+        return fields
+    asked = tables.asked_for(monitor, query, now_ms)
+    fields["tables"] = list(tables.tables(asked, query))
+    fields["comparisons"] = list(tables.compared(asked, query))
+    for name, entry in fields["variants"].items():
+        if name == query.get("variant", asked.variant):
+            entry["tables"] = fields["tables"]
+        elif "variant" not in query:
+            entry["tables"] = list(tables.tables(asked, {**query, "variant": name}))
+    return fields
 
 
 def worst_first(monitors: Sequence[MonitorReport]) -> list[MonitorReport]:
@@ -63,11 +73,13 @@ def _one_monitor(report: Report, query: Query) -> Json:
 
 
 def _tables(report: Report, query: Query) -> Json:
-    return {"tables": list(tables.tables(_named(report, query), query, report.now_ms))}
+    monitor = tables.asked_for(_named(report, query), query, report.now_ms)
+    return {"tables": list(tables.tables(monitor, query))}
 
 
 def _comparisons(report: Report, query: Query) -> Json:
-    return {"comparisons": list(tables.compared(_named(report, query), query, report.now_ms))}
+    monitor = tables.asked_for(_named(report, query), query, report.now_ms)
+    return {"comparisons": list(tables.compared(monitor, query))}
 
 
 def _history(report: Report, query: Query) -> Json:
@@ -91,6 +103,10 @@ def _for_tables(query: Query, monitor: str | None = None) -> Scope:
     return Scope(monitor, is_brief=has_period(query), timelines=not has_period(query), past=True)
 
 
+def _for_tables_of_one(query: Query) -> Scope:
+    return _for_tables(query, query.get("monitor", ""))
+
+
 def _for_one(query: Query) -> Scope:
     return Scope(query.get("monitor", ""), is_brief=True, past=True)
 
@@ -99,16 +115,8 @@ ENDPOINTS = {
     "monitors": Endpoint(TABLE_FILTERS + PERIOD, _for_tables, document),
     "overview": Endpoint((), lambda _: Scope(is_brief=True), _overview),
     "monitor": Endpoint(("monitor",), _for_one, _one_monitor),
-    "tables": Endpoint(
-        TABLE_FILTERS + PERIOD + SEGMENT,
-        lambda query: _for_tables(query, query.get("monitor", "")),
-        _tables,
-    ),
-    "comparisons": Endpoint(
-        TABLE_FILTERS + PERIOD,
-        lambda query: _for_tables(query, query.get("monitor", "")),
-        _comparisons,
-    ),
+    "tables": Endpoint(TABLE_FILTERS + PERIOD + SEGMENT, _for_tables_of_one, _tables),
+    "comparisons": Endpoint(TABLE_FILTERS + PERIOD, _for_tables_of_one, _comparisons),
     "history": Endpoint(("monitor", "class", "variant", *SEGMENT, *PERIOD), _for_one, _history),
 }
 """By their names under /api/v1/."""

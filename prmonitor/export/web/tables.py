@@ -26,11 +26,17 @@ from prmonitor.model.text import iso
 _PROJECTED = {"view": "projected"}
 
 
-def tables(monitor: MonitorReport, query: Query, now_ms: int) -> Iterator[Json]:
-    """Those of the windows, or with a period in the query, of that."""
-    if query.get("monitor", monitor.name) != monitor.name:
-        return
-    monitor, only = _asked_for(monitor, query, now_ms)
+def asked_for(monitor: MonitorReport, query: Query, now_ms: int) -> MonitorReport:
+    """The report on the query's period, if it has one. The functions below take this."""
+    if not has_period(query):
+        return monitor
+    is_settled = query.get("view") == "settled"
+    return periods.over(monitor, period_of(query, now_ms), is_settled=is_settled)
+
+
+def tables(monitor: MonitorReport, query: Query) -> Iterator[Json]:
+    """Those that match the query."""
+    only = _filters(query)
     if (variant := only.pop("variant", None)) is not None:
         if variant not in monitor.variants:
             return
@@ -43,26 +49,18 @@ def tables(monitor: MonitorReport, query: Query, now_ms: int) -> Iterator[Json]:
             yield _projected(monitor, projected)
 
 
-def compared(monitor: MonitorReport, query: Query, now_ms: int) -> Iterator[Json]:
+def compared(monitor: MonitorReport, query: Query) -> Iterator[Json]:
     """Likewise, each variant beside the champion."""
-    if query.get("monitor", monitor.name) != monitor.name or not monitor.config.predictions.variant:
-        return
-    monitor, only = _asked_for(monitor, query, now_ms)
-    for found in comparisons(monitor, **only):
+    for found in comparisons(monitor, **_filters(query)):
         period = monitor.period or _period(monitor, found.variant)
         ends = {"from": iso(period.start_ms), "to": iso(period.end_ms)}
         yield identity(found.variant) | ends | found.to_json()
 
 
-def _asked_for(
-    monitor: MonitorReport, query: Query, now_ms: int
-) -> tuple[MonitorReport, dict[str, str]]:
-    """The report on the query's period, and the filters that are left to apply."""
-    only = {key: query[key] for key in TABLE_FILTERS if key in query and key != "monitor"}
-    if has_period(query):
-        period, is_settled = period_of(query, now_ms), only.pop("view", "") == "settled"
-        monitor = periods.over(monitor, period, is_settled=is_settled)
-    return monitor, only
+def _filters(query: Query) -> dict[str, str]:
+    """With a period, the view has already chosen where it ends."""
+    applied = ("monitor", "view") if has_period(query) else ("monitor",)
+    return {key: query[key] for key in TABLE_FILTERS if key in query and key not in applied}
 
 
 def identity(window: WindowReport) -> Json:
@@ -139,7 +137,8 @@ def _at_thresholds(monitor: MonitorReport, window: WindowReport) -> Json:
 
 def _period(monitor: MonitorReport, window: WindowReport) -> Span:
     spec, end_ms = monitor.snapshot.spec, monitor.snapshot.counters.watermark_ms
-    end_ms = max(end_ms - spec.wait_ms * (window.view == "settled"), 0)
+    if window.view == "settled":
+        end_ms = max(end_ms - spec.wait_ms, 0)
     window_ms = dict(spec.windows)[window.name]
     last = bucket_at(end_ms, window_ms)
     # The live view has all of its last bucket, with predictions that are ahead of the watermark.

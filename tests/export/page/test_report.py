@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from pypdf import PdfReader
 
 from prmonitor.export.web.page import html_report
-from prmonitor.export.web.tables import tables
+from prmonitor.export.web.tables import asked_for, tables
 from prmonitor.model.text import iso
 from prmonitor.replay import replay
 from tests.export import scenes
@@ -149,7 +149,8 @@ def test_a_report_works_out_a_period_as_the_api_does(page, tmp_path, kind):
             "to": iso(START_MS + round(end * MINUTE)),
         }
         query |= {"variant": "b"} if kind is rollout else {}
-        [expected] = json.loads(json.dumps(list(tables(result.monitors["m"].report, query, 0))))
+        report = asked_for(result.monitors["m"].report, query, 0)
+        [expected] = json.loads(json.dumps(list(tables(report, query))))
         answer = page.evaluate("async query => JSON.stringify(await ask('tables', query))", query)
         assert_alike(json.loads(answer)["tables"][0], expected)
         reason = {(uneven, 31): "uneven_labels", (rollout, 3.1): "conflicts"}.get((kind, start), "")
