@@ -9,13 +9,13 @@ from collections.abc import Callable
 from typing import Any
 
 from prmonitor.aggregate.counts import Counts
-from prmonitor.aggregate.history.recorder import History
+from prmonitor.aggregate.history.recorder import Recorder
 from prmonitor.aggregate.history.sampler import Sampler
 from prmonitor.cli.main import main
 
 _ENTRIES = {
     Counts: ("end_batch", "bring_past_up_to_date"),
-    History: ("add", "flush"),
+    Recorder: ("add", "flush"),
     Sampler: ("add", "flush"),
 }
 

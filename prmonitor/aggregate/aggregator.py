@@ -12,7 +12,7 @@ from prmonitor.aggregate.confusion import BASE, CASES, MOMENTS, SQUARE, WEIGHT
 from prmonitor.aggregate.counts import Counts
 from prmonitor.aggregate.curve import fine_grid
 from prmonitor.aggregate.histogram import Histogram
-from prmonitor.aggregate.history.screen import Entries
+from prmonitor.aggregate.history.candidates import ChangedRows
 from prmonitor.join.changes import Changes
 from prmonitor.join.news import happened_ms
 from prmonitor.join.rows import (
@@ -206,8 +206,9 @@ class Aggregator:
                 )  # fmt: skip
             if spec.examples and spec.examples.resolution.view == changes.view:
                 id_hashes, scores = rows.view(np.uint64)[:, ID], layout.scores(rows)[:, target]
-                entries = Entries(id_hashes, times, scores, (bin_indexes, states, amount), codes)
-                self.counts.examples.add(self.counts.part, target, entries, self._bins.bin_of)
+                columns = bin_indexes, states, amount
+                changed = ChangedRows(id_hashes, times, scores, columns, codes)
+                self.counts.examples.add(self.counts.part, target, changed, self._bins.bin_of)
             if changes.is_news and target in self._developments:
                 _develop(*self._developments[target], rows, (bin_indexes, states, amount))
             for histogram, bin_of in histograms:

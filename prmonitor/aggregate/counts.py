@@ -10,7 +10,7 @@ from prmonitor.aggregate.comparison.entries import SideBySide
 from prmonitor.aggregate.confusion import STATES, Confusion
 from prmonitor.aggregate.curve import Curve, fine_grid
 from prmonitor.aggregate.histogram import Histogram
-from prmonitor.aggregate.history.recorder import History
+from prmonitor.aggregate.history.recorder import Recorder
 from prmonitor.aggregate.history.sampler import Sampler
 from prmonitor.aggregate.projection import Projection, maturity_of
 from prmonitor.aggregate.query import CountRange
@@ -134,7 +134,7 @@ class Counts:
         self.ranges = np.tile([np.inf, -np.inf], (len(spec.thresholds), len(fine_grid()) + 1, 1))
         """By class and fine bin, the lowest and highest score seen."""
         self._open_events = 0
-        self.history = History(spec, self.dictionaries, watermark_ms)
+        self.history = Recorder(spec, self.dictionaries, watermark_ms)
         self.examples, self.part = Sampler(spec, self.dictionaries, watermark_ms), WHOLE
 
     def open(self, part: Part) -> "Counts":

@@ -79,7 +79,8 @@ class AlertsToSend:
                 continue
             if old.ended_ms is None:
                 # The notice that it has resolved must not repeat what it said while it fired.
-                last, *_ = *ended([old.alert], alerts.get(old.owner, ()), now_ms), old.alert
+                resolved = ended([old.alert], alerts.get(old.owner, ()), now_ms)
+                last = next(iter(resolved), old.alert)
                 notices[labels], news = replace(old, alert=last, ended_ms=now_ms), True
             elif now_ms - old.ended_ms < REPEAT_RESOLVED_MS:
                 notices[labels] = old
@@ -139,7 +140,7 @@ class _AlertmanagerClient:
                     retry_ms = 0
                     continue
                 failure = self._post(body)
-                failed = self.sends.failed + bool(failure)
+                failed = self.sends.failed + (1 if failure else 0)
                 self.sends = Sends(self.sends.total + 1, failed, failure or "")
                 if failure and not retry_ms:
                     log.warning("Cannot send alerts to %s: %s. Retrying.", self.name, failure)

@@ -133,7 +133,8 @@ class ComparisonReport:
     def _withheld(self, metric: str, column: int) -> str:
         """Labels that follow the champion's flags also bias the precision of its shadow."""
         metrics = [] if metric == "flagged" else [metric]
-        metrics += ["recall"] * (metric == "precision" and bool(self._comparison.paired_cases))
+        if metric == "precision" and self._comparison.paired_cases:
+            metrics.append("recall")
         tables = self.champion.total, self.variant.total
         reasons = (str(table.reasons[own][column]) for own in metrics for table in tables)
         return next((why for why in reasons if why not in ("", "undefined")), "")

@@ -44,8 +44,11 @@ def misreadings(
 def misranked(config: MonitorConfig, variant: str, target: str, found: Ranking) -> str:
     predictions = config.predictions
     is_decision = not predictions.has_score
-    whose = f"{variant and f' of {variant}'}{target and f' for {target}'}"
-    subject = f"The {'decision' if is_decision else 'score'}{whose}"
+    subject = "The decision" if is_decision else "The score"
+    if variant:
+        subject += f" of {variant}"
+    if target:
+        subject += f" for {target}"
     cases = f"{found.positives:,} positives and {found.negatives:,} negatives"
     if is_decision:
         advice = "Check which of its values are positive"

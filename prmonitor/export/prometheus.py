@@ -25,8 +25,8 @@ from prmonitor.model.events import Floats
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _PIECE_BYTES, _LINES_AT_ONCE = 1 << 19, 512
-_ANY_MONITOR, _MONITOR = {"monitor": None}, '\n"'
-"""What stands for the name in lines that monitors share. No other text has this after escaping."""
+_MONITOR = '\n"'
+"""Stands for the name and its closing quote in cached lines. No escaped text has a newline."""
 _AGES_SHOWN = [8, 12, 16, 20, 24, 28, 32, 36]
 
 Labels = dict[str, str | tuple[str, ...]]
@@ -71,12 +71,12 @@ class Exposition:
 
 
 def _written(name: str, labels: Labels, values: list[float] | Floats) -> Iterator[str]:
+    """Fill the values and the monitor's name into the lines, and drop the lines of NaNs."""
     numbers = values if isinstance(values, list) else values.tolist()
     monitor = _escaped(str(labels.get("monitor"))) + '"'
-    lines_of = _kept_lines if len(numbers) <= _LINES_AT_ONCE else _lines
-    lines = iter(
-        lines_of(name, *(labels | _ANY_MONITOR if "monitor" in labels else labels).items())
-    )
+    shared = labels | {"monitor": None} if "monitor" in labels else labels
+    lines_of = _cached_lines if len(numbers) <= _LINES_AT_ONCE else _lines
+    lines = iter(lines_of(name, *shared.items()))
     for start in range(0, len(numbers), _LINES_AT_ONCE):
         own = numbers[start : start + _LINES_AT_ONCE]
         template: Iterable[str] = islice(lines, len(own))
@@ -88,7 +88,7 @@ def _written(name: str, labels: Labels, values: list[float] | Floats) -> Iterato
 
 
 def _lines(name: str, *labels: tuple[str, str | tuple[str, ...] | None]) -> Iterator[str]:
-    """Each with `%r` for its value."""
+    """Each with `%r` for its value. A label of None is the monitor's name."""
     order = sorted(range(len(labels)), key=lambda i: labels[i][0])
     for pairs in product(*(_pairs(key, own) for key, own in labels)):
         listed = ",".join([pairs[i] for i in order])
@@ -96,7 +96,7 @@ def _lines(name: str, *labels: tuple[str, str | tuple[str, ...] | None]) -> Iter
 
 
 @lru_cache(maxsize=256)
-def _kept_lines(name: str, *labels: tuple[str, str | tuple[str, ...] | None]) -> Sequence[str]:
+def _cached_lines(name: str, *labels: tuple[str, str | tuple[str, ...] | None]) -> Sequence[str]:
     """Most monitors have the same series."""
     return [*_lines(name, *labels)]
 
@@ -171,9 +171,10 @@ def _of_window(window: WindowReport) -> Labels:
 def _alert(out: Exposition, routing: Routing, owner: str, alert: Alert) -> None:
     labels: Labels = {**routing.labels(owner, alert), **alert_labels(alert)}
     out.add(names.ALERT_FIRING, labels, alert.firing)
-    fired_s = _seconds(alert.fired_at_ms or 0)
-    for name, text in routing.annotations(owner, alert).items() if alert.firing else ():
-        out.add(names.ANNOTATION, labels | {"annotation": name, "text": text}, fired_s)
+    if alert.firing:
+        fired_s = _seconds(alert.fired_at_ms or 0)
+        for name, text in routing.annotations(owner, alert).items():
+            out.add(names.ANNOTATION, labels | {"annotation": name, "text": text}, fired_s)
 
 
 def _window(out: Exposition, monitor: Labels, window: WindowReport) -> None:
@@ -265,9 +266,8 @@ def _verdict(out: Exposition, owner: Labels, monitor: MonitorReport) -> None:
     for entry in monitor.bounds:
         bound, advice = entry.bound, entry.advice
         labels = owner | {"bound": bound.name, "window": bound.window.text}
-        labels |= {"threshold": "" if bound.at else decimal(bound.threshold)} | _of_class(
-            entry.target
-        )
+        labels |= _of_class(entry.target)
+        labels["threshold"] = "" if bound.at else decimal(bound.threshold)
         if advice.chosen:
             out.add(names.CHOSEN_THRESHOLD, labels, advice.chosen.threshold)
             for metric, value in advice.chosen.ratios.items():

@@ -34,7 +34,6 @@ from prmonitor.model.variants import incumbent
 
 SEVERITIES = {"critical": 0, "page": 0, "warning": 2, "info": 3, "none": 3}
 """The usual ones, worst first. Any other ranks just above a warning."""
-_CAME = ("accepted", "rejected")
 
 Json = dict[str, Any]
 
@@ -109,10 +108,8 @@ class MonitorReport:
     @cached_property
     def variant(self) -> str:
         """That of `windows`, `top_class` and `bounds`: if the champion has no counts, any other."""
-        names, wanted = (
-            [table.variant for table in self.snapshot.tables],
-            self.chosen or self.champion,
-        )
+        names = [table.variant for table in self.snapshot.tables]
+        wanted = self.chosen or self.champion
         return wanted if wanted and wanted in names else names[0]
 
     @cached_property
@@ -194,7 +191,7 @@ class MonitorReport:
             came = {
                 stream
                 for (stream, outcome, _), n in counters.events.items()
-                if n and outcome in _CAME
+                if n and outcome in ("accepted", "rejected")
             }
             return "unmatched" if came == set(STREAMS) else "waiting"
         totals = (table.total for table in self.snapshot.tables)

@@ -66,16 +66,16 @@ def segments(monitor: MonitorReport) -> RenderableType:
 def comparison(found: ComparisonReport) -> RenderableType:
     """The differences are the variant's ratios less the champion's."""
     (verdict, basis), names, target = found.verdict, found.names, found.variant.target
-    title = (
-        f"{names['variant']} against {names['champion']}{target and f', class {target}'}: {verdict}"
-    )
+    of_class = f", class {target}" if target else ""
+    title = f"{names['variant']} against {names['champion']}{of_class}: {verdict}"
     grid = _plain_grid(title + (f", by {basis.replace('_', ' ')}" if basis else ""))
     for name in ("", "champion", "variant", "difference", "95% interval", ""):
         grid.add_column(name, overflow="fold")
     for row in found.rows:
         own, name = row.difference, row.metric.replace("_", " ")
         if row.threshold is not None:
-            name += f" at {'the share of ' * (row.basis == 'same_share')}{decimal(row.threshold)}"
+            at = "at the share of" if row.basis == "same_share" else "at"
+            name += f" {at} {decimal(row.threshold)}"
         numbers = f"{own.champion:.3f}", f"{own.variant:.3f}", f"{own.value:+.3f}"
         interval = "{:+.3f} to {:+.3f}".format(*own.interval)
         cells = [ABSENT if "nan" in text else text for text in (*numbers, interval)]
@@ -97,8 +97,7 @@ def alerts(fired: Sequence[Alert]) -> RenderableType:
             lines[0].append(f" from {iso(alert.fired_at_ms, 'seconds')}", "not bold dim")
         if alert.resolved_at_ms is not None and not alert.firing:
             lines[0].append(f" to {iso(alert.resolved_at_ms, 'seconds')}", "not bold dim")
-        lines += [_text(alert.summary)] if alert.summary else []
-        lines += [Text(advice)] if (advice := _advice(alert)) else []
+        lines += [_text(text) for text in (alert.summary, _advice(alert)) if text]
         state = Text("FIRING", "bold red") if alert.firing else Text("resolved", "green")
         grid.add_row(state, Text("\n").join(lines))
     return grid if fired else Text("No alerts.", "green")
@@ -136,11 +135,8 @@ def _thresholds(window: WindowReport, bounds: Sequence[BoundReport], heading: st
 
 def _chosen(entry: BoundReport) -> Text:
     assert entry.bound.at
-    text, chosen = (
-        f"{entry.bound.name}: {_limits(entry)} {entry.bound.at.text}",
-        entry.advice.chosen,
-    )
-    if chosen:
+    text = f"{entry.bound.name}: {_limits(entry)} {entry.bound.at.text}"
+    if chosen := entry.advice.chosen:
         ratios = ", ".join(f"{metric} {value:.3f}" for metric, value in chosen.ratios.items())
         found = "none" if chosen.threshold is None else f"{decimal(chosen.threshold)} ({ratios})"
         text += f". Threshold in the last {entry.bound.window.text}: {found}"
@@ -189,8 +185,8 @@ def _ratios(ratios: Mapping[str, Ratio]) -> list[Text]:
 def _bar(metric: str, value: float | None, bounds: Sequence[BoundReport]) -> Text:
     if value is None:
         return ABSENT
-    lower, upper, limits = (metric, "lower"), (metric, "upper"), (b.configured for b in bounds)
-    inside = all(own.get(lower, 0) <= value <= own.get(upper, 1) for own in limits)
+    lower, upper = (metric, "lower"), (metric, "upper")
+    inside = all(b.configured.get(lower, 0) <= value <= b.configured.get(upper, 1) for b in bounds)
     filled = round(value * BAR_WIDTH)
     full, empty = ("=", ".") if get_console().options.ascii_only else ("━", "·")
     return Text.assemble(

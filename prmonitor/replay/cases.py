@@ -105,7 +105,7 @@ class Cases:
         spec, layout, rows = self._spec, self._layout, changes.rows
         is_labelled = rows[:, LABEL] != 0
         fates = np.full(len(rows), UNLABELLED) if changes.fates is None else changes.fates
-        status = np.where(is_labelled, 0, np.where(fates == ASSUMED, 1, 2))
+        status = np.select([is_labelled, fates == ASSUMED], [0, 1], 2)
         suffixes = [f"_{name}" for name in spec.classes] or [""]
         columns = {
             _HASH: pl.Series(rows[:, ID].view(np.uint64).copy()),

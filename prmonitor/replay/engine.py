@@ -57,10 +57,11 @@ def replay(
     if path:
         check_cases(path, monitors)
     wanted = Wanted(ids="cases" if path else "report")
-    listed = labels if isinstance(labels, list | tuple) else [] if labels is None else [labels]
+    if not isinstance(labels, list | tuple):
+        labels = [] if labels is None else [labels]
     with ExitStack() as cleanup:
         first = _input("predictions", predictions, cleanup)
-        rest = [_input("labels", each, cleanup) for each in listed]
+        rest = [_input("labels", each, cleanup) for each in labels]
         histories = histories_in_files(monitors, first, rest, cleanup, silent, wanted)
         return replay_histories(config, histories, silent, path)
 
@@ -141,11 +142,11 @@ def histories_in_kafka(
         progress("Reading Kafka", (watermark_ms - since_ms) / (until_ms - since_ms))
     for name, history in histories.items():
         history.require_usable()
-        _mind_the_wait(history, monitors[name], now_ms)
+        _note_waiting(history, monitors[name], now_ms)
     return histories
 
 
-def _mind_the_wait(history: History, config: MonitorConfig, now_ms: int) -> None:
+def _note_waiting(history: History, config: MonitorConfig, now_ms: int) -> None:
     """Unlike a file, a topic has not ended: its latest predictions may yet get labels."""
     wait = config.labels.wait
     ripe_ms = now_ms - wait.ms
@@ -172,10 +173,8 @@ def replay_histories(
 def _spec(config: MonitorConfig, history: History, verdict: Verdict) -> MonitorSpec:
     # Episodes begin and end with buckets, so that the report shows each exactly.
     cuts_ms = (ms for alert in sorted(verdict.alerts, key=urgency) for ms in period_of(alert) if ms)
-    spec, resolution = (
-        monitor_spec(config),
-        resolution_for(history, len(config.classes) or 1, cuts_ms),
-    )
+    spec = monitor_spec(config)
+    resolution = resolution_for(history, len(config.classes) or 1, cuts_ms)
     examples = None
     if spec.examples and history.ids is not None:
         examples = replace(spec.examples, resolution=resolution)
@@ -204,13 +203,14 @@ def _replay(
             own.write(monitor.counts.dictionaries)
     if spec.examples and history.ids is not None:
         monitor.counts.examples.fill_in(history.ids.find)
+    past = Past.of(monitor.counts)
     report = MonitorReport(
         name,
         config,
         replace(monitor.snapshot(), counters=final_counters(monitor, orphans, history, others)),
         verdict,
         rejections=tuple(history.examples),
-        past=(past := Past.of(monitor.counts)),
+        past=past,
         period=past.span,
     )
     span_ms = (history.first_ms, history.last_ms) if is_dated else None

@@ -73,7 +73,7 @@ class History:
     def empty(config: MonitorConfig, wanted: Wanted, cleanup: ExitStack) -> "History":
         is_shown = wanted.ids == "report" or (wanted.ids == "alerts" and config.bounds)
         has_ids = wanted.ids == "cases" or (is_shown and config.examples)
-        fields = len(config.predictions.id) if config.predictions.id[1:] else None
+        fields = len(config.predictions.id) if len(config.predictions.id) > 1 else None
         ids = IdFile(_scratch(cleanup), fields) if has_ids else None
         return History(Ordering(_scratch(cleanup)), ids)
 
@@ -115,11 +115,10 @@ class History:
 
     def new_monitor(self, spec: MonitorSpec, *subscribers: Callable[[Changes], None]) -> Monitor:
         # Gaps in the labels change totals only where a missing label is a negative.
-        minds_gaps = spec.missing_is_negative or spec.longest_ms < FOREVER_MS
-        state = JoinState(
-            self.first_ms, settlement=Settlement(self.labels_are_dated and minds_gaps)
-        )
-        monitor = Monitor(spec, state, *subscribers)
+        is_totals = spec.longest_ms >= FOREVER_MS
+        gaps_matter = spec.missing_is_negative or not is_totals
+        settlement = Settlement(watches_labels=self.labels_are_dated and gaps_matter)
+        monitor = Monitor(spec, JoinState(self.first_ms, settlement=settlement), *subscribers)
         monitor.apply(Batch(losses=self.losses))
         return monitor
 

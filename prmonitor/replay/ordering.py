@@ -16,7 +16,7 @@ from prmonitor.model.events import Events, Ints, Labels, Predictions, Segment
 # Shuffled input keeps about one block of each chunk in memory while it is merged.
 BLOCK_ROWS = 1 << 13
 BATCH_ROWS = 1 << 18
-_SCREEN_SHIFT = 46
+_PREFIX_SHIFT = 46
 
 E = TypeVar("E", bound=Events)
 
@@ -105,10 +105,10 @@ class Ordering:
     def having(self, kind: type[E], ids: Hashes) -> Iterator[E]:
         """Of each part, the events with one of these sorted ids."""
         # A table of the ids' first bits rules out most events ten times faster than a search.
-        may_have = np.zeros(1 << 64 - _SCREEN_SHIFT, np.bool_)
-        may_have[(ids >> _SCREEN_SHIFT).view(np.int64)] = True
+        may_have = np.zeros(1 << 64 - _PREFIX_SHIFT, np.bool_)
+        may_have[(ids >> _PREFIX_SHIFT).view(np.int64)] = True
         for part in self.events(kind):
-            rows = np.flatnonzero(may_have[(part.id >> _SCREEN_SHIFT).view(np.int64)])
+            rows = np.flatnonzero(may_have[(part.id >> _PREFIX_SHIFT).view(np.int64)])
             yield part[rows[find(ids, part.id[rows])[1]]]
 
     def prediction_arrivals(self) -> tuple[Hashes, Ints]:

@@ -21,9 +21,9 @@ def read_reference(config: MonitorConfig) -> Counts | None:
     from prmonitor.replay.totals import settle
 
     # Every variant is compared with the same past, whose files need not name any.
-    unused = {"variant": None} | (
-        {} if config.has_decision_bounds or not config.predictions.has_score else {"decision": None}
-    )
+    unused = {"variant": None}
+    if config.predictions.has_score and not config.has_decision_bounds:
+        unused["decision"] = None
     files = config.reference
     config = config.model_copy(update={"predictions": config.predictions.model_copy(update=unused)})
     predictions, labels = files.predictions, files.labels

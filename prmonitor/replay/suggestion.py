@@ -90,7 +90,7 @@ def _choose(config: MonitorConfig, window: WindowReport, goals: Goals) -> _Propo
         bounded = [
             b.threshold for b in config.bounds if b.target in (None, window.target) and not b.at
         ]
-        merit += 10 * np.isin(listed.rows, bounded)
+        merit[np.isin(listed.rows, bounded)] += 10  # Above that of any without a bound.
     too_few = Failure(f"Too few labelled cases{_of(window.target)} to suggest any bound.")
     if np.isnan(merit).all():
         raise too_few

@@ -1,5 +1,6 @@
 """Counts over the whole of a history, with everything settled."""
 
+import math
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from itertools import islice
@@ -32,7 +33,8 @@ def resolution_for(history: History, classes: int, cuts_ms: Iterable[int]) -> Re
     first_ms, last_ms = history.predicted_ms or (0, 0)
     buckets = min(max(_MOST_CURVES // classes, _FEWEST_BUCKETS), _MOST_BUCKETS)
     least_s = (last_ms - first_ms) // 1000 // buckets + 1
-    width_s = next((w for w in _ROUND_WIDTHS_S if w >= least_s), -(-least_s // 86_400) * 86_400)
+    whole_days_s = math.ceil(least_s / 86_400) * 86_400
+    width_s = next((w for w in _ROUND_WIDTHS_S if w >= least_s), whole_days_s)
     width_ms = 1000 * width_s
     edges = range(first_ms // width_ms * width_ms, last_ms + width_ms + 1, width_ms)
     cuts = islice((ms for ms in cuts_ms if edges[0] < ms < edges[-1]), buckets)

@@ -69,7 +69,7 @@ def decode(value: bytes) -> list[Example]:
 def rooms(size: int, codes: int, has_suspects: bool) -> tuple[int, int, int]:
     """Of each error in one bucket, for one segment value. One of the codes is the overflow."""
     share = min(max(FULL_VALUES * size // max(codes - 1, 1), 1), size)
-    return share, share, SUSPECTS_PER_EXAMPLE * share * has_suspects
+    return share, share, SUSPECTS_PER_EXAMPLE * share if has_suspects else 0
 
 
 class Sample(NamedTuple):

@@ -22,7 +22,7 @@ SAMPLED_IDS = 1024
 """Of each part of a batch, where texts must be copied. As many again are of rare positives."""
 _RARE = 0.05
 _MOST_KEPT = 1 << 14
-_MOST_SCREEN_BITS = 20
+_MOST_TABLE_BITS = 20
 _LAST_HASH = (1 << 64) - 1
 SEPARATOR = b"\xff"
 """Between the fields of an id. No UTF-8 text holds it."""
@@ -49,7 +49,7 @@ def _shown(raw: bytes, fields: int | None) -> str:
 
 @kernel
 def _lay_out(data: Bytes, start: Ints, end: Ints, new_start: Ints, new_end: Ints) -> int:
-    """End to end. It also sends for the texts, or copying would wait for each in turn."""
+    """End to end. It also prefetches the texts, or copying would wait for each in turn."""
     size = 0
     for row in range(len(start)):
         prefetch(data, start[row])
@@ -84,13 +84,13 @@ def concatenated(parts: Sequence[IdTexts]) -> IdTexts:
 
 @kernel
 def _among(
-    hashes: Hashes, wanted: Hashes, screen: NDArray[np.bool_], floor: np.uint64, rows: Ints
+    hashes: Hashes, wanted: Hashes, may_have: NDArray[np.bool_], floor: np.uint64, rows: Ints
 ) -> int:
     """List the rows above `floor` or with a wanted hash. A table of last bits rules out most."""
-    mask, likely, found = np.uint64(len(screen) - 1), unsigned(0), 0
+    mask, likely, found = np.uint64(len(may_have) - 1), unsigned(0), 0
     for row in range(len(hashes)):  # Without a branch, which each hit would get wrong.
         rows[likely] = row
-        likely += unsigned(screen[hashes[row] & mask] | (hashes[row] > floor))
+        likely += unsigned(may_have[hashes[row] & mask] | (hashes[row] > floor))
     for row in rows[:likely]:
         low, high = 0, (len(wanted) - 1) * int(hashes[row] <= floor)
         while low < high:
@@ -103,15 +103,15 @@ def _among(
 
 def among(parts: Iterable[IdTexts], wanted: Hashes, highest: int = 0) -> Iterator[IdTexts]:
     """Of each part that has any, those with these hashes, and about so many of its highest."""
-    wanted, bits = np.sort(wanted), min(len(wanted).bit_length() + 8, _MOST_SCREEN_BITS)
-    screen = np.zeros(1 << bits, np.bool_)
-    screen[wanted.view(np.int64) & len(screen) - 1] = True
+    wanted, bits = np.sort(wanted), min(len(wanted).bit_length() + 8, _MOST_TABLE_BITS)
+    may_have = np.zeros(1 << bits, np.bool_)
+    may_have[wanted.view(np.int64) & len(may_have) - 1] = True
     for own in parts:
         if size := len(own.hashes):
             # Hashes are even, so about as many lie above this as a sort would find.
             floor = np.uint64(_LAST_HASH * max(size - highest, 0) // size)
             rows = np.empty(size, np.int64)
-            if found := _among(np.ascontiguousarray(own.hashes), wanted, screen, floor, rows):
+            if found := _among(np.ascontiguousarray(own.hashes), wanted, may_have, floor, rows):
                 yield own[rows[:found]]
 
 

@@ -15,20 +15,20 @@ from prmonitor.model.events import Ints
 from prmonitor.model.spec import WHOLE, MonitorSpec, Part
 
 
-class History:
+class Recorder:
     """Follows one view's changes for good: see `Resolution.view`. Idle, it costs nothing."""
 
     def __init__(
         self, spec: MonitorSpec, dictionaries: Mapping[str, Dictionary], watermark_ms: int
     ) -> None:
         self.buckets = Buckets(self._merge, spec.history, watermark_ms)
-        self.branches: dict[Part, History] = {}
+        self.branches: dict[Part, Recorder] = {}
         self._spec, self._dictionaries, self._part = spec, dictionaries, WHOLE
         self._pending: Pending | None = None
 
-    def branch(self, part: Part, spec: MonitorSpec) -> "History":
+    def branch(self, part: Part, spec: MonitorSpec) -> "Recorder":
         """For a part of the monitor. It counts into the same buckets, under its own name."""
-        new = self.branches[part] = History(spec, self._dictionaries, 0)
+        new = self.branches[part] = Recorder(spec, self._dictionaries, 0)
         new.buckets, new._part = self.buckets, part
         return new
 

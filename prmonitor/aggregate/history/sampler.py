@@ -10,19 +10,19 @@ from numpy.typing import NDArray
 
 from prmonitor.aggregate.history import examples
 from prmonitor.aggregate.history.buckets import Buckets, Span
-from prmonitor.aggregate.history.examples import Example, Sample
-from prmonitor.aggregate.history.ids import IdFinder
-from prmonitor.aggregate.history.pending import BinOf, Codes
-from prmonitor.aggregate.history.screen import (
+from prmonitor.aggregate.history.candidates import (
     ID_HASH,
     ROW,
     ROW_WEIGHT,
     SCORE,
     STATE,
     TIME,
-    Entries,
-    Screen,
+    Candidates,
+    ChangedRows,
 )
+from prmonitor.aggregate.history.examples import Example, Sample
+from prmonitor.aggregate.history.ids import IdFinder
+from prmonitor.aggregate.history.pending import BinOf, Codes
 from prmonitor.join.dictionary import Dictionary
 from prmonitor.model.batch import Batch
 from prmonitor.model.events import OTHER_SEGMENT, Ints
@@ -38,24 +38,25 @@ class _Queue:
     """Rows of one part and class that changed samples."""
 
     def __init__(self) -> None:
-        self._runs: dict[Screen, list[tuple[int, Ints, list[NDArray[Any]]]]] = defaultdict(list)
+        self._runs: dict[Candidates, list[tuple[int, Ints, list[NDArray[Any]]]]] = defaultdict(list)
 
-    def add(self, screen: Screen, first: int, listed: Ints, codes: Codes) -> None:
+    def add(self, candidates: Candidates, first: int, listed: Ints, codes: Codes) -> None:
         """`first` is the number of row 0, among all rows that the sampler has seen."""
-        self._runs[screen].append((first, listed, [own[listed[:, ROW]] for own in codes.values()]))
+        own_codes = [own[listed[:, ROW]] for own in codes.values()]
+        self._runs[candidates].append((first, listed, own_codes))
 
     def columns(self) -> list[NDArray[Any]]:
         """Of those still in: hashes, times, scores, states, weights, and each field's codes."""
         found = []
-        for screen, runs in self._runs.items():
+        for candidates, runs in self._runs.items():
             firsts, parts, codes = zip(*runs, strict=True)
             listed = np.concatenate(parts)
             listed[:, ROW] += np.repeat(firsts, [*map(len, parts)])
             fields = map(np.concatenate, zip(*codes, strict=True))
-            is_in = screen.still_in(listed)
+            is_in = candidates.still_in(listed)
             found.append([own[is_in] for own in (listed, *fields)])
         listed, *each = map(np.concatenate, zip(*found, strict=True))
-        # Once each and in their order, though several screens have listed them.
+        # Once each and in their order, though several filters have listed them.
         _, order = np.unique(listed[:, ROW], return_index=True)
         ints = listed[order].T
         hashes, floats = ints[ID_HASH].view(np.uint64), ints.view(np.float64)
@@ -75,7 +76,7 @@ class Sampler:
         self._groups = defaultdict[tuple[str, int], list[ExampleGroup]](list)
         for group in spec.examples.groups if spec.examples else ():
             self._groups[group.counted, group.target].append(group)
-        self._screens: dict[tuple[str, ExampleGroup], Screen] = {}
+        self._filters: dict[tuple[str, ExampleGroup], Candidates] = {}
         self._queues = defaultdict[tuple[Part, int], _Queue](_Queue)
         self._unnamed: list[Ints] = []
         """The rows that were queued in this batch."""
@@ -83,16 +84,16 @@ class Sampler:
         self._open: dict[Span, dict[tuple[object, ...], Example]] = {}
         """The buckets that have changed since the last flush, with more than they will keep."""
 
-    def add(self, part: Part, target: int, entries: Entries, bin_of: BinOf) -> None:
+    def add(self, part: Part, target: int, changed: ChangedRows, bin_of: BinOf) -> None:
         groups = self._groups.get((part.kind, target), ())
-        # Making a screen empties the queues, which must not part one row's listings.
-        for group, screen in [(group, self._screen(part, group)) for group in groups]:
+        # Making a filter empties the queues, which must not part one row's listings.
+        for group, candidates in [(group, self._filter(part, group)) for group in groups]:
             load = partial(self._load, part.variant, group)
-            if len(listed := screen.rows(entries, bin_of((group.threshold,), ()), load)):
-                self._queues[part, target].add(screen, self._seen, listed, entries.codes)
+            if len(listed := candidates.rows(changed, bin_of((group.threshold,), ()), load)):
+                self._queues[part, target].add(candidates, self._seen, listed, changed.codes)
                 self._unnamed.append(listed)
                 self._queued += len(listed)
-        self._seen += len(entries.times)
+        self._seen += len(changed.times)
 
     def end_batch(self, batch: Batch, watermark_ms: int) -> None:
         if self._spec.examples:
@@ -115,7 +116,7 @@ class Sampler:
     def age(self, watermark_ms: int) -> None:
         self.flush()
         if self.buckets.age(watermark_ms):
-            self._screens = {}
+            self._filters = {}
 
     def fill_in(self, find: Callable[[set[int]], Mapping[int, str]]) -> None:
         """The ids of a replay, which looks them up once it knows which it needs."""
@@ -126,13 +127,13 @@ class Sampler:
             named = [example._replace(id=texts[example.id_hash]) for example in own]
             self.buckets.put(span, [examples.encode(named)])
 
-    def _screen(self, part: Part, group: ExampleGroup) -> Screen:
+    def _filter(self, part: Part, group: ExampleGroup) -> Candidates:
         names = self._dictionaries[group.per].names if group.per else [""]
-        screen = self._screens.get((part.variant, group))
-        if screen is None or screen.names != names:
-            self.flush()  # A new screen learns what is kept from the buckets.
-            screen = self._screens[part.variant, group] = Screen(self._spec, group, names)
-        return screen
+        candidates = self._filters.get((part.variant, group))
+        if candidates is None or candidates.names != names:
+            self.flush()  # A new filter learns what is kept from the buckets.
+            candidates = self._filters[part.variant, group] = Candidates(self._spec, group, names)
+        return candidates
 
     def _load(
         self, variant: str, group: ExampleGroup, time_ms: int
@@ -195,8 +196,8 @@ class Sampler:
         groups = self._spec.examples.groups if self._spec.examples else ()
         kept: dict[tuple[object, ...], Example] = {}
         for sample in examples.samples(found, groups, self._spec, self._dictionaries):
-            screen = self._screens.get((sample.variant, sample.group))
-            cutoff = screen.cutoff(span, sample) if screen and span else 0
+            candidates = self._filters.get((sample.variant, sample.group))
+            cutoff = candidates.cutoff(span, sample) if candidates and span else 0
             ranked = sample.examples
             while ranked and ranked[-1].rank < cutoff:
                 ranked.pop()

@@ -14,7 +14,7 @@ from prmonitor.model.spec import HistogramSpec
 HALF_LIFE_WINDOWS = 2
 HALF_LIFE_POSITIVES = 2000
 """Old labels fade more slowly where they are too few to do without."""
-EQUAL_SAY_POSITIVES = 1000
+EQUAL_WEIGHT_POSITIVES = 1000
 """With this many settled, they count as much as the reference; with more, it fades."""
 FEWEST_CASES = 50
 """Of each kind."""
@@ -22,7 +22,7 @@ CHANCE_Z = 2
 """A segment value that departs from the whole by less is not corrected."""
 
 _POSITIVES, _LABELLED, _CASES = range(3)
-Sample = dict[str, Floats]
+LabelSums = dict[str, Floats]
 """By segment value, for each score bin: positive weight, labelled weight and labelled cases."""
 
 
@@ -51,10 +51,10 @@ def calibrate(
         whole = np.ones(fixed[0].buckets)
         priors = [_sample(reference.select(histogram), whole) for histogram in fixed]
         settled, prior = (max(_positive_cases(s[0][""]), 1) for s in (samples, priors))
-        say = min(1, EQUAL_SAY_POSITIVES**2 / settled / prior)
+        weight = min(1, EQUAL_WEIGHT_POSITIVES**2 / settled / prior)
         for sample, extra in zip(samples, priors, strict=True):
             for value, sums in extra.items():
-                sample[value] = sample.get(value, 0) + say * sums
+                sample[value] = sample.get(value, 0) + weight * sums
     overall = samples[0][""]
     positives = _positive_cases(overall)
     if min(positives, overall[_CASES].sum() - positives) < FEWEST_CASES:
@@ -97,7 +97,7 @@ def _fading(counts: Counts, histogram: HistogramSpec) -> Floats:
     return weights
 
 
-def _sample(counts: CountRange, weights: Floats) -> Sample:
+def _sample(counts: CountRange, weights: Floats) -> LabelSums:
     bins = counts.by_score(weights[:, None].repeat(len(counts.values), axis=1))
     labelled = POSITIVE, NEGATIVE, ASSUMED
     columns = [bins.of(POSITIVE), bins.of(*labelled), bins.of(*labelled, moment=CASES)]
@@ -123,7 +123,7 @@ def _fit_rising(positives: Floats, totals: Floats, ends: Ints, fitted: Floats) -
         start = ends[pool]
 
 
-def _corrections(sample: Sample) -> tuple[float, dict[str, Floats]]:
+def _corrections(sample: LabelSums) -> tuple[float, dict[str, Floats]]:
     """The field's worth, and how far each value's chances lie from those of the whole.
 
     A value has one shift in log odds for each half of the ladder, shrunk by as much as chance

@@ -29,7 +29,7 @@ ROW, PLACE, RANK, ID_HASH, TIME, SCORE, STATE, ROW_WEIGHT, _WORDS = range(9)
 _rank = inlined(ids.rank)
 
 
-class Entries(NamedTuple):
+class ChangedRows(NamedTuple):
     """Rows that enter or leave the counts of one class."""
 
     id_hashes: NDArray[np.uint64]
@@ -41,7 +41,7 @@ class Entries(NamedTuple):
 
 @inlined
 def _enter(samples: Floats, at: int, room: int, rank: float) -> None:
-    """The cut-off never falls, or each label of a suspect would open the gate."""
+    """The cut-off never falls, or each label of a suspect would let more rows through."""
     first, size = at + _RANKS, min(int(samples[at + _SIZE]) + 1, room)
     place, samples[at + _SIZE] = first + size - 1, size
     while place > first and samples[place - 1] < rank:
@@ -97,7 +97,7 @@ def _errors(
 
 
 @kernel
-def _screen(
+def _select(
     id_hashes: NDArray[np.uint64], times: Ints, scores: Floats, columns: Columns,
     rows: NDArray[np.uint32], errors: NDArray[np.int8], codes: NDArray[np.uint16] | None,
     spans: Ints, layout: Ints, samples: Floats, has_suspects: bool, first: int, found: int,
@@ -137,8 +137,8 @@ def _screen(
     return len(rows), found
 
 
-class Screen:
-    """For one group and variant, and the buckets that its rows have touched."""
+class Candidates:
+    """A filter of rows for one group and variant, and the buckets that its rows have touched."""
 
     def __init__(self, spec: MonitorSpec, group: ExampleGroup, names: Sequence[str]) -> None:
         """`names` are those of the segment codes, or one empty name."""
@@ -163,24 +163,24 @@ class Screen:
 
     def rows(
         self,
-        entries: Entries,
+        changed: ChangedRows,
         side_of: NDArray[np.int32],
         load: Callable[[int], tuple[Span, Iterable[Sample]]],
     ) -> Ints:
         """`side_of` is 1 for score bins above the threshold. `load` gives the bucket of a time."""
         if side_of is not self._side_of:
             self._side_of, self._error_at = side_of, self._errors[side_of].ravel()
-        rows, errors = np.empty(len(entries.times), np.uint32), np.empty_like(entries.columns[1])
-        size, done, found = _errors(entries.columns, self._error_at, rows, errors), 0, 0
+        rows, errors = np.empty(len(changed.times), np.uint32), np.empty_like(changed.columns[1])
+        size, done, found = _errors(changed.columns, self._error_at, rows, errors), 0, 0
         out = np.empty((size, _WORDS), np.int64)
         while done < size:
-            done, found = _screen(
-                entries.id_hashes, entries.times, entries.scores, entries.columns, rows[:size],
-                errors, entries.codes.get(self._field), self._spans, self._layout, self._samples,
+            done, found = _select(
+                changed.id_hashes, changed.times, changed.scores, changed.columns, rows[:size],
+                errors, changed.codes.get(self._field), self._spans, self._layout, self._samples,
                 self._has_suspects, done, found, out, out.view(np.float64),
             )  # fmt: skip
             if done < size:
-                self._add(*load(int(entries.times[rows[done]])))
+                self._add(*load(int(changed.times[rows[done]])))
         return out[:found].copy()
 
     def still_in(self, listed: Ints) -> NDArray[np.bool_]:
@@ -205,9 +205,8 @@ class Screen:
         words = self._samples[start : self._used].reshape(values, width)
         for sample in (sample for sample in samples if sample.value in self._codes):
             offset, room = self._layout[sample.error].tolist()
-            own, ranks = (
-                words[self._codes[sample.value], offset:],
-                [e.rank for e in sample.examples],
-            )
-            own[_CUTOFF], own[_SIZE] = ranks[-1] * (len(ranks) == room), len(ranks)
+            own = words[self._codes[sample.value], offset:]
+            ranks = [example.rank for example in sample.examples]
+            own[_CUTOFF] = ranks[-1] if len(ranks) == room else 0
+            own[_SIZE] = len(ranks)
             own[_RANKS : _RANKS + len(ranks)] = ranks
