@@ -55,4 +55,4 @@ inhibit_rules:
   # An estimate is an early warning of what has now been measured.
   - source_matchers: ['alert=~"(Precision|Recall|FScore)(Low|High)"']
     target_matchers: ['alert=~"Estimated.+"']
-    equal: [cluster, environment, namespace, monitor, bound, class, segment, segment_value]
+    equal: [cluster, environment, namespace, monitor, bound, variant, class, segment, segment_value]

@@ -61,14 +61,19 @@ def variable(name: str, series: str) -> QueryVariable:
     return found.sort(model.VariableSort.ALPHABETICAL_ASC)
 
 
+def ranked_variable(name: str, ranks: str) -> QueryVariable:
+    """Grafana selects the first value, which is the one that this query ranks highest."""
+    found = variable(name, "").query(f"query_result(sort_desc({ranks}))")
+    return found.regex(f'/{name}="([^"]+)"/').sort(model.VariableSort.DISABLED)
+
+
 def bounded_first(name: str, where: str) -> QueryVariable:
-    """Grafana selects the first value, so the dashboard opens on an operating point."""
+    """So that the dashboard opens on an operating point."""
     bounded, listed = (
         f"group by ({name}) (last_over_time(prmonitor_{series}{{{where}}}[$__range]))"
         for series in ("bound_ratio", "confusion")
     )
-    found = variable(name, "").query(f"query_result(sort_desc({bounded} or 0 * {listed}))")
-    return found.regex(f'/{name}="([^"]+)"/').sort(model.VariableSort.DISABLED)
+    return ranked_variable(name, f"{bounded} or 0 * {listed}")
 
 
 def view_with_precision_first() -> QueryVariable:
@@ -80,14 +85,12 @@ def view_with_precision_first() -> QueryVariable:
     settled, live = (views("confusion", f', view="{view}"') for view in ("settled", "live"))
     lacks = views("withheld", ', reason="negatives_pending"')
     ranked = f"2 * {settled} and on () {lacks} or {live} or 0 * {views('confusion')}"
-    found = variable("view", "").query(f"query_result(sort_desc({ranked}))")
-    return found.regex('/view="([^"]+)"/').sort(model.VariableSort.DISABLED)
+    return ranked_variable("view", ranked)
 
 
 def champion_first() -> QueryVariable:
     roles = f"max by (variant) (last_over_time(prmonitor_champion{{{MONITOR}}}[$__range]))"
-    found = variable("variant", "").query(f"query_result(sort_desc({roles}))")
-    return found.regex('/variant="([^"]+)"/').sort(model.VariableSort.DISABLED)
+    return ranked_variable("variant", roles)
 
 
 def start(title: str, uid: str, description: str, scope: str) -> Dashboard:
@@ -231,7 +234,7 @@ def matrix() -> list[Panel]:
 
 
 def tradeoff(board: Dashboard) -> None:
-    both = pair("", TABLE, "threshold")
+    both = pair("", f'{TABLE}, threshold!="decision"', "threshold")
     precision, recall = both.values()
     whole = {"Precision": f"{precision} and {recall}", "Recall": f"{recall} and {precision}"}
     about = "One point for each configured threshold. The daemon's page has the full curve."
@@ -338,7 +341,7 @@ def monitor() -> Dashboard:
         ("Precision", "precision", POINT, "Of flagged cases, the share that is positive."),
         ("Recall", "recall", POINT, "Of positive cases, the share that is flagged."),
         ("F1", "f1", POINT, "The harmonic mean of the two."),
-        ("Flagged", "flagged", POINT, "The share at or above the threshold. It needs no labels."),
+        ("Flagged", "flagged", POINT, "The share that the threshold flags. It needs no labels."),
         ("Average precision", "average_precision", TABLE, "The area under the full curve."),
     ]
     numbers = [

@@ -177,6 +177,10 @@ def test_the_shipped_routing_sends_each_fault_one_way(tmp_path):
     alerts = {
         "feed": [stopped, LOW, flagged],
         "model": [LOW, replace(LOW, name="PrecisionLow"), replace(LOW, name="EstimatedRecallLow")],
+        "rollout": [
+            replace(LOW, variant="old"),
+            replace(LOW, name="EstimatedRecallLow", variant="new"),
+        ],
     }
     with (
         Webhook() as pager,
@@ -187,14 +191,15 @@ def test_the_shipped_routing_sends_each_fault_one_way(tmp_path):
         # Alertmanager skips `group_wait` for an old alert, and with it the time to inhibit.
         fresh = {"fired_at_ms": wall_ms()}
         sender.update({name: [replace(a, **fresh) for a in own] for name, own in alerts.items()})
-        eventually(lambda: len(pager.posts) == 2 and slack.posts)
+        eventually(lambda: len(pager.posts) == 3 and slack.posts)
         held_back = client.get(f"{url}/api/v2/alerts", params={"active": "false"}).json()
     assert {(a["labels"]["monitor"], a["labels"]["alert"]) for a in held_back} == {
         ("feed", "RecallLow"),
         ("model", "EstimatedRecallLow"),
     }
     pages = sorted(sorted(a["labels"]["alertname"] for a in post["alerts"]) for post in pager.posts)
-    assert pages == [["LabelsStopped"], ["PrecisionLow", "RecallLow"]]
+    both_variants = ["EstimatedRecallLow", "RecallLow"]
+    assert pages == [both_variants, ["LabelsStopped"], ["PrecisionLow", "RecallLow"]]
     [message] = slack.posts[0]["attachments"]
     assert message["title"] == "FIRING: feed production"
     assert "*FlaggedHigh* (firing): For &lt;!channel> &amp; co" in message["text"]

@@ -7,7 +7,8 @@ from sklearn import metrics
 
 from prmonitor.errors import InputError
 from prmonitor.ingest.files.formats import frames
-from prmonitor.replay import ordering
+from prmonitor.labels.settlement import Settlement
+from prmonitor.replay import history, ordering
 from tests.support import oracle
 from tests.support.histories import DAY, HOUR, MINUTE, START_MS, apart, cases, cells, replayed
 
@@ -154,6 +155,17 @@ def test_an_outage_of_the_labels_invents_no_negatives_however_it_is_cut(monkeypa
     assert whole["thresholds"][0]["withheld"] == {"precision": "labels_missed"}
     use_batches_of(monkeypatch, 200)
     assert replayed(predictions, labels, missing="negative") == whole
+
+
+def test_looking_for_gaps_changes_no_total_where_a_missing_label_is_unknown(monkeypatch):
+    predictions, labels = apart(cases(20_000, 10 * HOUR))
+    down = pl.col("timestamp").is_between(START_MS + 4 * HOUR, START_MS + 6 * HOUR)
+    use_batches_of(monkeypatch, 500)
+    inputs = predictions, labels.filter(~down)
+    skipped = replayed(*inputs, segments=["country"])
+    monkeypatch.setattr(history, "Settlement", lambda watches_labels: Settlement(True))
+    assert replayed(*inputs, segments=["country"]) == skipped
+    assert skipped["predictions"]["unlabelled"] > 3000
 
 
 def test_a_stretch_of_empty_label_cells_is_no_outage():

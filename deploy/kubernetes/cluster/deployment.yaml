@@ -47,7 +47,7 @@ spec:
             - secretRef: {name: prmonitor, optional: true}
           ports:
             - {name: web, containerPort: 8990}
-          # No probe depends on Kafka.
+          # Only readiness needs Kafka, until the pod has read its counts.
           startupProbe:
             httpGet: {path: /-/healthy, port: web}
             periodSeconds: 2

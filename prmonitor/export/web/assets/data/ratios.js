@@ -73,7 +73,7 @@ function movedBy({ tp, fp, fn }, conflicts) {
   return { precision, recall, f1: precision || recall };
 }
 
-/** One row of the API's columns, as `ratio_table` in report.py makes it. `whole` is the row that it is a part of. */
+/** One row of the API's columns, as `ratio_table` in windows.py makes it. `whole` is the row that it is a part of. */
 function rowOf(of, { missing, whole, misread, conflicts, relabelled }) {
   const { tp, fp, fn, tn } = cellsOf(of);
   const moved = conflicts ? movedBy({ tp, fp, fn }, cellsOf(conflicts)) : {};

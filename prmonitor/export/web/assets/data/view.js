@@ -32,8 +32,10 @@ function choiceOf(wanted, monitor, isLive, misses) {
   const episode = monitor.episodes.find(({ id }) => id === period.episode);
   const start = episode?.from ?? period.from;
   // Where negatives are assumed, only the settled part has a precision. Recall shows sooner.
-  const settles = monitor.missing === "negative" && ms(start) < ms(monitor.settled_until) && !(episode?.firing && episode.alert !== "PrecisionLow");
-  const view = start ? (settles ? "settled" : "live") : monitor.headline.view;
+  const needsLatest = episode?.firing && episode.alert !== "PrecisionLow";
+  const settles = monitor.missing === "negative" && ms(start) < ms(monitor.settled_until) && !needsLatest;
+  const viewOfPeriod = settles ? "settled" : "live";
+  const view = start ? viewOfPeriod : monitor.headline.view;
   // An episode opens with its own class and segment value, unless the address goes on to say more.
   const split = "threshold" in wanted || wanted.segment ? wanted : { segment: episode?.segment, value: episode?.segment_value };
   return {

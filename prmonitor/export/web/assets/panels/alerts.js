@@ -3,7 +3,7 @@
 const CAUSES = {
   threshold: "Another threshold meets the bounds",
   base_rate: "The share of positives has moved",
-  traffic: "The mix of segments has moved",
+  traffic: "The cases have changed, and the scores mean what they did",
   model: "No threshold meets the bounds",
   unclear: "Too little evidence to name a cause",
 };

@@ -31,7 +31,10 @@ function meetingRanges(bounds, stops) {
 /** A suggestion is for one episode's data, and would promise too much of any other. */
 function suggestedThreshold(scene) {
   const { episode, choice, table, alerts } = scene;
-  if (episode) return episode.segment || episode.class !== table.class ? null : episode.suggested_threshold;
+  if (episode) {
+    const isShown = !episode.segment && episode.class === table.class && episode.variant === table.variant;
+    return isShown ? episode.suggested_threshold : null;
+  }
   const advised = wholeBounds(scene).find((bound) => bound.window === choice.window && bound.suggestion);
   return advised && !alerts.length && advised.suggestion.threshold !== advised.threshold ? advised.suggestion.threshold : null;
 }

@@ -5,9 +5,9 @@ const ERRORS = { false_negative: "False negatives", false_positive: "False posit
 function Examples({ scene }) {
   const { monitor, table, stop, episode, choice, isDated } = scene;
   const thresholds = table.examples.map((example) => example.threshold);
-  const onDecisions = episode && boundOf(monitor, episode)?.threshold === "decision";
   const numbers = thresholds.filter((threshold) => threshold !== "decision");
-  const threshold = onDecisions || !numbers.length ? "decision" : nearestOf(numbers, stop.threshold);
+  const onDecisions = !numbers.length || (episode && boundOf(monitor, episode)?.threshold === "decision");
+  const threshold = onDecisions ? "decision" : nearestOf(numbers, stop.threshold);
   const hint = about(scene, "a sample", onDecisions ? "of the decisions" : `at threshold ${decimal(threshold)}`,
     choice.segment && `${choice.segment} = ${choice.value}`);
   const isWeighted = table.examples.some(({ weight }) => weight !== 1);

@@ -32,7 +32,8 @@ function Matrix({ scene }) {
       ${earlier && html`<span class="quiet">before <span class="whole">${count(earlier[name])}</span></span>`}
     </td>`;
   const estimates = monitor.estimates.filter((estimate) => (
-    table.view === "live" && estimate.window === table.window && estimate.class === table.class && estimate.threshold === stop.threshold
+    table.view === "live" && estimate.window === table.window && estimate.class === table.class
+      && estimate.variant === (table.variant ?? "") && estimate.threshold === stop.threshold
   ));
   const title = html`<label for="slider">At threshold</label> <output id="threshold" for="slider">${decimal(stop.threshold)}</output>`;
   return html`
