@@ -180,7 +180,7 @@ def _waste(sums: Floats, base: Floats, scale: float, missing: float) -> tuple[Mi
     wasted, sampled = max(usual - shards * matched(base), 0), shards * max(shards - 1, 0)
     chance = 4 * math.sqrt(scale * (wasted + sampled * matched(base)) + 4)
     is_all = matched(sums) < (1 - ALL) * missing
-    if excess < max(chance, 0 if is_all else shards * missing / 2):
+    if excess < max(chance, 0 if is_all else shards * missing / 3):
         return None, offered < (1 - ALL) * scale * usual
     rise = sums - scale * base
     if rise[REJECTED] > excess / 2:

@@ -150,12 +150,14 @@ class LabelFeed(GapLog):
     def _end_gap(self, spec: SourceSpec, now: Floats, spread_s: float) -> int:
         """A label has come. Return until when a backlog is to be waited for, or 0."""
         feed, start_s, end_s, hold_until_s = self.feed, self.feed.last_s, int(now[SECONDS]), 0
-        if (labels := missed(self.before, now, feed.events)) <= MISSED_LABELS:
+        if (labels := missed(self.before, now, feed.events)) <= _CLUMPED_LABELS:
             feed.date(start_s, end_s)
-            if labels > _CLUMPED_LABELS:
-                self.clumped_until_s = end_s + _CLUMPED_S
             return 0
         silence_s = self._silence_s(spec, start_s, now)
+        if labels <= MISSED_LABELS:
+            self.clumped_until_s = end_s + _CLUMPED_S
+            feed.learn(start_s, end_s, silence_s, is_outage=False)
+            return 0
         share, is_plain = self._share_missing(spec, now, spread_s)
         if share and feed.has_rhythm and silence_s > (spec.max_silence_s or feed.late_after_s):
             hold_until_s = end_s + min(end_s - start_s, spec.wait_s, DRAIN_S)
