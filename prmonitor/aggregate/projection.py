@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from prmonitor.aggregate.cached import CachedConfusion
@@ -19,7 +21,7 @@ from prmonitor.aggregate.confusion import (
     ratio,
 )
 from prmonitor.aggregate.query import CountRange
-from prmonitor.labels.maturity import CELLS, Maturity, learn
+from prmonitor.labels.maturity import CELLS, FEWEST_LABELS, Maturity, learn
 from prmonitor.model.events import ASSUMED, NEGATIVE, PENDING, POSITIVE, UNLABELLED, Floats
 from prmonitor.model.spec import AGE_STEPS, BUCKETS_PER_WINDOW
 
@@ -30,6 +32,8 @@ _MOST_ERROR = 0.1
 """Nor with a greater standard error. A ratio ends at 0 and 1, so that much noise becomes bias."""
 _LEAST_VARIANCE = 1e-5
 """Shares are interpolated between ages, so they are never exact."""
+_LAGS = 15
+"""Buckets up to a quarter of a window apart may have alike rates of labels."""
 _LABELLED = slice(POSITIVE, NEGATIVE + 1)
 _WITHIN_BUCKET = np.array([1, 3, 5, 7]) / 8
 
@@ -56,6 +60,17 @@ def _place(cell: int) -> tuple[int, int]:
     return (BELOW, FLAGGED)[cell // 2], POSITIVE + cell % 2
 
 
+def _labels(table: Confusion) -> Floats:
+    """Shape (..., CELLS)."""
+    return table.cells[..., _LABELLED, CASES].reshape(*table.cells.shape[:-3], CELLS)
+
+
+def _lagged_products(first: Floats, second: Floats) -> Floats:
+    """For each lag up to _LAGS either way, summed over the buckets. Shape (..., lags)."""
+    padded = np.pad(second, [(_LAGS, _LAGS), (0, 0)])
+    return np.asarray(np.einsum("bt,btl->tl", first, sliding_window_view(padded, 2 * _LAGS + 1, 0)))
+
+
 def _edges_ms(counts: CountRange) -> Floats:
     buckets = np.arange(counts.buckets.start, counts.buckets.stop + 1, dtype=np.float64)
     return buckets * counts.spec.window_ms / BUCKETS_PER_WINDOW
@@ -69,6 +84,8 @@ class Projection:
     shares: Floats
     """Of each cell's final labels, those that have come. Shape (..., CELLS)."""
     covariances: Floats
+    expected: Floats
+    """Those final labels, from its predictions on each side at the whole range's rates."""
     missing_is_negative: bool
 
     maturity: Maturity
@@ -82,10 +99,19 @@ class Projection:
     ) -> "Projection":
         is_split = len(counts.values) > 1 and len(counts.spec.thresholds or ()) == 1
         tables = counts.series(code)[:, None] if is_split else counts.by_bucket()[:, code]
-        edges_ms = np.minimum(_edges_ms(counts), now_ms)
-        times_ms = edges_ms[:-1, None] + np.diff(edges_ms)[:, None] * _WITHIN_BUCKET
+        spans_ms, thresholds = sliding_window_view(_edges_ms(counts), 2), counts.spec.thresholds
+        return Projection.over(maturity, tables, spans_ms, thresholds or (), now_ms, is_negative)
+
+    @staticmethod
+    def over(
+        maturity: Maturity, tables: Confusion, spans_ms: Floats, thresholds: tuple[float, ...],
+        now_ms: int, is_negative: bool,
+    ) -> "Projection":  # fmt: skip
+        """Of tables in shape (buckets, thresholds), each with its start and end."""
+        past_ms = np.minimum(spans_ms, now_ms)
+        times_ms = past_ms[:, :1] + np.diff(past_ms) * _WITHIN_BUCKET
         blend = maturity.blend(now_ms - times_ms).mean(axis=1)
-        columns = maturity.nearest(counts.spec.thresholds or ())
+        columns = maturity.nearest(thresholds)
         shares, covariances = (
             (blend @ own.reshape(len(own), -1)).reshape(-1, *own.shape[1:])
             for own in (maturity.shares[:, columns], maturity.spreads[:, columns])
@@ -96,13 +122,15 @@ class Projection:
         sides = tables.cells[..., CASES].sum(axis=-1)
         weights = np.repeat(sides, 2, axis=-1) + 1e-9
         sizes = weights[:, 0].sum(axis=-1)
-        common = is_negative, maturity, _edges_ms(counts)
+        rates = _labels(tables).sum(axis=0) / np.maximum((shares * weights).sum(axis=0), 1e-9)
+        common = is_negative, maturity, np.append(spans_ms[:, 0], spans_ms[-1, 1])
         return Projection(
             CachedConfusion(tables.sum().cells),
             (shares * weights).sum(axis=0) / weights.sum(axis=0),
             np.einsum("b,b...->...", sizes / sizes.sum(), covariances),
+            rates * weights.sum(axis=0),
             *common,
-            Projection(tables, shares, covariances, *common),
+            Projection(tables, shares, covariances, rates * weights, *common),
         )
 
     @cached_property
@@ -158,14 +186,14 @@ class Projection:
         variance = good_noise + self._relative(TP, TP)
         if metric == "precision" and self.missing_is_negative:
             # The flagged cases are all there, so only the true ones are in doubt.
-            spread = np.exp(Z_95 * np.sqrt(variance))
+            spread = np.exp(Z_95 * np.sqrt(variance + self._unevenness(TP)))
             centre = ratio(good, self.final.tp + self.final.fp)
             lower, upper = centre / spread, centre * spread
         else:
             other = FN if metric == "recall" else FP
             bad, bad_noise = self._final_and_noise(other)
             variance += bad_noise + self._relative(other, other) - 2 * self._relative(TP, other)
-            spread = np.exp(Z_95 * np.sqrt(np.maximum(variance, 0)))
+            spread = np.exp(Z_95 * np.sqrt(np.maximum(variance, 0) + self._unevenness(TP, other)))
             lower, upper = ratio(good, good + bad * spread), ratio(good, good + bad / spread)
         return np.clip(lower, 0, value), np.clip(upper, value, 1)
 
@@ -177,12 +205,38 @@ class Projection:
             cases = self.final.of(FLAGGED, POSITIVE, NEGATIVE, ASSUMED, moment=CASES)
             variance = self._relative(good, good) + ratio(to_come[..., good], cases)
             return variance * (self.seen.of(FLAGGED, PENDING, moment=CASES) > 0)
-        cases = np.add(*(self.final.of(*_place(cell), moment=CASES) for cell in (good, bad)))
+        cases = self.expected[..., good] + self.expected[..., bad]
         variance = self._relative(good, good) + self._relative(bad, bad)
         variance += ratio(to_come[..., good] + to_come[..., bad], cases / 2)
         variance -= 2 * self._relative(good, bad)
         # That is of the odds' logarithm. The ratio follows it most steeply at a half, by a quarter.
         return variance / 16 * (self.seen.both(PENDING, moment=CASES) > 0)
+
+    def _unevenness(self, good: int, bad: int | None = None) -> Floats | float:
+        """The variance of the logarithm of a cell, or of the odds, from rates that wander.
+
+        A range is scaled up as a whole, as if its young buckets had the rates of its old ones.
+        """
+        if (buckets := self.buckets) is None:
+            return 0.0
+        due = buckets.expected * buckets.shares
+        surprises = _labels(buckets.seen) - due
+        # How much more each bucket counts in the projection than it will in the end.
+        excess = np.nan_to_num(ratio(due, due.sum(axis=0)) - ratio(buckets.expected, self.expected))
+        taper = 1 - np.abs(np.arange(-_LAGS, _LAGS + 1)) / (2 * _LAGS)
+        variance = np.zeros(len(self.shares))
+        for first, second in product([good] if bad is None else [good, bad], repeat=2):
+            products, sizes, weights = (
+                _lagged_products(own[..., first], own[..., second])
+                for own in (surprises, due, excess)
+            )
+            products[:, _LAGS] -= due[..., first].sum(axis=0) * (first == second)  # By chance.
+            covariances = products / np.maximum(sizes, 1) * (1 if first == second else -1)
+            variance += (covariances * weights) @ taper
+        # The young buckets' own labels may already show that they differ.
+        shifts = (excess * surprises / (due + FEWEST_LABELS)).sum(axis=0)
+        shift = shifts[..., good] - (0 if bad is None else shifts[..., bad])
+        return np.asarray(np.maximum(variance, 0) + shift**2)
 
     def _relative(self, first: int, second: int) -> Floats:
         shares = np.maximum(self.shares, LEAST_MATURITY / 2)

@@ -11,7 +11,7 @@ from prmonitor.alerting.verdict import Alert
 from prmonitor.export.report import MonitorReport, urgency
 from prmonitor.export.windows import RatioTable, ratio_table
 from prmonitor.model.events import PENDING
-from prmonitor.model.spec import VIEWS, Kind, Part
+from prmonitor.model.spec import Kind, Part
 
 
 def over(monitor: MonitorReport, period: Span, *, is_settled: bool = False) -> MonitorReport:
@@ -53,7 +53,10 @@ def timeline(
         if causes[own] and kind == "scores"
     }
     whole = ratio_table((), counts.sum(), "live", spec, None, doubts)
-    live, settled = (ratio_table(spans, counts, view, spec, whole) for view in VIEWS)
+    projection = past.projection(spans, counts, index, Part(variant, kind))
+    rows = projection.buckets if projection else None
+    live = ratio_table(spans, counts, "live", spec, whole, projection=rows)
+    settled = ratio_table(spans, counts, "settled", spec, whole)
     is_open = counts.both(PENDING, moment=CASES) > 0
     ratios = {m: np.where(is_open, live.ratios[m], own) for m, own in settled.ratios.items()}
     reasons = {m: np.where(is_open, live.reasons[m], own) for m, own in settled.reasons.items()}

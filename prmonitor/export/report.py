@@ -121,7 +121,8 @@ class MonitorReport:
         return map(self._window, self._tables)
 
     def projected(self, window: WindowReport) -> ProjectedReport | None:
-        return window.projected(self.snapshot.counters.feeds["labels"].blind_spots)
+        blind_spots = self.snapshot.counters.feeds["labels"].blind_spots
+        return None if self.period else window.projected(blind_spots)
 
     @cached_property
     def top_class(self) -> Mapping[tuple[str, View], TopClassReport]:

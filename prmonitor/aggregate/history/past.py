@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from prmonitor.aggregate.curve import Curve, fine_grid
 from prmonitor.aggregate.history.buckets import Span, covering
 from prmonitor.aggregate.history.cells import CELL_BITS, CELL_MASK, Cells, Series, summed
 from prmonitor.aggregate.history.examples import Example, decode
+from prmonitor.aggregate.projection import Projection
+from prmonitor.labels.maturity import Maturity
 from prmonitor.model.events import PENDING, Floats, Ints
 from prmonitor.model.spec import HISTORY_TIERS, WHOLE, ExampleGroup, MonitorSpec, Part
 
@@ -32,6 +34,8 @@ class Past:
     _named: set[tuple[str, str]]
     _examples: Mapping[Span, bytes]
     _decoded: dict[Span, list[Example]]
+    _maturities: Mapping[tuple[Part, int], Maturity | None]
+    _now_ms: int
 
     @staticmethod
     def of(counts: Counts) -> "Past":
@@ -39,7 +43,13 @@ class Past:
         ranges = {part: own.ranges.copy() for part, own in counts.every().items()}
         counts.examples.flush()
         buckets, examples = dict(history.buckets.values), dict(counts.examples.buckets.values)
-        return Past(counts.spec, buckets, ranges, history.named(), examples, {})
+        maturities = {
+            (part, target): own.maturity(target)
+            for part, own in counts.every().items()
+            for target in range(len(own.spec.thresholds))
+        }
+        named, now_ms = history.named(), counts.watermark_ms
+        return Past(counts.spec, buckets, ranges, named, examples, {}, maturities, now_ms)
 
     @property
     def span(self) -> Span | None:
@@ -55,7 +65,7 @@ class Past:
         for part in parts_of(summed([Cells.decode(self.buckets[s]) for s in spans], self._named)):
             found.setdefault(part[0].part, [[] for _ in targets])[part[0].target].append(part)
         tables = {
-            part: [self._table(part, t, own[t]) for t in targets]
+            part: [self._projected(self._table(part, t, own[t]), whole, t, part) for t in targets]
             for part, own in found.items()
             if part.kind != "pairs"
         }
@@ -82,6 +92,16 @@ class Past:
             found, len(rows), spec.thresholds[target], spec.lower_is_positive
         )
 
+    def projection(
+        self, spans: Sequence[Span], counts: Confusion, target: int, of: Part
+    ) -> Projection | None:
+        """Of a timeline, if labels are still to come and anything is known of how fast."""
+        maturity, spec = self._maturities.get((of, target)), self.spec.of(of.kind)
+        if maturity is None or not counts.both(PENDING, moment=CASES).any():
+            return None
+        times = np.array(spans, float), spec.thresholds[target], self._now_ms
+        return Projection.over(maturity, counts, *times, spec.missing_is_negative)
+
     def examples(
         self, period: Span, variant: str, group: ExampleGroup, where: tuple[str, str], error: int
     ) -> list[Example]:
@@ -99,6 +119,16 @@ class Past:
             and own.error_at(group.threshold, self.spec) == error
         )
         return sorted(found, key=lambda own: -own.rank)
+
+    def _projected(self, table: WindowCounts, period: Span, target: int, of: Part) -> WindowCounts:
+        """Only what is within the wait is read again. All before it is as good as one stretch."""
+        if table.view == "settled" or not self._maturities.get((of, target)):
+            return table
+        start_ms = min(max(period.start_ms, self._now_ms - self.spec.wait_ms), period.end_ms)
+        spans, young = self.timeline(Span(start_ms, period.end_ms), target, of=of)
+        old = table.total.cells - young.sum().cells
+        counts = Confusion(np.concatenate([old[None], young.cells]))
+        return replace(table, projection=self.projection([Span(0, 0), *spans], counts, target, of))
 
     def _width_ms(self, spans: Sequence[Span]) -> int:
         """Points of different widths would differ in noise, which looks like a change."""
