@@ -5,6 +5,7 @@ FILE is a CSV of real cases with `time` and `delay` in seconds, `score` and `lab
 
 import sys
 from collections import Counter, defaultdict
+from itertools import product
 
 import numpy as np
 import polars as pl
@@ -16,7 +17,7 @@ from tests.support.scenes import make_config
 from tests.support.slow import add_errors, projection_errors, slow_run
 
 BOX = {"precision": {"min": 0.8}, "recall": {"min": 0.7}}
-SEEDS, FAULT_SEEDS = 2, 40
+SEEDS, FAULT_SEEDS, YEARS = 2, 40, 3
 _Errors = dict[str, tuple[list[float], ...]]
 
 
@@ -37,28 +38,28 @@ def projections() -> None:
         _row(title, [projection_errors(own, weekends, range(68, 180)) for own in draws])
 
 
-def alerts() -> None:
-    print("| Labels | Collapse of | Days to the page | Days to its end |")
-    for weekends in (False, True):
-        for metric in ("Recall", "Precision"):
-            fired, ended = [], []
-            for seed in range(SEEDS):
-                cases, days = (
-                    Cases.draw(120 * DAY, 240_000, seed),
-                    72 + 2 * seed + np.array([0, 20]),
-                )
-                for day in days:
-                    cases.score[cases.between(day * DAY, (day + 1) * DAY)] = metric == "Precision"
-                run = slow_run(cases, weekends, BOX, step_ms=3 * HOUR).until(120 * DAY)
-                fired += [*np.array(run.fired(f"{metric}Low")) / DAY - days]
-                ended += [*np.array(run.resolved(f"{metric}Low"), float) / DAY - days]
-            ranges = " | ".join(f"{min(own):.1f} to {max(own):.1f}" for own in (fired, ended))
-            print(f"| {'In office hours' if weekends else 'At all hours'} | {metric} | {ranges} |")
-    for weekends in (False, True):
-        cases = Cases.draw(425 * DAY, 850_000, precision=0.8, recall=0.7)
+def collapses() -> None:
+    """Eight days apart, so one begins on each day of the week."""
+    print("| Labels | Collapse of | Days to the page, Monday first | Days to its end |")
+    days = 70 + 8 * np.arange(7)
+    for weekends, metric, seed in product((False, True), ("Recall", "Precision"), range(SEEDS)):
+        cases = Cases.draw(130 * DAY, 260_000, seed)
+        for day in days:
+            cases.score[cases.between(day * DAY, (day + 1) * DAY)] = metric == "Precision"
+        run = slow_run(cases, weekends, BOX, step_ms=3 * HOUR, lag_ms=0)
+        run.until(66 * DAY, evaluate=False).until(130 * DAY)
+        times = np.array([run.fired(f"{metric}Low"), run.resolved(f"{metric}Low")], float) / DAY
+        fired, ended = times - days[days.searchsorted(times[0]) - 1]
+        title = "In office hours" if weekends else "At all hours"
+        print(f"| {title} | {metric} | {fired.round(1)} | {ended.min():.1f} to {ended.max():.1f} |")
+
+
+def false_pages() -> None:
+    for weekends, seed in product((False, True), range(YEARS)):
+        cases = Cases.draw(425 * DAY, 850_000, seed, precision=0.8, recall=0.7)
         run = slow_run(cases, weekends, BOX).until(425 * DAY)
         names = Counter(name for name, at_ms in run.episodes if at_ms > 60 * DAY)
-        print(f"On both limits for 12 months, weekends {weekends}: {dict(names)}", flush=True)
+        print(f"On both limits for a year, weekends {weekends}: {dict(names)}", flush=True)
 
 
 def _knowable_s(run: Run, cases: Cases, kept: float, sides: list[bool]) -> float:
@@ -142,4 +143,5 @@ if __name__ == "__main__":
     else:
         faults()
         projections()
-        alerts()
+        collapses()
+        false_pages()

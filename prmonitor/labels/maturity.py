@@ -9,8 +9,9 @@ from functools import cached_property
 from typing import cast
 
 import numpy as np
+from numpy.typing import NDArray
 
-from prmonitor.model.events import Floats
+from prmonitor.model.events import Floats, Ints
 from prmonitor.model.spec import AGE_STEPS
 
 FEWEST_LABELS = 20
@@ -23,13 +24,16 @@ _FEWEST_COHORTS = 4
 _UNKNOWN_SWING = 0.5
 """Until there are so many, cohorts may differ by this much of what has yet to come."""
 _PLAIN_Z = 4
+_STALLED_LABELS = 10
+"""So many fail to come by chance in one cohort of 20,000."""
 _UNSEEN_LAG = 0.2
 """Of the lags, about this much again is averaged out within cohorts."""
-_WEEK_MS, _PHASES = 7 * 86_400_000, 56
-_LAG_FROM_MS = 2 * 86_400_000
+_DAY_MS = 86_400_000
+_WEEK_MS, _PHASES = 7 * _DAY_MS, 56
+_LAG_FROM_MS = 2 * _DAY_MS
 """From this age on, a backlog sets all cohorts back by the same time."""
-_BATCH_FROM_MS = 4 * 86_400_000
-"""A cohort that has no labels at this age waits for a batch, and not for a weekend to end."""
+_BATCH_FROM_MS = 4 * _DAY_MS
+"""Labels that have stalled until this age wait for a batch, and not for a weekend to end."""
 
 
 def age_edges(wait_ms: int) -> Floats:
@@ -76,9 +80,8 @@ class Maturity:
         if not self.has_lags:
             return np.zeros((len(ages_ms), *self.shares.shape[1:]))
         lags_ms = np.tensordot(_phases(np.array(now_ms)), self.lags_ms, 1)
-        ages = np.maximum(ages_ms, 0)[:, None, None]
         slopes = np.tensordot(self.blend(ages_ms), _slopes(self.shares, self.ages_ms), 1)
-        return np.clip(lags_ms, -ages, ages) * slopes
+        return _felt_ms(lags_ms, self.lags_ms, np.maximum(ages_ms, 0)) * slopes
 
     @cached_property
     def spreads(self) -> Floats:
@@ -132,17 +135,18 @@ def learn(
     finals = latest[is_ripe] / np.maximum(shares[reached[is_ripe]], 1e-9)
     has_reached = np.arange(AGE_STEPS + 1) <= reached[is_ripe, None]
     residuals = (totals[is_ripe] - finals[:, None] * shares) * has_reached[..., None, None]
-    ages, lags_ms = edges[:, None, None], np.zeros((_PHASES, *shares.shape[1:]))
+    lags_ms = np.zeros((_PHASES, *shares.shape[1:]))
     if wait_ms >= _WEEK_MS:
         phases = _phases(middles_ms[used][is_ripe, None] + edges) * has_reached[..., None]
         lags_ms = _lags_ms(finals, residuals, shares, edges, phases)
-        lacking = np.clip(np.tensordot(phases, lags_ms, 1), -ages, ages) * _slopes(shares, edges)
-        residuals += finals[:, None] * lacking
+        lacking = _felt_ms(np.tensordot(phases, lags_ms, 1), lags_ms, edges) * _slopes(
+            shares, edges
+        )
+        residuals += finals[:, None] * np.minimum(lacking, shares) * has_reached[..., None, None]
     swings, setbacks = _swings(finals, residuals, shares), _setbacks(finals, residuals, shares)
-    is_empty = (totals[is_ripe] == 0) & (finals[:, None] * shares > _PLAIN_Z**2)
-    is_batch = (is_empty & has_reached[..., None, None]).any(axis=0) & (ages >= _BATCH_FROM_MS)
-    setbacks = np.where(is_batch, shares, setbacks)
     rate = latest[:, 0].sum() / max(predictions[used] @ whole[reached], 1)
+    is_batch = _is_stalled(totals, rate * predictions[used, None] * whole, reached, edges)
+    setbacks = np.where(is_batch[:, None, None], shares, setbacks)
     is_complete = bool(last == AGE_STEPS - 1)
     return Maturity(edges, thresholds, shares, errors, swings, setbacks, lags_ms, rate, is_complete)
 
@@ -166,6 +170,13 @@ def _phases(times_ms: Floats) -> Floats:
     return cast(Floats, np.maximum(1 - np.abs(apart), 0))
 
 
+def _felt_ms(lags_ms: Floats, week_ms: Floats, ages_ms: Floats) -> Floats:
+    """Those lags at these ages. A backlog sets a cohort back by its own age at most."""
+    oldest_ms = ages_ms[:, None, None] + week_ms.min(axis=0)
+    usual_ms = np.minimum(week_ms[:, None], oldest_ms).mean(axis=0)
+    return cast(Floats, np.minimum(lags_ms, oldest_ms) - usual_ms)
+
+
 def _lags_ms(
     finals: Floats, residuals: Floats, shares: Floats, edges: Floats, phases: Floats
 ) -> Floats:
@@ -177,6 +188,23 @@ def _lags_ms(
     lags_ms = -np.tensordot(phases, residuals[:, ages] * weights, ((0, 1), (0, 1))) / precision
     evidence = np.mean(lags_ms**2 * precision, axis=0)
     return cast(Floats, lags_ms * np.maximum(1 - 1.5 / (evidence + 1e-9), 0))
+
+
+def _is_stalled(totals: Floats, usual: Floats, reached: Ints, edges: Floats) -> NDArray[np.bool_]:
+    """For each age, has a cohort plainly had none of the labels that are usual after its first day?
+
+    Those that still wait count too, and for two more steps, in which the curve is not learned
+    again: the first cohorts to ripen may all have come just before a batch.
+    """
+    steps, day = np.arange(AGE_STEPS + 1), min(int(edges.searchsorted(_DAY_MS)), AGE_STEPS)
+    labels = np.take_along_axis(
+        totals[:, :, 0].sum(axis=-1), np.minimum(steps, reached[:, None]), 1
+    )
+    is_stalled = (labels <= labels[:, [day]]) & (usual - usual[:, [day]] > _STALLED_LABELS)
+    # Unless its batch came on that day, and it has nearly all or far more than is usual by then.
+    is_stalled &= labels < np.minimum(0.8 * usual, 3 * usual[:, [day]] + _PLAIN_Z)
+    is_stalled &= (steps <= reached[:, None] + 2) & (edges[reached, None] >= _BATCH_FROM_MS)
+    return np.asarray(is_stalled.any(axis=0) & (edges >= _BATCH_FROM_MS))
 
 
 def _setbacks(finals: Floats, residuals: Floats, shares: Floats) -> Floats:

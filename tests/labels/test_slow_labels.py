@@ -1,11 +1,16 @@
 """Labels that take ten days on average, with a wait of sixty."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from prmonitor.aggregate.history.buckets import Span
+from prmonitor.aggregate.history.past import Past
+from prmonitor.export import periods
 from tests.support.feeds import DAY, HOUR, MONDAY, Cases, Run, in_office_hours
 from tests.support.scenes import make_config
-from tests.support.slow import hits_first, projection_errors, slow_run
+from tests.support.slow import add_errors, hits_first, projection_errors, slow_run
 
 BOX = {"precision": {"min": 0.8}, "recall": {"min": 0.7}}
 
@@ -73,6 +78,32 @@ def test_labels_that_come_all_at_once_page_for_a_collapse_only(
     assert min(run.fired("PrecisionLow")) > fault_ms
 
 
+@pytest.mark.parametrize("prompt", [0, 0.3])
+def test_monthly_batches_do_not_page_as_the_maturity_completes(prompt):
+    cases = Cases.draw(56 * DAY, 56_000)
+    time = ((cases.time + 12 * DAY) // (30 * DAY) + 1) * 30 * DAY - 12 * DAY
+    labels = cases.labels(np.where(cases.some(prompt), cases.time + HOUR, time))
+    config = make_config(BOX, wait="45d", missing="negative", windows=["1d"], history="0s")
+    run = Run(config, cases.predictions(), labels, step_ms=DAY).until(56 * DAY)
+    assert run.monitor.counts.maturity(0).is_complete
+    assert run.names == []
+
+
+def test_the_interval_of_a_window_holds_where_the_rate_of_misses_wanders():
+    cases = Cases.draw(80 * DAY, 160_000)
+    # Spells of twelve hours, in which few or many of the unflagged cases are positive.
+    rates = cases.rng.uniform(0.01, 0.2, 160)[cases.time // (12 * HOUR)]
+    cases.truth = np.where(cases.score > 0.5, cases.truth, cases.some(rates))
+    labels = cases.labels(cases.time + cases.rng.integers(12 * HOUR, DAY, len(rates)))
+    config = make_config(wait="30h", missing="negative", windows=["6d"], history="0s")
+    run, found = Run(config, cases.predictions(), labels, step_ms=DAY), ([], [], [])
+    for now_ms in range(8 * DAY, 80 * DAY, DAY):
+        projected = run.until(now_ms, evaluate=False).window("projected")
+        chosen = cases.between(projected.projection.edges_ms[0] - MONDAY, now_ms)
+        add_errors(found, projected.total, "recall", 0, cases.ratios(chosen)["recall"])
+    assert np.mean(found[1]) >= 0.9
+
+
 def test_a_page_that_slower_labels_could_explain_says_so():
     cases = Cases.draw(100 * DAY, 200_000)
     mean_ms = np.where(cases.between(70 * DAY), 15 * DAY, 10 * DAY)
@@ -93,6 +124,18 @@ def test_a_live_ratio_that_early_hits_flatter_is_withheld_and_projected(missing)
     projected, final = run.window("projected").total, cases.ratios(cases.between(27 * DAY))
     for metric, ratio in projected.pair(0).items():
         assert ratio.value == pytest.approx(final[metric], abs=0.02)
+
+
+def test_a_period_of_the_history_is_withheld_while_early_hits_flatter_it():
+    run = hits_first("negative")[1].until(30 * DAY, evaluate=False)
+    report = replace(run.report(), past=Past.of(run.monitor.counts))
+    old, young = (Span(MONDAY + start * DAY, MONDAY + (start + 3) * DAY) for start in (17, 27))
+    (ripe,), (flattered,) = (periods.over(report, own).windows() for own in (old, young))
+    assert ripe.total.pair(0)["recall"].value == pytest.approx(0.6, abs=0.03)
+    assert flattered.total.counts.recall > 0.7
+    assert flattered.total.pair(0)["recall"].reason == "immature"
+    reasons = periods.timeline(report, Span(old.start_ms, young.end_ms), "").reasons["recall"]
+    assert (reasons[0, 0], reasons[-1, 0]) == ("", "immature")
 
 
 def test_the_plain_rule_does_not_act_on_an_immature_ratio():

@@ -6,12 +6,12 @@ from tests.support.feeds import DAY, HOUR, MONDAY, Cases, Run, in_office_hours
 from tests.support.scenes import make_config
 
 
-def slow_run(cases, weekends, *bounds, mean_ms=10 * DAY, window="1d", step_ms=6 * HOUR):
+def slow_run(cases, weekends, *bounds, mean_ms=10 * DAY, window="1d", step_ms=6 * HOUR, **options):
     time = cases.delayed(mean_ms)
     time = in_office_hours(cases.rng, time) if weekends else time
     cases.truth &= time <= cases.time + 60 * DAY  # Later ones do not count.
     config = make_config(*bounds, wait="60d", missing="negative", windows=[window], history="0s")
-    return Run(config, cases.predictions(), cases.labels(time), step_ms=step_ms)
+    return Run(config, cases.predictions(), cases.labels(time), step_ms=step_ms, **options)
 
 
 def add_errors(found, table, metric, at, final):

@@ -141,7 +141,8 @@ class EvidenceRule(Rule):
         best: dict[int, EvidenceSpan] = {}
         for sums, records in zip(self._scanned, self._records, strict=False):
             start_ms = max(since_ms, self._unsound_until_ms * sums.projects)
-            for span in sums.scan(parameters, self._needed, records, start_ms, news=news):
+            needed = self._needed + sums.extra_evidence
+            for span in sums.scan(parameters, needed, records, start_ms, news=news):
                 if span.evidence >= best.get(span.code, span).evidence:
                     best[span.code] = span
         return list(best.values())

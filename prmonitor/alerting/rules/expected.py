@@ -21,6 +21,9 @@ _SWINGS, _SLACK = 2.5, 0.05
 _LAG_SHARE, _LEAST_LAG_MS = 0.005, 120_000
 """Labels may be behind the curve by this share of the wait: a cohort averages its hours out, and a
 fault in the feed takes a moment to show."""
+_RIPENING = 1.1
+"""A span is tried again and again as it ripens, so it gets a third of the budget of false alerts.
+Where negatives are assumed, the margin alone makes up for that."""
 _SHARE_MARGIN, _SHARE_STEP = 1.15, 0.05
 _TYPICAL_RATE = 0.95
 _TICKS_PER_WAIT, _LEAST_TICK = 480, 3
@@ -39,6 +42,8 @@ class ExpectedSums(PrefixSums):
     def __init__(self, check: BoundCheck, histogram: HistogramSpec) -> None:
         super().__init__(check, histogram)
         self.blind_spots: tuple[BlindSpot, ...] = ()
+        self._has_assumed = check.missing_is_negative and check.seen[1, FLAGGED, ASSUMED] > 0
+        self.extra_evidence = 0.0 if self._has_assumed else _RIPENING
         self._wait_ms = check.monitor.labels.wait.ms
         self._row_ms = histogram.window_ms / BUCKETS_PER_WINDOW
         self._ages_ms = self._row_ms * np.arange(histogram.buckets - 1, -1, -1)
@@ -105,8 +110,7 @@ class ExpectedSums(PrefixSums):
         )
         least = np.maximum(young @ maturity.shares[:, column] - np.max(before, axis=0), 0)
         most = np.maximum(old @ maturity.shares[:, column] - np.min(after, axis=0), 0)
-        bad = check.seen[1]
-        has_assumed = check.missing_is_negative and bad[FLAGGED, ASSUMED] > 0
+        bad, has_assumed = check.seen[1], self._has_assumed
         others = [FN] * int(bad[BELOW, POSITIVE] > 0)
         others += [FP] * int(bad[FLAGGED, NEGATIVE] > 0 and not has_assumed)
         margin = _margin(maturity, column, young, least, others, has_assumed)
@@ -175,7 +179,8 @@ def _margin(
     """The least that the true positives' maturity may be beside the others', against the curve."""
     shares = np.maximum(blend @ maturity.shares[:, column], 1e-9)
     covariances = np.tensordot(blend, maturity.covariances[:, column], 1)
-    relative = covariances / (shares[:, :, None] * shares[:, None, :])
+    sizes = np.maximum(shares, least)  # On a weekday, more has come than the curve says.
+    relative = covariances / (sizes[:, :, None] * sizes[:, None, :])
     own = relative[:, TP, TP]
     # What delays both kinds alike, as a weekend may, leaves their ratio as it is.
     variances = [own + relative[:, o, o] - 2 * relative[:, TP, o] for o in others]

@@ -104,6 +104,8 @@ class PrefixSums:
     """The good and bad outcomes of one histogram, kept up to date with its changes."""
 
     projects = False
+    extra_evidence = 0.0
+    """What its spans need beyond the rule's level."""
 
     def __init__(self, check: BoundCheck, histogram: HistogramSpec) -> None:
         self.histogram, self._check = histogram, check
