@@ -52,7 +52,7 @@ def timeline(
         for own in causes
         if causes[own] and kind == "scores"
     }
-    whole = ratio_table((), counts.sum(), "live", spec, None, doubts)
+    whole = ratio_table((), counts.sum(), "live", spec, None, doubts, monitor.unread(target))
     projection = past.projection(spans, counts, index, Part(variant, kind))
     rows = projection.buckets if projection else None
     live = ratio_table(spans, counts, "live", spec, whole, projection=rows)

@@ -216,11 +216,17 @@ class MonitorReport:
     def _alerted(self) -> Collection[tuple[str, str]]:
         return segment_values(alert for alert in self.verdict.alerts if alert.firing)
 
-    def _window(self, table: WindowCounts) -> WindowReport:
-        spec = self.snapshot.spec
+    def unread(self, target: str) -> str:
+        """The reason to withhold every ratio of a class, if its decisions were never understood."""
+        return next(self._unread(table) for table in self._tables if table.target == target)
+
+    def _unread(self, table: WindowCounts) -> str:
         is_unread = self.config.decision_borrows_other and table.highest_ever == 0
-        where, misread = (table.window, table.view, table.target), "decisions_unread" * is_unread
-        return WindowReport(*where, table, spec, self.timelines, misread, self._alerted)
+        return "decisions_unread" if is_unread else ""
+
+    def _window(self, table: WindowCounts) -> WindowReport:
+        where, spec = (table.window, table.view, table.target), self.snapshot.spec
+        return WindowReport(*where, table, spec, self.timelines, self._unread(table), self._alerted)
 
 
 @dataclass(frozen=True)

@@ -117,6 +117,14 @@ def rollout(frame):
     return both, {"predictions": {"variant": "model", "score": "score", "decision": "action"}}
 
 
+def unread(frame):
+    """No decision is worded like a label."""
+    label = pl.col("label").replace_strict({1: "fraud", 0: "legit"})
+    coded = frame.drop("score").with_columns(label=label, action=pl.lit("D"))
+    labels = {"positive": "fraud", "negative": "other"}
+    return coded, {"predictions": {"decision": "action"}, "labels": labels, "thresholds": [0.5]}
+
+
 def assert_alike(found, expected, path=""):
     if isinstance(expected, dict):
         assert found.keys() == expected.keys(), path
@@ -134,10 +142,10 @@ def assert_alike(found, expected, path=""):
         assert found == expected, path
 
 
-@pytest.mark.parametrize("kind", [uneven, lower, classes, rollout])
+@pytest.mark.parametrize("kind", [uneven, lower, classes, rollout, unread])
 def test_a_report_works_out_a_period_as_the_api_does(page, tmp_path, kind):
     frame, settings = kind(cases(3000))
-    config = config_of(segments=["country"], thresholds=[0.3, 0.5123], **settings)
+    config = config_of(**{"segments": ["country"], "thresholds": [0.3, 0.5123], **settings})
     predictions, labels = apart(frame)
     inputs = (predictions, labels.unique("id")) if kind is rollout else (frame,)
     result = replay(config, *inputs)
@@ -154,4 +162,10 @@ def test_a_report_works_out_a_period_as_the_api_does(page, tmp_path, kind):
         answer = page.evaluate("async query => JSON.stringify(await ask('tables', query))", query)
         assert_alike(json.loads(answer)["tables"][0], expected)
         reason = {(uneven, 31): "uneven_labels", (rollout, 3.1): "conflicts"}.get((kind, start), "")
+        if kind is unread:
+            reason = "decisions_unread"
+            assert {why for [why] in expected["history"]["recall_withheld"]} <= {
+                reason,
+                "undefined",
+            }
         assert start == 40 or expected["thresholds"]["recall_withheld"][-1] == reason

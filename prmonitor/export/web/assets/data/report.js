@@ -1,6 +1,7 @@
 // A report's source of data: the API's answers, from what embedded.py has put into the file.
 
 const COLUMNS = Object.keys(rowOf(() => 0, {}));
+const reasonsOf = ({ thresholds }) => [thresholds.precision_withheld, thresholds.recall_withheld, thresholds.f1_withheld].flat();
 const isBias = (reason) => reason && reason !== "undefined";
 
 /** The API's columns, from rows, or from a list of rows for each entry. */
@@ -21,6 +22,7 @@ class PeriodReader {
     const [from, to] = [ms(query.from ?? 0), query.to ? ms(query.to) : Infinity];
     this.monitor = monitor;
     this.whole = wholeOf(monitor, query);
+    this.unread = reasonsOf(this.whole).find((why) => why === "decisions_unread");
     this.subject = [this.whole.variant ?? "", this.whole.class];
     this.buckets = monitor.past.buckets.filter(({ start, end }) => Math.max(start, from) < Math.min(end, to));
     this.from = Math.min(from, this.buckets[0]?.start ?? from);
@@ -55,7 +57,7 @@ class PeriodReader {
 
   history(counted, field, value) {
     const { missing, past: { width } } = this.monitor;
-    const wholes = this.rows(counted, field, value, {});
+    const wholes = this.rows(counted, field, value, { misread: this.unread });
     const points = [...new Set(this.buckets.map(({ start }) => start - (start % width)))]
       .map((start) => [start, this.tables(counted, field, value, this.buckets.filter((own) => own.start >= start && own.start < start + width))])
       .filter(([, tables]) => both(tables[0], ANY, CASES));
@@ -124,8 +126,7 @@ class PeriodReader {
 
   table() {
     const { whole } = this;
-    const reasonsOf = ({ thresholds }) => [thresholds.precision_withheld, thresholds.recall_withheld, thresholds.f1_withheld].flat();
-    const scores = this.atThresholds("scores", whole, reasonsOf(whole).includes("decisions_unread") && "decisions_unread");
+    const scores = this.atThresholds("scores", whole, this.unread);
     const misread = OF_THE_INPUT.find((why) => reasonsOf(scores).includes(why));
     const [total] = this.tables("scores");
     const bias = scores.thresholds.f1_withheld.find((why) => isBias(why) && !OF_THE_INPUT.includes(why));
