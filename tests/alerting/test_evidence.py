@@ -117,7 +117,7 @@ def test_lost_clicks_are_no_false_alarms():
     scene = Scene(make_config(PRECISION, missing="negative")).run(30)
     scene.monitor.apply(Batch(losses=[Loss("labels", START + 30 * MINUTE, START + 60 * MINUTE)]))
     scene.run(30, labelled_flagged=0.3).run(30)
-    assert scene.story == ["+DataLost"]
+    assert scene.story == ["+DataLost", "+LabelsMissing", "-LabelsMissing"]
 
 
 def test_one_nightly_batch_fires():
@@ -247,7 +247,7 @@ def test_rescanning_what_changed_finds_what_a_full_scan_does(settings):
         counts.histograms = {
             spec: copy.copy(histogram) for spec, histogram in counts.histograms.items()
         }
-        scenes[1].monitor._aggregator.use(counts)
+        scenes[1].monitor._aggregator.use(counts, scenes[1].monitor.join.layout)
     assert len(scenes[0].changes) >= 3
     assert scenes[0].changes == scenes[1].changes
 

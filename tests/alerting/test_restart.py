@@ -48,7 +48,8 @@ def test_a_firing_alert_is_there_even_while_the_watermark_is_held():
     before = scene.alert("RecallLow")
     scene.evaluator = Evaluator(scene.config, evaluation_ms=MINUTE, state=scene.evaluator.state())
     scene.monitor._aggregator.use(
-        Counts(scene.monitor.counts.spec, scene.monitor.counts.watermark_ms)
+        Counts(scene.monitor.counts.spec, scene.monitor.counts.watermark_ms),
+        scene.monitor.join.layout,
     )
     scene.evaluate()
     assert scene.alert("RecallLow") == before
