@@ -181,6 +181,24 @@ def test_names_are_found_in_their_namespaces():
     assert read(schema, [b"\2\0\0\4\0"]) == [value]
 
 
+def test_a_name_with_a_dot_is_whole_and_a_type_may_be_called_map():
+    schema = record("a.Event", a=record("b.Id", n="int"), b=record("a.b.Id", s="string"), c="b.Id")
+    schema["fields"] += record(d=record("map", n="int"), e="map")["fields"]
+    assert read(schema, [b"\0\0\2\4\6"], [*"cen"]) == [{"c": {"n": 1}, "e": {"n": 3}}]
+
+
+@pytest.mark.parametrize(
+    "invalid",
+    [{"logicalType": "uuid"}]
+    + [
+        {"logicalType": "decimal", "precision": 4, "scale": own} for own in (-127, None, "x", 2**70)
+    ],
+)
+def test_an_invalid_logical_type_is_ignored(invalid):
+    schema = record(odd={"type": "fixed", "name": "Odd", "size": 3} | invalid, n="int")
+    assert read(schema, [b"abc\2"]) == [{"odd": "YWJj", "n": 1}]
+
+
 @pytest.mark.parametrize("names", [None, []])
 def test_nesting_is_limited(names):
     payloads = [b"\2" * (depth - 1) + b"\0" for depth in (MAX_DEPTH, MAX_DEPTH + 1, 10**6)]

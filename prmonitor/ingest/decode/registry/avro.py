@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -44,6 +45,7 @@ _LOGICAL = {
     ("fixed", "uuid"): writer.UUID,
 }
 """Other logical types are more useful as the number or text that carries them."""
+_UUID_BYTES = 16
 
 
 @dataclass(eq=False)
@@ -77,7 +79,13 @@ class AvroReader:
 def _parsed(schema: Any, namespace: str, named: dict[str, _Type]) -> _Type:
     if isinstance(schema, list):
         return _Type("union", parts=[_parsed(branch, namespace, named) for branch in schema])
-    schema = {"type": schema} if isinstance(schema, str) else schema
+    if isinstance(schema, str):
+        is_primitive = schema in _PRIMITIVES
+        return (
+            _Type(schema, *_PRIMITIVES[schema])
+            if is_primitive
+            else _found(schema, namespace, named)
+        )
     if not isinstance(kind := schema["type"], str):
         return _parsed(kind, namespace, named)
     if kind in ("array", "map"):
@@ -87,13 +95,27 @@ def _parsed(schema: Any, namespace: str, named: dict[str, _Type]) -> _Type:
         own = _Type(kind, *_PRIMITIVES[kind])
     elif kind in ("record", "error", "enum", "fixed"):
         own = _defined(schema, namespace, named)
-    elif not (found := named.get(f"{namespace}.{kind}") or named.get(kind)):
-        raise Unreadable(f"it does not define the type {kind!r}")
     else:
-        return found
-    own.how = _LOGICAL.get((kind, str(schema.get("logicalType"))), own.how)
-    own.scale = _size(schema.get("scale", 0)) if own.how == writer.DECIMAL else 0
+        return _found(kind, namespace, named)
+    _annotate(own, schema)
     return own
+
+
+def _found(name: str, namespace: str, named: dict[str, _Type]) -> _Type:
+    """A name with a dot is whole. Like Java, look for any other outside all namespaces too."""
+    if found := named.get(name if "." in name else f"{namespace}.{name}") or named.get(name):
+        return found
+    raise Unreadable(f"it does not define the type {name!r}")
+
+
+def _annotate(own: _Type, schema: dict[str, Any]) -> None:
+    """A logical type that is invalid is ignored, as the specification asks."""
+    how = _LOGICAL.get((own.kind, str(schema.get("logicalType"))), own.how)
+    if how == writer.DECIMAL:
+        with suppress(ValueError, TypeError, OverflowError):
+            own.how, own.scale = how, _size(schema.get("scale", 0))
+    elif how != writer.UUID or own.width == _UUID_BYTES:
+        own.how = how
 
 
 def _defined(schema: dict[str, Any], namespace: str, named: dict[str, _Type]) -> _Type:
@@ -113,7 +135,7 @@ def _defined(schema: dict[str, Any], namespace: str, named: dict[str, _Type]) ->
 
 def _size(value: Any) -> int:
     if not 0 <= int(value) <= MAX_MESSAGE_BYTES:
-        raise Unreadable(f"{value} is not a size or a scale")
+        raise ValueError(f"{value} is not a size")
     return int(value)
 
 
