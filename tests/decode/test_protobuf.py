@@ -36,7 +36,7 @@ PROTOS = {
           {fields("repeated", "many", 41)} oneof choice {{ {fields("", "one", 3001)} }}
           map<string, Event> by_name = 61; map<sint32, float> by_number = 62;
           google.protobuf.Timestamp at = 63; google.protobuf.FloatValue wrapped = 64;
-          google.protobuf.Struct extra = 536870911;
+          google.protobuf.Struct extra = 536870911; map<bool, bool> by_truth = 65;
         }}
         enum Tier {{ option allow_alias = true; FREE = 0; PAID = 5; ALIAS = 5; OWING = -1; }}""",
     "two": f"""syntax = "proto2"; package two;
@@ -48,13 +48,15 @@ PROTOS = {
         }}
         enum Tier {{ FREE = 0; PAID = 5; }}""",
 }
+OTHER_DECIMAL = """syntax = "proto3"; package confluent.type;
+    message Decimal { bytes value = 1; Decimal scale = 3; }"""
 SOME = {f"{prefix}_{own}" for prefix in ("plain", "many", "one") for own in TYPES[::2]}
 SOME |= {"at", "by_name", "rows"}
 
 
 @pytest.fixture(scope="module")
 def proto(tmp_path_factory):
-    return compile_protos(tmp_path_factory.mktemp("protos"), **PROTOS)
+    return compile_protos(tmp_path_factory.mktemp("protos"), **PROTOS, other=OTHER_DECIMAL)
 
 
 @cache
@@ -198,6 +200,26 @@ def test_packed_and_unpacked_lists_are_alike(proto):
     both = two(**values).SerializeToString() + three(**values).SerializeToString()
     for event in (two, three):
         assert read(event, [both], values) == [{name: own * 2 for name, own in values.items()}]
+
+
+def test_the_keys_of_a_map_of_bools_have_capitals(proto):
+    event = proto("three.Event")
+    payload = event(by_truth={True: False, False: True}).SerializeToString()
+    assert read(event, [payload], ["by_truth"]) == [{"by_truth": {"True": False, "False": True}}]
+
+
+def test_a_number_that_a_closed_enum_lacks_is_null(proto):
+    two, three = proto("two.Event"), proto("three.Event")
+    payload = three(maybe_Tier=9).SerializeToString()
+    assert not two.FromString(payload).HasField("maybe_Tier")
+    found = [read(event, [payload], ["maybe_Tier"]) for event in (two, three)]
+    assert found == [[{"maybe_Tier": None}], [{"maybe_Tier": 9}]]
+
+
+def test_a_message_with_only_the_name_of_a_decimal_is_an_ordinary_one(proto):
+    other = proto("confluent.type.Decimal")
+    message = other(value=b"a", scale={"value": b"b"})
+    assert read(other, [message.SerializeToString()]) == [expected(message, None)]
 
 
 def test_groups_are_passed_over_if_they_close(proto):

@@ -128,8 +128,8 @@ class _Tables:
         if message.GetOptions().map_entry:
             quote = '"' * (by_number[1].type != Field.TYPE_STRING)
             return {by_number[1]: quote, by_number[2]: f"{quote}:"}, ""
-        if message.full_name == DECIMAL:
-            return {own: "e" * (own.number == 3) for own in map(by_number.get, (1, 3)) if own}, ""
+        if _is_decimal(message):
+            return {by_number[1]: "", by_number[3]: "e"}, ""
         is_plain = message.full_name != _TIMESTAMP and message.file.name not in _UNWRAPPED
         befores: dict[Any, str] = {}
         closing = ""
@@ -148,17 +148,34 @@ class _Tables:
         wire_type, coding, how = _TYPES[field.type]
         first = len(self._symbols)
         if is_left_out:
-            return wire_type, coding, writer.SKIP, 0, first, first
-        if field.containing_type.full_name == DECIMAL:
+            return wire_type, coding, writer.SKIP, 0, first, first, False
+        if _is_decimal(field.containing_type):
             coding, how = (coding, writer.DECIMAL) if field.number == 1 else (wire.NEGATED, how)
-        names = {0: "false", 1: "true"} if coding == wire.BOOL else {}
-        if field.full_name == _NULL:
-            names = {0: "null"}
-        elif field.enum_type:
-            names = {own.number: json.dumps(own.name) for own in reversed(field.enum_type.values)}
+        names = _spellings(field)
         self._symbols += [(number, *self._literals.add(names[number])) for number in sorted(names)]
         message = self.index(field.message_type) if field.message_type else 0
-        return wire_type, coding, how, message, first, len(self._symbols)
+        is_closed = bool(field.enum_type and field.enum_type.is_closed)
+        return wire_type, coding, how, message, first, len(self._symbols), is_closed
+
+
+def _is_decimal(message: Any) -> bool:
+    """By its fields too, since any schema may define a message of this name."""
+    if message.full_name != DECIMAL:
+        return False
+    types = {own.number: own.type for own in message.fields}
+    return bool((types.get(1), types.get(3)) == (Field.TYPE_BYTES, Field.TYPE_INT32))
+
+
+def _spellings(field: Any) -> dict[int, str]:
+    """The texts that stand for a field's numbers."""
+    if field.full_name == _NULL:
+        return {0: "null"}
+    if field.enum_type:
+        return {own.number: json.dumps(own.name) for own in reversed(field.enum_type.values)}
+    if field.type != Field.TYPE_BOOL:
+        return {}
+    is_key = field.containing_type.GetOptions().map_entry and field.number == 1
+    return {0: "False", 1: "True"} if is_key else {0: "false", 1: "true"}
 
 
 def _form(field: Any) -> int:

@@ -8,7 +8,7 @@ from prmonitor.ingest.decode import kinds
 from prmonitor.ingest.decode.json.tokens import COMMA
 from prmonitor.ingest.decode.registry import writer
 from prmonitor.ingest.decode.registry.writer import integer, put, write
-from prmonitor.kernels.intrinsics import Bytes, signed, unsigned, word
+from prmonitor.kernels.intrinsics import Bytes, put_word, signed, unsigned, word
 from prmonitor.kernels.jit import inlined, kernel
 from prmonitor.kernels.spans import copy
 from prmonitor.kernels.varint import varint
@@ -31,7 +31,7 @@ def _table(columns: str) -> np.dtype[Any]:
 MESSAGE = _table("fields fields_end is_timestamp closing closing_end")
 FIELD = _table(
     "number slot form before before_end unset unset_end "
-    "wire_type coding how message symbols symbols_end"
+    "wire_type coding how message symbols symbols_end is_closed"
 )
 """The fields of a oneof share a `slot`. `before`, `unset` and `closing` are spans of literals."""
 SYMBOL = _table("number name name_end")
@@ -39,6 +39,7 @@ SEEN = _table("field first_tag number start end")
 """For each slot: which field is set, where that first occurs, and its last value."""
 
 _LOW_HALF = 0xFFFF_FFFF
+_NULL = int.from_bytes(b"null", "little")
 _MAX_SECONDS = 9 * 10**15
 """More would overflow as milliseconds."""
 
@@ -106,7 +107,7 @@ def _decoded(number: int, coding: int) -> int:
 def _write_one(
     tables: Any, field: Any, out: Any, row: int, to: int, data: Bytes, value: tuple[int, int, int]
 ) -> int:
-    """An enum's number is written only if it has no name."""
+    """An enum's number is written only if it has no name. In a closed enum that is no value."""
     _, _, symbols, literals = tables
     number, start, stop = value
     number = 0 if field.how == writer.DECIMAL else _decoded(number, field.coding)
@@ -116,6 +117,9 @@ def _write_one(
         if symbols[middle].number == number:
             return copy(out[0], to, literals, symbols[middle].name, symbols[middle].name_end)
         low, high = (middle + 1, high) if symbols[middle].number < number else (low, middle)
+    if field.is_closed:
+        put_word(out[0], to, _NULL)
+        return to + 4
     return write(out, row, to, field.how, number, data, start, stop)
 
 
