@@ -217,6 +217,15 @@ def test_values_without_bytes_cannot_be_endless(names):
     assert read(doubling, [b""], names) == [(kinds.MALFORMED,)]
 
 
+def test_nothing_is_kept_of_a_damaged_message():
+    """Or a huge count would have a value spelled for each of its bytes."""
+    reader = AvroReader(Schema("AVRO", json.dumps({"type": "array", "items": "bytes"}), {}), None)
+    good, bad = b"\2\2a\0", varint(2**60) + bytes(10_000)
+    texts = reader(fenced([good, bad, good]), (), False)
+    assert [texts.raw(row) for row in range(3)] == [b'["YQ=="]', b"", b'["YQ=="]']
+    assert texts.kind[1] == kinds.MALFORMED
+
+
 def test_text_that_is_far_longer_than_its_message():
     name = "n" * 500
     schema = {"type": "array", "items": record(**{name: "float"})}

@@ -14,7 +14,7 @@ from prmonitor.ingest.decode.column import MAX_DEPTH, MAX_MESSAGE_BYTES, Column
 from prmonitor.ingest.decode.registry import writer
 from prmonitor.ingest.decode.registry.client import Schema, Unreadable
 from prmonitor.ingest.decode.registry.writer import SKIP, write
-from prmonitor.kernels.intrinsics import Bytes, signed, unsigned, word
+from prmonitor.kernels.intrinsics import Bytes, rarely, signed, unsigned, word
 from prmonitor.kernels.jit import inlined, kernel
 from prmonitor.kernels.spans import copy
 from prmonitor.kernels.varint import varint
@@ -297,8 +297,11 @@ def _run(
 def _transcode(
     program: Any, stack: Ints, data: Bytes, start: Ints, end: Ints, out: Any, texts: Any
 ) -> int:
-    to, (kind, ends) = 0, texts
+    to, (kind, ends), noted = 0, texts, out[2]
     for row in range(len(start)):
+        before = to, noted[0]
         kind[row], to = _run(program, stack, data, start[row], end[row], out, row, to)
+        if rarely(kind[row] != kinds.BARE):  # A damaged count may have deferred millions of values.
+            to, noted[0] = before
         ends[row] = to
     return to
