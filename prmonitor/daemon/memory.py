@@ -3,7 +3,7 @@
 import ctypes
 import logging
 import platform
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from prmonitor.aggregate.counts import Counts
 from prmonitor.config.footprint import memory_limit
@@ -15,6 +15,8 @@ log = logging.getLogger(__name__)
 
 _ROOM_TO_DOUBLE = 0.8
 """A doubled sample must fit with this margin, or sampling would go up and down."""
+_COPY_WEIGHT = 16
+"""A copy is sampled before any monitor that holds less than so many times as much."""
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
 
 
@@ -28,17 +30,23 @@ class MemoryLimit:
         self._limit = memory_limit(config)
         self._has_warned = False
 
-    def enforce(self, monitors: Mapping[str, Monitor], totals: Iterable[Counts] = ()) -> None:
+    def enforce(
+        self,
+        monitors: Mapping[str, Monitor],
+        totals: Iterable[Counts] = (),
+        copies: Collection[str] = (),
+    ) -> None:
         """Sample the monitor that holds the most, until all fit; sample less once there is room.
 
-        `totals` are a replica's sums over all shards.
+        `totals` are a replica's sums over all shards. `copies` name the monitors that were added
+        to hold what an older one holds.
         """
         counts = [*totals, *(m.counts for own in monitors.values() for m in own.with_followers)]
         while True:
             tables = sum(own.nbytes for own in counts)
             held = sum(monitor.join.nbytes for monitor in monitors.values())
             room = max(self._limit - tables, self._limit // 2)
-            if held <= room or not self._shed(monitors, is_forced=held > self._limit):
+            if held <= room or not self._shed(monitors, copies, is_forced=held > self._limit):
                 break
         if held + tables > self._limit and not self._has_warned:
             self._has_warned = True
@@ -52,8 +60,11 @@ class MemoryLimit:
             for monitor in sampled:
                 monitor.join.ease_sampling()
 
-    def _shed(self, monitors: Mapping[str, Monitor], is_forced: bool) -> bool:
-        name, largest = max(monitors.items(), key=lambda item: item[1].join.nbytes)
+    def _shed(
+        self, monitors: Mapping[str, Monitor], copies: Collection[str], is_forced: bool
+    ) -> bool:
+        name = max(monitors, key=lambda n: monitors[n].join.nbytes * _COPY_WEIGHT ** (n in copies))
+        largest = monitors[name]
         # A sample is counted with weights, which may take more than the dropped half gives back.
         weights = sum(own.counts.weights_bytes for own in largest.with_followers)
         cost = 0 if largest.join.state.sampling.has_begun else weights

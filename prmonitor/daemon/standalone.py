@@ -20,6 +20,7 @@ from prmonitor.daemon.counting import MonitorCounts
 from prmonitor.daemon.memory import MemoryLimit, release_freed
 from prmonitor.daemon.notes import NoteStore
 from prmonitor.daemon.resets import ResetRequests
+from prmonitor.daemon.sharing.group import decoding
 from prmonitor.daemon.sharing.groups import Groups
 from prmonitor.model.batch import Batch, Problem, Rejection, SourceStatus
 from prmonitor.model.text import first_few
@@ -64,8 +65,7 @@ OpenSource = Callable[[Config, Mapping[str, Any], Mapping[str, int], Clock], Eve
 
 def _what_is_read(config: Config) -> object:
     return config.kafka, {
-        name: (own.predictions, own.labels, own.segments, own.classes, own.multilabel, own.windows)
-        for name, own in config.monitors.items()
+        name: (decoding(own), own.segments, own.windows) for name, own in config.monitors.items()
     }
 
 
@@ -86,7 +86,7 @@ class Standalone:
         self._attempted_ms, self._unsaved = self._now(), 0
         self._write_error: str | None = None
         self._store, self._requests = Store(config.state.path), ResetRequests(config.state.path)
-        self._groups, self._merged_ms = Groups(self._store), self._now()
+        self._groups, self._merged_ms = Groups(self._store, {}), self._now()
         self._read: object = None
         self._status = SourceStatus()
         self._heard_ms: dict[str, int] = {}
@@ -104,20 +104,18 @@ class Standalone:
             return {}
         caught_up = self._status.caught_up
         batches, self._status = self._source.poll(timeout_s), self._source.status()
-        if mixed := self._groups.cannot_share(batches):
-            self._set_apart(mixed)
-            return {}
         now_ms, unsaved = self._now(), self._unsaved
         for name, batch in batches.items():
             self._apply(name, batch)
             if events := batch.size + batch.dropped.total():
                 self._unsaved, self._heard_ms[name] = self._unsaved + events, now_ms
+        if self._groups.at_odds(batches):
+            self._go_back()
+            return {}
         if self._status.caught_up - caught_up:
             release_freed()
         if is_due or self._unsaved > unsaved:
-            with self.lock:
-                groups = self._groups.by_leader.values()
-                self._limit.enforce({first_few([*own.states], 3): own.monitor for own in groups})
+            self._keep_to_limit()
         return self._groups.for_each({name: batch.rejections for name, batch in batches.items()})
 
     def counts(self, monitor: str) -> MonitorCounts:
@@ -198,6 +196,12 @@ class Standalone:
                 # At once, so that the next monitor to catch up can have the room.
                 monitor.join.buffer.shrink()
 
+    def _keep_to_limit(self) -> None:
+        groups = {first_few([*own.states], 3): own for own in self._groups.by_leader.values()}
+        copies = [name for name, own in groups.items() if own.leader in self._groups.latecomers]
+        with self.lock:
+            self._limit.enforce({name: own.monitor for name, own in groups.items()}, copies=copies)
+
     def _is_checkpoint_due(self) -> bool:
         is_busy = self._unsaved >= _BUSY_EVENTS and all(
             group.monitor.counts.watermark_ms > self._now() - CHECKPOINT_EVERY_MS
@@ -242,14 +246,10 @@ class Standalone:
                 if self._groups.merge(self._status):
                     self._connect()
 
-    def _set_apart(self, monitors: Sequence[str]) -> None:
-        """What was just read for them is of no use, so all goes back to the last checkpoint."""
-        log.info(
-            "A segment field has unusable values, so these monitors now share a join only with"
-            " those that have the same segments: %s.", first_few(monitors, 10),
-        )  # fmt: skip
+    def _go_back(self) -> None:
+        """To the last checkpoint, where those that disagree part before they read this again."""
         with self.lock:
-            self._groups = Groups(self._store, {*self._groups.apart, *monitors})
+            self._groups = Groups(self._store, self._groups.disputes)
             self._adopt(self._config)
             self._connect()
 

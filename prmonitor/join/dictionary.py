@@ -25,6 +25,11 @@ class Dictionary:
         """Values that no busier one may displace, for as long as whoever asked for that exists."""
         self._codes = {name: code for code, name in enumerate(self.names) if name}
 
+    @property
+    def has_overflowed(self) -> bool:
+        """Some value has gone without a place."""
+        return bool(self.last_held_s[OVERFLOW])
+
     def code(self, name: str, limit: int, held_s: int = 0) -> int:
         """For a value that is held from this second. OVERFLOW if there is no room for it."""
         if name not in self._codes and len(self._codes) <= limit:

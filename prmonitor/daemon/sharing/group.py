@@ -1,10 +1,11 @@
 """Monitors on one join, and what they must have in common."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from prmonitor.config.monitor import MonitorConfig
+from prmonitor.daemon.sharing.disputes import Dispute, agree
 from prmonitor.model.counters import Counters
 from prmonitor.model.spec import MonitorSpec
 from prmonitor.state.checkpoint import CheckpointedState
@@ -14,10 +15,41 @@ T = TypeVar("T")
 States = dict[str, CheckpointedState]
 
 
-def shared_settings(config: MonitorConfig, spec: MonitorSpec, is_apart: bool) -> object:
-    """Those in which the monitors of a group agree."""
-    decoding = config.predictions, config.labels, config.ignore_id_case, config.classes
-    return spec.join.fixed, *decoding, config.multilabel, is_apart and {*spec.segments}
+def decoding(config: MonitorConfig) -> str:
+    """All but its segments that makes events of messages. As text, in which `false` is not `0`."""
+    streams = config.predictions, config.labels
+    return repr((*streams, config.ignore_id_case, config.classes, config.multilabel))
+
+
+@dataclass(frozen=True)
+class Terms:
+    """Which monitors of a config may be in one group."""
+
+    configs: Mapping[str, MonitorConfig]
+    specs: Mapping[str, MonitorSpec]
+    disputes: Mapping[str, Collection[Dispute]]
+    """Those that each monitor's join has met."""
+
+    def shared_settings(self, name: str) -> object:
+        config, join = self.configs[name], self.specs[name].join
+        # Whether a missing label is a negative rests on the rates on each side of this threshold.
+        middle = join.middle if join.missing_is_negative else None
+        return join.fixed, decoding(config), middle
+
+    def agree(self, names: Collection[str]) -> bool:
+        """For monitors that have the same `shared_settings`."""
+        met = {dispute for name in names for dispute in self.disputes.get(name, ())}
+        return agree(met, [(self.configs[name], self.specs[name]) for name in names])
+
+    def groups(self, names: Iterable[str]) -> Iterator[list[str]]:
+        for rest in partition(names, self.shared_settings):
+            while rest:
+                group: list[str] = []
+                for name in rest:
+                    if self.agree([*group, name]):
+                        group.append(name)
+                rest = [name for name in rest if name not in group]
+                yield group
 
 
 def partition(items: Iterable[T], key: Callable[[T], object]) -> list[list[T]]:
@@ -43,6 +75,8 @@ class Group:
         self.owner = stored.name if stored else self.leader
         self.token = object()
         """For `Leadership`: in another group, segment values may have other codes."""
+        self.agreed: set[Dispute] = set()
+        """Those that have come up, and that its monitors decide alike."""
         self.monitor, *followers = monitors = [next(iter(own.values())).monitor for own in alike]
         for number, own in enumerate(alike):
             monitors[number].followers = () if number else followers
@@ -60,8 +94,8 @@ class Group:
         return configs[self.leader].model_copy(update={"segments": segments})
 
     @property
-    def has_mixed_segments(self) -> bool:
-        return len({frozenset(own.counts.spec.segments) for own in self.monitor.with_followers}) > 1
+    def began_ms(self) -> int:
+        return min(state.header.began_ms for state in self.states.values())
 
     def counters(self, name: str) -> Counters:
         """With the monitor's share of what is held."""

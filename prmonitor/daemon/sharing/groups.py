@@ -5,15 +5,14 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from prmonitor.alerting.plan import monitor_spec
-from prmonitor.config.monitor import MonitorConfig
 from prmonitor.config.schema import Config
 from prmonitor.daemon import counting
-from prmonitor.daemon.sharing.group import Group, partition, shared_settings
+from prmonitor.daemon.sharing.disputes import REJECTION, Dispute, arisen
+from prmonitor.daemon.sharing.group import Group, Terms, partition
 from prmonitor.daemon.sharing.planner import Planner
 from prmonitor.join.takeover import can_take_over
 from prmonitor.model.batch import Batch, SourceStatus
 from prmonitor.model.counters import CounterOffset
-from prmonitor.model.spec import MonitorSpec
 from prmonitor.model.text import first_few
 from prmonitor.state import shared
 from prmonitor.state.checkpoint import CheckpointedState, read_header
@@ -32,13 +31,14 @@ class Groups:
     `adopt` and `merge` read the store, so it must be up to date. They raise `IncompleteState`.
     """
 
-    def __init__(self, store: Store, apart: Collection[str] = ()) -> None:
-        """The monitors in `apart` share only with those that have the same segment fields."""
+    def __init__(self, store: Store, disputes: dict[str, set[Dispute]]) -> None:
+        """`disputes` are those that each monitor's join has met. It adds to them."""
         self.by_leader: dict[str, Group] = {}
         self.by_monitor: dict[str, Group] = {}
-        self.apart, self._store, self._pools = apart, store, Pools(store.items)
-        self._configs: Mapping[str, MonitorConfig] = {}
-        self._specs: Mapping[str, MonitorSpec] = {}
+        self.latecomers: set[str] = set()
+        """The leaders of groups that read as an older one does, and so hold a copy of its rows."""
+        self.disputes, self._store, self._pools = disputes, store, Pools(store.items)
+        self._terms = Terms({}, {}, disputes)
         self._deleted: list[Change] = []
 
     def state(self, monitor: str) -> CheckpointedState:
@@ -53,18 +53,17 @@ class Groups:
         """What the source says of a group goes for each of its monitors."""
         return {n: own for leader, own in by_leader.items() for n in self.by_leader[leader].states}
 
-    def cannot_share(self, batches: Mapping[str, Batch]) -> list[str]:
-        """The monitors of each group in which some would count what was rejected for others."""
-        groups = (self.by_leader[name] for name, own in batches.items() if own.has_bad_segments)
-        return [name for own in groups if own.has_mixed_segments for name in own.states]
+    def at_odds(self, batches: Mapping[str, Batch]) -> list[str]:
+        """The groups in which some monitor may not have counted these as it would alone."""
+        return [n for n, own in batches.items() if not self._agrees(self.by_leader[n], own)]
 
     def adopt(self, config: Config, config_name: str, afresh: Collection[str], now_ms: int) -> None:
         store, configs = self._store, config.monitors
         headers = {n: store.read(n, read_header) for n in store.monitors() if n not in afresh}
         known = {name: headers[name] for name in configs if name in headers}
         counting.refuse_conflicts(known, config, config_name)
-        specs = {name: monitor_spec(own) for name, own in configs.items()}
-        planner = Planner(store, self._pools, self.by_monitor, configs, specs, headers, self.apart)
+        terms = Terms(configs, {n: monitor_spec(own) for n, own in configs.items()}, self.disputes)
+        planner = Planner(store, self._pools, self.by_monitor, terms, headers)
         plans = [*planner.resumed(), *planner.begun(now_ms)]
         joins = {header.join for header in headers.values()}
         unused = [n for n in store.owners() if n.startswith(shared.PREFIX) and n not in joins]
@@ -72,18 +71,18 @@ class Groups:
             store.forget(*afresh, *unused)
         for name in sorted(headers.keys() - configs.keys()):
             log.info("Monitor %s is not in the config. `prmonitor reset` deletes its state.", name)
-        self._configs, self._specs = configs, specs
+        self._terms = terms
         self._use([Group(*plan) for plan in plans])
 
     def merge(self, status: SourceStatus) -> bool:
         """Let groups that have come level with an older one share its join. True if any did."""
         groups = [own for name, own in self.by_leader.items() if name in status.caught_up]
-        groups.sort(key=_seniority, reverse=True)
+        groups.sort(key=_seniority)
         merged = [own for name, own in self.by_leader.items() if name not in status.caught_up]
         for rest in partition(groups, lambda own: self._reading(own.leader, status)):
             while rest:
                 host, *rest = rest
-                guests = [own for own in rest if can_take_over(host.monitor.join, own.monitor.join)]
+                guests = self._guests(host, rest)
                 rest = [own for own in rest if own not in guests]
                 merged.append(self._merged(host, guests) if guests else host)
         if has_merged := len(merged) < len(self.by_leader):
@@ -109,16 +108,43 @@ class Groups:
                 yield group.owner, group.stored
 
     def _reading(self, name: str, status: SourceStatus) -> object:
-        settings = shared_settings(self._configs[name], self._specs[name], name in self.apart)
-        return status.lag.get(name), settings
+        return status.lag.get(name), self._terms.shared_settings(name)
+
+    def _agrees(self, group: Group, batch: Batch) -> bool:
+        met = arisen(group.monitor) | ({REJECTION} if batch.has_bad_segments else set())
+        if not (new := met - group.agreed):
+            return True
+        for name in group.states:
+            self.disputes.setdefault(name, set()).update(new)
+        if self._terms.agree(group.states):
+            group.agreed |= new
+            return True
+        log.info(
+            "%s, so these monitors now share a join only with those that count the same: %s.",
+            "; ".join(sorted(map(str, new))), first_few([*group.states], 10),
+        )  # fmt: skip
+        return False
+
+    def _guests(self, host: Group, candidates: Sequence[Group]) -> list[Group]:
+        guests, names = [], [*host.states]
+        for own in candidates:
+            is_welcome = self._terms.agree([*names, *own.states])
+            if is_welcome and can_take_over(host.monitor.join, own.monitor.join):
+                guests.append(own)
+                names += own.states
+        return guests
 
     def _use(self, groups: Sequence[Group]) -> None:
         for group in groups:
-            group.reconfigure(self._specs)
+            group.reconfigure(self._terms.specs)
         self.by_leader = {group.leader: group for group in groups}
         self.by_monitor = {name: group for group in groups for name in group.states}
+        self.latecomers = set()
+        for alike in partition(groups, lambda own: self._terms.shared_settings(own.leader)):
+            first_ms = min(own.began_ms for own in alike)
+            self.latecomers |= {own.leader for own in alike if own.began_ms > first_ms}
         joins = {
-            own.owner: (own.monitor.join, counting.pool_name(self._configs[own.leader]))
+            own.owner: (own.monitor.join, counting.pool_name(self._terms.configs[own.leader]))
             for own in groups
         }
         gone = {name for name, _, _ in self._deleted}
@@ -140,7 +166,11 @@ class Groups:
         return Group(alike, host.stored or SharedJoin(join))
 
 
-def _seniority(group: Group) -> tuple[int, int]:
-    """The join that has seen most knows most of its feeds and variants."""
+def _seniority(group: Group) -> tuple[int, int, int]:
+    """The oldest keeps its join, and then the one that knows most of its feeds and variants."""
     join = group.monitor.join
-    return join.state.events["predictions", "accepted", ""], len(join.spec.segments)
+    return (
+        group.began_ms,
+        -join.state.events["predictions", "accepted", ""],
+        -len(join.spec.segments),
+    )
