@@ -1,6 +1,7 @@
 """How far one monitor has read its topics: its cursors, its watermark and its stored position."""
 
 import heapq
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, field
 
@@ -119,8 +120,8 @@ class ReadProgress:
         self.awaits_turn = False
         """No topic must be, while other monitors read back."""
         self._reader, self._assignment, self._wait_ms = reader, assignment, config.labels.wait.ms
-        self._ahead: list[tuple[int, int]] = []
-        self._records_ahead = 0
+        self._ahead: list[tuple[int, str, int]] = []
+        self._records_ahead: Counter[str] = Counter()
         since_ms = watermark_ms - self._wait_ms if position else watermark_ms
         self._topics = [_TopicProgress(topic, since_ms) for topic in self.streams]
         for topic in self._topics:
@@ -157,8 +158,8 @@ class ReadProgress:
 
     def note_read(self, cursor: Cursor, records: int) -> None:
         if records and cursor.watermark_ms > self.watermark_ms + AHEAD_MS:
-            heapq.heappush(self._ahead, (cursor.watermark_ms, records))
-            self._records_ahead += records
+            heapq.heappush(self._ahead, (cursor.watermark_ms, cursor.tp.topic, records))
+            self._records_ahead[cursor.tp.topic] += records
 
     def advance(self) -> None:
         """Move the watermark to the slowest partition, and pause those that are far ahead of it.
@@ -168,9 +169,11 @@ class ReadProgress:
         self.watermark_ms = max(self.watermark_ms, min(t.watermark_ms() for t in self._topics))
         horizon_ms = self.watermark_ms + AHEAD_MS
         while self._ahead and self._ahead[0][0] <= horizon_ms:
-            self._records_ahead -= heapq.heappop(self._ahead)[1]
-        is_full = self._records_ahead >= AHEAD_RECORDS
+            _, topic, records = heapq.heappop(self._ahead)
+            self._records_ahead[topic] -= records
         for cursor in self:
+            # Or a topic of small records would use it all, and one of large records come in drips.
+            is_full = self._records_ahead[cursor.tp.topic] * len(self._topics) >= AHEAD_RECORDS
             is_held = self.awaits_turn or cursor.tp.topic in self.held
             cursor.paused = is_held or (is_full and cursor.watermark_ms > horizon_ms)
             if cursor.paused:
@@ -178,7 +181,7 @@ class ReadProgress:
 
     def rewind(self, to_ms: int, read_again: bool) -> None:
         """Take back every claim to have read beyond this time."""
-        self.watermark_ms, self._ahead, self._records_ahead = to_ms, [], 0
+        self.watermark_ms, self._ahead, self._records_ahead = to_ms, [], Counter()
         for topic in self._topics:
             topic.since_ms = to_ms if read_again else min(topic.since_ms, to_ms)
             topic.listed_ms = min(topic.listed_ms, to_ms)
