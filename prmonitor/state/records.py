@@ -33,8 +33,9 @@ class Header:
     """Monitors on one join that have the same number here have the same counts."""
     offset: CounterOffset | None = None
     """From its join's counters to its own, if it began on another join."""
-    began_ms: int = 0
-    """When its state was created, so that it never moves to a younger monitor's join."""
+    settings: str = ""
+    since_ms: int = 0
+    """A hash of the settings that a shared join needs, and since when it has had them."""
 
     def __post_init__(self) -> None:
         """Sources that share a topic are told apart by their `where`, which may hold a secret.

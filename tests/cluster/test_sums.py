@@ -33,9 +33,11 @@ from tests.support.monitors import (
     T0,
     as_labels,
     as_predictions,
+    assert_counts,
     assert_variants,
     between,
     cells,
+    table,
     traffic,
     with_variants,
 )
@@ -229,6 +231,14 @@ def test_tags_add_up():
     paper.run(predictions, labels, T0 + 3 * MINUTE, 30 * SECOND)
     assert paper.total.counters.events["labels", "addition", ""] > 0
     assert picture(paper.total.counts) == picture(paper.single.counts)
+    for tag, name in enumerate("xy"):
+        scored = [p._replace(score=p.score[tag]) for p in predictions]
+        pairs = [
+            (p, told and told._replace(value=tag in told.value))
+            for p, told in oracle.standing(scored, labels, MINUTE)
+        ]
+        found = table(paper.total, "settled", "5m", target=name)
+        assert_counts(paper.total, "settled", pairs, "5m", found=found)
 
 
 def test_above_the_cap_a_variant_is_shown_whole_or_not_at_all():

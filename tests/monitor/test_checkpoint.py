@@ -25,26 +25,11 @@ from tests.support.monitors import (
     label,
     make_spec,
     picture,
+    restore,
+    save,
     traffic,
     with_variants,
 )
-
-
-def save(checkpointer, items):
-    """Return the bytes written."""
-    written = 0
-    for key, value in checkpointer.changes():
-        if value is None:
-            del items[key]
-        else:
-            items[key] = bytes(value)
-            written += len(value)
-    checkpointer.saved()
-    return written
-
-
-def restore(items):
-    return CheckpointedState.restore(sorted(items.items()))
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -15,10 +15,9 @@ from prmonitor.model.batch import Batch
 from prmonitor.monitor import Monitor
 from prmonitor.state.checkpoint import CheckpointedState
 from prmonitor.state.records import Header
-from tests.monitor.test_checkpoint import restore, save
 from tests.support import oracle
 from tests.support.examples import config_with, decoded, errors_of, weighted_traffic
-from tests.support.monitors import DAY, HOUR, MINUTE, T0, between
+from tests.support.monitors import DAY, HOUR, MINUTE, T0, between, restore, save
 from tests.support.oracle import Label, Prediction
 
 

@@ -16,7 +16,6 @@ from prmonitor.model.spec import Resolution
 from prmonitor.monitor import Monitor
 from prmonitor.state.checkpoint import CheckpointedState
 from prmonitor.state.records import Header
-from tests.monitor.test_checkpoint import restore, save
 from tests.support import oracle
 from tests.support.monitors import (
     DAY,
@@ -29,6 +28,8 @@ from tests.support.monitors import (
     label,
     make_spec,
     predict,
+    restore,
+    save,
     traffic,
 )
 from tests.support.oracle import Label, Prediction

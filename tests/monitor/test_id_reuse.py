@@ -9,8 +9,18 @@ from prmonitor.model.batch import Batch
 from prmonitor.monitor import Monitor
 from prmonitor.state.checkpoint import CheckpointedState
 from prmonitor.state.records import Header
-from tests.monitor.test_checkpoint import restore, save
-from tests.support.monitors import MINUTE, T0, cells, label, make_spec, picture, predict, table
+from tests.support.monitors import (
+    MINUTE,
+    T0,
+    cells,
+    label,
+    make_spec,
+    picture,
+    predict,
+    restore,
+    save,
+    table,
+)
 from tests.support.oracle import Label, Prediction
 
 

@@ -6,6 +6,8 @@ import pytest
 from prmonitor.join.join import JoinState
 from prmonitor.model.batch import Batch
 from prmonitor.monitor import Monitor
+from prmonitor.state.checkpoint import CheckpointedState
+from prmonitor.state.records import Header
 from tests.support import oracle
 from tests.support.monitors import (
     BY_TIME,
@@ -19,6 +21,8 @@ from tests.support.monitors import (
     make_spec,
     outcomes,
     predict,
+    restore,
+    save,
     table,
     traffic,
     with_variants,
@@ -48,10 +52,13 @@ def messy_events(rng, ids, weighted):
     return predictions, labels
 
 
-def read_shuffled(rng, monitor, events):
-    """Return the labels in the order of reading."""
+def read_shuffled(rng, monitor, events, restarts=0.0):
+    """Return the monitor, and the labels in the order of reading.
+
+    After this share of the batches, it is restored from a checkpoint.
+    """
     rng.shuffle(events)
-    read = []
+    read, state, items = [], CheckpointedState(monitor, Header()), {}
     while events:
         size = rng.choice([1, 7, 500])
         batch, events = events[:size], events[size:]
@@ -59,7 +66,11 @@ def read_shuffled(rng, monitor, events):
         read += own
         label(monitor, own, T0)
         predict(monitor, [e for e in batch if isinstance(e, Prediction)], T0)
-    return read
+        if restarts:
+            save(state, items)
+            state = restore(items) if rng.random() < restarts else state
+            monitor = state.monitor
+    return monitor, read
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -70,8 +81,8 @@ def test_any_order_and_batching_gives_the_oracles_counts(seed):
     spec = make_spec(
         missing_is_negative=negative, prediction_weights=weighted, label_weights=weighted
     )
-    monitor = Monitor(spec, JoinState(T0))
-    pairs = oracle.standing(predictions, read_shuffled(rng, monitor, predictions + labels), WAIT)
+    monitor, read = read_shuffled(rng, Monitor(spec, JoinState(T0)), predictions + labels)
+    pairs = oracle.standing(predictions, read, WAIT)
 
     assert_counts(monitor, "live", pairs)
     assert_counts(monitor, "settled", [])
@@ -109,7 +120,7 @@ def test_in_any_order_each_variant_counts_as_if_it_were_alone(seed):
     weights = {"prediction_weights": weighted, "label_weights": weighted}
     spec = make_spec(missing_is_negative=negative, max_variants=3, decisions=(), **weights)
     monitor = Monitor(spec, JoinState(T0))
-    read = read_shuffled(rng, monitor, predictions + labels)
+    monitor, read = read_shuffled(rng, monitor, predictions + labels, restarts=0.5 * (seed >= 9))
     variants = oracle.by_variant(predictions, read, WAIT)
 
     assert_variants(monitor, "live", variants)
@@ -145,7 +156,7 @@ def test_in_any_order_tags_give_the_oracles_counts(seed):
         classes=classes, thresholds=thresholds, multilabel=True, max_variants=seed % 2 * 2
     )
     monitor = Monitor(spec, JoinState(T0))
-    read = read_shuffled(rng, monitor, predictions + labels)
+    monitor, read = read_shuffled(rng, monitor, predictions + labels, restarts=0.5 * (seed >= 6))
     firsts = [p._replace(score=p.score[0], decision=p.score) for p in predictions]
     for variant, pairs in oracle.by_variant(firsts, read, WAIT).items():
         for tag in used:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from prmonitor.join.join import JoinState
+from prmonitor.join.rows import RowLayout
 from prmonitor.model.variants import incumbent, retired
 from prmonitor.monitor import Monitor
 from tests.support import oracle
@@ -45,6 +46,14 @@ def test_a_shadow_takes_a_row_like_any_other_and_its_label_takes_none():
     predict(shadowed, [p._replace(variant="b") for p in scored])
     assert shadowed.counters().held_bytes == 2 * plain.counters().held_bytes
     assert cells(table(shadowed, "live", variant="b").total)[1] == [100, 0, 0, 0]
+
+
+def test_a_row_has_its_40_bytes_unless_a_variant_or_a_decision_needs_more():
+    def size(**changes):
+        return 8 * RowLayout(make_spec(**changes).join).width
+
+    assert size(segments=("a", "b")) == size(max_variants=2) == size(decisions=()) == 40
+    assert size(segments=("a", "b"), max_variants=2, decisions=()) == 48
 
 
 def test_a_label_matches_once_however_many_variants_it_serves():

@@ -32,6 +32,20 @@ def open_state(folder):
         return daemon.metrics()
 
 
+def unpack(folder, version):
+    """Each was written by `make_state` on the events beside them. A released one never changes.
+
+    Return topics with those that it has not read, and all predictions and labels.
+    """
+    (folder / "state").mkdir()
+    stored = gzip.decompress((FORMATS / f"{version}.sqlite.gz").read_bytes())
+    (folder / "state" / "state.sqlite").write_bytes(stored)
+    events = json.loads(gzip.decompress((FORMATS / "events.json.gz").read_bytes()))
+    predictions, labels = [Prediction(*e) for e in events[0]], [Label(*e) for e in events[1]]
+    unread = (between(own, SAVED_MS, T0 + 60 * MINUTE) for own in (predictions, labels))
+    return Script(*unread, now_ms=SAVED_MS), predictions, labels
+
+
 @pytest.fixture
 def database(tmp_path):
     return make_state(tmp_path, traffic(1, T0, SAVED_MS, 3000, MINUTE))
@@ -39,14 +53,7 @@ def database(tmp_path):
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_state_of_every_format_opens_whole_and_carries_on(tmp_path, version):
-    """Each was written by `make_state` on the events beside them. A released one never changes."""
-    (tmp_path / "state").mkdir()
-    stored = gzip.decompress((FORMATS / f"{version}.sqlite.gz").read_bytes())
-    (tmp_path / "state" / "state.sqlite").write_bytes(stored)
-    events = json.loads(gzip.decompress((FORMATS / "events.json.gz").read_bytes()))
-    predictions, labels = [Prediction(*e) for e in events[0]], [Label(*e) for e in events[1]]
-    unread = (between(own, SAVED_MS, T0 + 60 * MINUTE) for own in (predictions, labels))
-    script = Script(*unread, now_ms=SAVED_MS)
+    script, predictions, labels = unpack(tmp_path, version)
     with script.daemon(tmp_path, CONFIG) as daemon:
         assert daemon.metrics().firing() == {"RecallLow"}
         script.play(daemon, SAVED_MS + MINUTE)
@@ -59,6 +66,23 @@ def test_state_of_every_format_opens_whole_and_carries_on(tmp_path, version):
         assert metrics.cells(view=view, threshold=0.3) == oracle.confusion(pairs, 0.3)
     assert metrics.value("events_total") == len(predictions) + len(labels)
     assert curve.confusion.tp.tolist() == [oracle.confusion(pairs, t)[0] for t in curve.thresholds]
+
+
+def test_monitors_of_format_1_come_to_share_a_join(tmp_path):
+    script, predictions, labels = unpack(tmp_path, 1)
+    with closing(Store(tmp_path / "state")) as store:
+        store.write([("twin", *item) for item in store.items("m")])
+    config = {"monitors": dict.fromkeys(["m", "twin"], CONFIG["monitors"]["m"])}
+    with script.daemon(tmp_path, config) as daemon:
+        script.play(daemon, SAVED_MS + MINUTE)
+        assert len(daemon._counts._groups.by_leader) == 1
+    with script.daemon(tmp_path, config) as daemon:
+        assert daemon.metrics().value("alert_firing", alert="RecallLow") == 2
+        metrics = script.play(daemon, SAVED_MS + 5 * MINUTE, MINUTE)
+    expected = oracle.confusion(oracle.standing(predictions, labels, 2 * MINUTE), 0.3)
+    for name in config["monitors"]:
+        assert metrics.cells(monitor=name, view="settled", threshold=0.3) == expected
+        assert metrics.value("events_total", monitor=name) == len(predictions) + len(labels)
 
 
 def assert_refused_untouched(database, message):

@@ -24,6 +24,7 @@ from prmonitor.model.events import (
     Segment,
 )
 from prmonitor.model.spec import HistogramSpec, MonitorSpec
+from prmonitor.state.checkpoint import CheckpointedState
 from tests.support import oracle
 from tests.support.oracle import Label, Prediction
 
@@ -219,6 +220,23 @@ def picture(monitor):
         for t in monitor.snapshot().tables
     ]
     return monitor.counters(), tables
+
+
+def save(checkpointer, items):
+    """Return the bytes written."""
+    written = 0
+    for key, value in checkpointer.changes():
+        if value is None:
+            del items[key]
+        else:
+            items[key] = bytes(value)
+            written += len(value)
+    checkpointer.saved()
+    return written
+
+
+def restore(items):
+    return CheckpointedState.restore(sorted(items.items()))
 
 
 def page_of(first, lowest_bin, cells):

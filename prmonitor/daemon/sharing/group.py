@@ -1,5 +1,6 @@
 """Monitors on one join, and what they must have in common."""
 
+import hashlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -93,9 +94,17 @@ class Group:
         segments = tuple(fields[name] for name in self.monitor.join.spec.segments)
         return configs[self.leader].model_copy(update={"segments": segments})
 
+    def note_settings(self, terms: Terms, now_ms: int) -> None:
+        text = repr(terms.shared_settings(self.leader))
+        settings = hashlib.sha256(text.encode()).hexdigest()[:16]
+        for header in (state.header for state in self.states.values()):
+            if header.settings != settings:
+                header.settings, header.since_ms = settings, now_ms
+
     @property
-    def began_ms(self) -> int:
-        return min(state.header.began_ms for state in self.states.values())
+    def since_ms(self) -> int:
+        """Since when its join has read as it does now."""
+        return min(state.header.since_ms for state in self.states.values())
 
     def counters(self, name: str) -> Counters:
         """With the monitor's share of what is held."""

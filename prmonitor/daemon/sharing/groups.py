@@ -71,8 +71,10 @@ class Groups:
             store.forget(*afresh, *unused)
         for name in sorted(headers.keys() - configs.keys()):
             log.info("Monitor %s is not in the config. `prmonitor reset` deletes its state.", name)
-        self._terms = terms
-        self._use([Group(*plan) for plan in plans])
+        self._terms, groups = terms, [Group(*plan) for plan in plans]
+        for group in groups:
+            group.note_settings(terms, now_ms)
+        self._use(groups)
 
     def merge(self, status: SourceStatus) -> bool:
         """Let groups that have come level with an older one share its join. True if any did."""
@@ -141,8 +143,8 @@ class Groups:
         self.by_monitor = {name: group for group in groups for name in group.states}
         self.latecomers = set()
         for alike in partition(groups, lambda own: self._terms.shared_settings(own.leader)):
-            first_ms = min(own.began_ms for own in alike)
-            self.latecomers |= {own.leader for own in alike if own.began_ms > first_ms}
+            first_ms = min(own.since_ms for own in alike)
+            self.latecomers |= {own.leader for own in alike if own.since_ms > first_ms}
         joins = {
             own.owner: (own.monitor.join, counting.pool_name(self._terms.configs[own.leader]))
             for own in groups
@@ -170,7 +172,7 @@ def _seniority(group: Group) -> tuple[int, int, int]:
     """The oldest keeps its join, and then the one that knows most of its feeds and variants."""
     join = group.monitor.join
     return (
-        group.began_ms,
+        group.since_ms,
         -join.state.events["predictions", "accepted", ""],
         -len(join.spec.segments),
     )
