@@ -11,6 +11,9 @@ from prmonitor.model.spec import JoinSpec
 
 PREDICTED = 0
 """The channel of predictions. Label source n has 2n + 1 for arrivals and 2n + 2 for own times."""
+BACK_FILLED = 1021
+"""Labels of any source that came more than the wait after their own time. Only their
+seconds are read."""
 REJECTED = 1022
 """Labels of any source that could not be read."""
 LATE = 1023
@@ -36,7 +39,7 @@ def summarise(batch: Batch, spec: JoinSpec, now_ms: int) -> Ints:
     for predictions in filter(len, batch.predictions):
         parts += _of_predictions(predictions, spec)
     for labels in filter(len, batch.labels):
-        parts += _of_labels(labels, spec)
+        parts += _of_labels(labels, spec, now_ms)
     if count := sum(n for key, n in batch.dropped.items() if key[:2] == ("labels", "rejected")):
         second = -(-max(now_ms, batch.watermark_ms or 0) // 1000)
         parts.append(np.array([[REJECTED, second, count]]))
@@ -50,22 +53,18 @@ def _of_predictions(events: Predictions, spec: JoinSpec) -> list[Ints]:
     return [out[: _count_predictions(*events.times(), most_ms, empty_slots(), out)].copy()]
 
 
-def _of_labels(events: Labels, spec: JoinSpec) -> list[Ints]:
+def _of_labels(events: Labels, spec: JoinSpec, now_ms: int) -> list[Ints]:
     channel = 2 * events.source.astype(np.int64) + 1
     if events.partition is not None:
         channel += PER_PARTITION * (events.partition.astype(np.int64) + 1)
-    time, arrival = events.times()
-    parts = [_by_second(channel, arrival)]
-    if spec.missing_is_negative:
-        parts.append(_by_second(channel + 1, time))
-    if events.partition is not None:
-        parts += [np.column_stack([own[:, 0] % PER_PARTITION, own[:, 1:]]) for own in parts]
-    return parts
-
-
-def _by_second(channel: Ints, times_ms: Ints) -> Ints:
-    out = np.empty((len(times_ms), 3), np.int64)
-    return out[: _count(channel, times_ms, empty_slots(), out)].copy()
+    out, settings = np.empty((3 * len(events), 3), np.int64), (now_ms, spec.wait_ms)
+    used = _count_labels(
+        channel, *events.times(), spec.missing_is_negative, *settings, empty_slots(), out
+    )
+    rows = out[:used].copy()
+    if events.partition is None:
+        return [rows]
+    return [rows, np.column_stack([rows[:, 0] % PER_PARTITION, rows[:, 1:]])]
 
 
 def empty_slots() -> Slots:
@@ -89,10 +88,17 @@ def add_row(out: Ints, used: int, slots: Slots, channel: int, second: int, count
 
 
 @kernel
-def _count(channel: Ints, times_ms: Ints, slots: Slots, out: Ints) -> int:
+def _count_labels(
+    channel: Ints, time: Ints, arrival: Ints, with_times: bool, now_ms: int, wait_ms: int,
+    slots: Slots, out: Ints,
+) -> int:  # fmt: skip
     used = 0
-    for i in range(len(times_ms)):
-        used = add_row(out, used, slots, channel[i], (times_ms[i] + 999) // 1000, 1)
+    for i in range(len(time)):
+        used = add_row(out, used, slots, channel[i], (arrival[i] + 999) // 1000, 1)
+        if with_times:
+            used = add_row(out, used, slots, channel[i] + 1, (time[i] + 999) // 1000, 1)
+            if max(arrival[i], now_ms) - time[i] > wait_ms:
+                used = add_row(out, used, slots, BACK_FILLED, (arrival[i] + 999) // 1000, 1)
     return used
 
 

@@ -34,6 +34,13 @@ class Gap:
     debt: Debt | None = None
     hole_s: int = 0
     """While a backlog may fill it by its labels' own times: how long a hole in those is a loss."""
+    taught_s: int = 0
+    """The length of the stop that it was learned as, if that depends on its labels coming."""
+
+    def is_lost(self, now_s: float) -> bool:
+        """No backlog has filled most of it, and none will."""
+        is_left = 2 * (self.end_s - self.start_s) > self.taught_s
+        return is_left and not self.hole_s and now_s > self.due_s()
 
     def due_s(self) -> int:
         """A backlog may take twice as long to work off as it took to build up."""

@@ -84,6 +84,10 @@ class Lulls:
             self.ordinary.append([day, length_s])
         return None
 
+    def unlearn(self, length_s: int) -> None:
+        """The stop of this length was an outage beyond doubt, and is no habit however often."""
+        self.stops = [lull for lull in self.stops if lull[1] != length_s]
+
 
 @kernel
 def _next_gap(

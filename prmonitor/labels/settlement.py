@@ -67,6 +67,8 @@ class Settlement:
     upcoming: Upcoming = field(default_factory=list)
     first_predicted_ms: int = MAX_TIME_MS
     hold_until_s: int = 0
+    back_filled_s: int = 0
+    """When a label last came more than the wait after its own time."""
     blind: list[list[int]] = field(default_factory=list)
     """Labels were deleted for predictions held from the first ms and dated up to the second."""
 
@@ -101,6 +103,8 @@ class Settlement:
             self.lateness.note(rows, before_s)
             postpone(rows, before_s)
             channels = by_channel(rows)
+            if arrivals.BACK_FILLED in channels:
+                self.back_filled_s = channels[arrivals.BACK_FILLED].item(-1, 1)
             self._pass_predictions(spec, channels.get(arrivals.PREDICTED, NO_ROWS))
             self._pass_labels(spec, rows, channels, now_s - before_s + 1, now_s)
         for channel, feed in self._feeds().items():
@@ -155,7 +159,7 @@ class Settlement:
         return now_s - spec.wait_s
 
     def is_blind(self, spec: JoinSpec, held_ms: Ints, time: Ints) -> NDArray[np.bool_]:
-        blind = np.zeros(len(time), np.bool_)
+        blind = self._outlived_labels(spec, held_ms, time)
         for spot in (spot for spot in self._blind_spots(spec) if spot.is_certain):
             blind |= (held_ms >= spot.start_ms) & (time <= spot.end_ms)
         return blind
@@ -180,6 +184,15 @@ class Settlement:
             suspicions=tuple(self._suspicions()),
         )  # fmt: skip
         return {"predictions": predictions, "labels": labels}
+
+    def _outlived_labels(self, spec: JoinSpec, held_ms: Ints, time: Ints) -> NDArray[np.bool_]:
+        """Which came so late that a punctual label had gone, while no labels came as late?"""
+        is_late = held_ms - time > spec.wait_ms + 1000
+        if not is_late.any():
+            return is_late
+        begun = (own.feed.first_s for own in self.sources if own.feed.events)
+        since_ms = 1000 * max(min(begun, default=MAX_TIME_MS // 1000), self.back_filled_s)
+        return is_late & (held_ms - spec.wait_ms > since_ms)
 
     def _hold(self, until_s: int) -> None:
         self.hold_until_s = max(self.hold_until_s, until_s)

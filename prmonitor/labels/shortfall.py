@@ -151,13 +151,12 @@ def _fall_in_all_shards(sums: Floats, base: Floats) -> float:
     return _fall_evidence(seen, expected, base[ARRIVED]) if is_telling else 0.0
 
 
-def _both_sides(sums: Floats, base: Floats, scale: float) -> float:
-    """The evidence that the side which lost less has lost like the other, and not nothing."""
+def _both_sides(sums: Floats, base: Floats, scale: float, kept: float) -> float:
+    """The evidence that a side has kept only this share, and not all. The weaker of the two."""
     seen, expected = np.maximum(sums[_SIDES_MATCHED], 0), base[_SIDES_MATCHED] * scale
     if not (expected > 0).all():
         return 0.0
-    ratio, spared = max(seen.sum() / expected.sum(), 0.01), int((seen / expected).argmax())
-    return float(seen[spared] * math.log(ratio) + (1 - ratio) * expected[spared])
+    return float((seen * math.log(kept) + (1 - kept) * expected).min())
 
 
 def _scores_explain(sums: Floats, base: Floats, share: float) -> bool:
@@ -185,7 +184,11 @@ def _waste(sums: Floats, base: Floats, scale: float, missing: float) -> tuple[Mi
     rise = sums - scale * base
     if rise[REJECTED] > excess / 2:
         return "rejected", False
-    return "repeated" if shards * rise[REPEATED] > excess / 2 else "unmatched", False
+    if shards * rise[REPEATED] > excess / 2:
+        return "repeated", False
+    # The labels of other models on the topic rise and fall by themselves.
+    others = wasted * sums[SECONDS] / base[SECONDS]
+    return "unmatched" if is_all or shards * missing > others / 2 else None, False
 
 
 @dataclass(frozen=True)
@@ -202,6 +205,8 @@ class _Fall:
     cause: Missing | None
     is_silence: bool
     is_model: bool
+    is_one_sided: bool
+    """One side has plainly lost nothing, whatever the episode's start suggested."""
 
     @staticmethod
     def of(state: Floats) -> "_Fall":
@@ -212,17 +217,20 @@ class _Fall:
         own = _fall_evidence(seen, expected, matched(base))
         evidence = max(own, _fall_in_all_shards(sums, base) if shards > _SHARDED else 0)
         gap = Gap(int(marks[_START]), int(marks[_PEAK_AT]), 1 - seen / expected)
-        length_s, sides = gap.end_s - gap.start_s, _both_sides(sums, base, scale)
+        length_s = gap.end_s - gap.start_s
+        sides = _both_sides(sums, base, scale, max(1 - gap.share, 0.01))
         cause, is_silence = _waste(sums, base, scale, expected - seen)
         is_silence |= cause is None and 2 * marks[_SILENCE] > length_s
         # Old labels that are sent again as a model loses those of one side are a coincidence.
         is_lopsided = sides < -BOTH_SIDES and cause in (None, "unmatched")
         is_model = cause is None and _scores_explain(sums, base, gap.share)
         is_model |= is_lopsided and not (cause and _scores_moved(sums, base))
+        is_one_sided = cause is None and not _scores_moved(sums, base)
+        is_one_sided &= _both_sides(sums, base, scale, _FALL) < -BOTH_SIDES
         return _Fall(
             gap, length_s if cause else busy_s(length_s, scale * base[SECONDS], 1.0),
             expected - seen, shards, own, evidence, sides, cause, is_silence,
-            is_model and gap.share < ALL,
+            is_model and gap.share < ALL, is_one_sided,
         )  # fmt: skip
 
     @property
@@ -265,7 +273,8 @@ class Shortfall(GapLog):
 
     def _judge(self, spec: SourceSpec, now: Floats, first_s: int, is_over: bool) -> None:
         marks, length_s = self.state[_MARKS], self.state[_EPISODE, SECONDS]
-        fall, was_fault = _Fall.of(self.state), bool(self.fault)
+        fall = _Fall.of(self.state)
+        was_fault = bool(self.fault) and not fall.is_one_sided
         # A shard's two kinds of evidence take turns, and must not let go of the predictions.
         marks[_EVIDENCE] = evidence = max(fall.evidence, marks[_EVIDENCE] * fall.is_in_shard)
         gap, cause, busy = fall.gap, fall.cause, fall.busy_s

@@ -36,6 +36,8 @@ MISSED_LABELS = 20
 _CLUMPED_LABELS, _CLUMPED_S = 12, 22 * DAY_S
 """Independent labels fail to bring so many once in 160,000 gaps. Those of a feed that has done it
 in a slow gap come in clumps, and for this long a loss takes twice MISSED_LABELS."""
+_LOST_LABELS = 200
+"""No clumps explain a gap that so many never came for."""
 _STEADY_Z, _STICKY_Z = 2.5, 4.5
 """A silent partition is a fault if its whole source is this far short. One that has paused before
 may have a producer that sticks to each in turn, which gives chance many more tries."""
@@ -51,10 +53,12 @@ def missed(before: Floats, now: Floats, labels: int) -> float:
 
 @kernel
 def _follow(
-    rows: Ints, totals: Floats, before: Floats, labels: int, missed_since_s: int, found: Ints
-) -> int:
+    rows: Ints, totals: Floats, before: Floats, labels: int, missed_since_s: int, notable: int,
+    found: Ints,
+) -> int:  # fmt: skip
     """For each row of labels find its totals, since when it was missed, and the shortest gap
-    before it that is of note. Return since when labels are missed at the end."""
+    before it that is of note: any, once `notable` labels were due. Return since when labels are
+    missed at the end."""
     at = 0
     for i in range(len(rows) + 1):
         while at + 1 < len(totals) and (i == len(rows) or totals[at + 1, SECONDS] <= rows[i, 1]):
@@ -63,7 +67,7 @@ def _follow(
                 missed_since_s = int(totals[at, SECONDS])
         if i < len(rows):
             found[0, i], found[1, i] = at, missed_since_s
-            found[2, i] = 2 if missed(before, totals[at], labels) > MISSED_LABELS else SLOW_GAP_S
+            found[2, i] = 2 if missed(before, totals[at], labels) > notable else SLOW_GAP_S
             before, labels, missed_since_s = totals[at], labels + rows[i, 2], 0
     return missed_since_s
 
@@ -111,8 +115,10 @@ class LabelFeed(GapLog):
     def advance(self, spec: SourceSpec, rows: Ints, totals: Floats, source: Expectation) -> int:
         """Pass its rows of a summary. Return until when a backlog is to be waited for."""
         feed, hold_until_s, found = self.feed, 0, np.empty((3, len(rows)), np.int64)
-        labels = feed.events
-        missed_since_s = _follow(rows, totals, self.before, labels, self.missed_since_s, found)
+        labels, notable = feed.events, MISSED_LABELS if self.is_partition else _CLUMPED_LABELS
+        missed_since_s = _follow(
+            rows, totals, self.before, labels, self.missed_since_s, notable, found
+        )
         for i in feed.walk(rows, found[2]):
             self.before = totals[found[0, i - 1]] if i else self.before
             self.missed_since_s = found.item(1, i)
@@ -123,6 +129,9 @@ class LabelFeed(GapLog):
             if self.gaps:
                 seconds, due = totals[found[0]].T[[SECONDS, DUE]]
                 self.repay(seconds, labels + rows[:, 2].cumsum(dtype=float), due)
+                for gap in self.gaps if feed.stops else ():
+                    if gap.taught_s and gap.is_lost(seconds[-1]):
+                        feed.unlearn(gap.taught_s)
         # What was plain a moment ago is not undone by a few labels.
         if self.is_partition and (overdue := self.open_gap(spec, source)) and overdue[1]:
             self.short_since_s = feed.last_s
@@ -155,14 +164,16 @@ class LabelFeed(GapLog):
             return 0
         silence_s = self._silence_s(spec, start_s, now)
         if labels <= MISSED_LABELS:
-            self.clumped_until_s = end_s + _CLUMPED_S
+            if end_s - start_s >= SLOW_GAP_S:
+                self.clumped_until_s = end_s + _CLUMPED_S
             feed.learn(start_s, end_s, silence_s, is_outage=False)
             return 0
         share, is_plain = self._share_missing(spec, now, spread_s)
         if share and feed.has_rhythm and silence_s > (spec.max_silence_s or feed.late_after_s):
             hold_until_s = end_s + min(end_s - start_s, spec.wait_s, DRAIN_S)
             if is_plain and silence_s > (loss_s := self.loss_after_s(spec)):
-                gap = Gap(start_s, end_s, share, hole_s=max(int(loss_s), 1))
+                taught_s = silence_s * (labels > _LOST_LABELS and spec.missing_is_negative)
+                gap = Gap(start_s, end_s, share, hole_s=max(int(loss_s), 1), taught_s=taught_s)
                 self.gaps.append(self._with_debt(gap, spec, now))
         self.forgive(feed.learn_gap(end_s, silence_s, spec.wait_s))
         return hold_until_s

@@ -117,7 +117,7 @@ def test_lost_clicks_are_no_false_alarms():
     scene = Scene(make_config(PRECISION, missing="negative")).run(30)
     scene.monitor.apply(Batch(losses=[Loss("labels", START + 30 * MINUTE, START + 60 * MINUTE)]))
     scene.run(30, labelled_flagged=0.3).run(30)
-    assert scene.story == ["+DataLost", "+LabelsMissing", "-LabelsMissing"]
+    assert scene.story == ["+DataLost"]
 
 
 def test_one_nightly_batch_fires():

@@ -58,6 +58,78 @@ def test_fewer_labels_for_a_reason_in_the_model_or_the_traffic_are_no_feed_fault
     assert run.window("settled").total.counts.fp > 150
 
 
+@pytest.mark.parametrize("seed", [26, 30])
+def test_a_collapse_is_no_feed_fault_where_the_thin_side_is_unlucky_too(seed):
+    cases = Cases.draw(END, 20 * END // SECOND, seed, recall=0.87)
+    cases.truth &= ~(cases.between(FAULT) & (cases.score > 0.5) & cases.some(0.7))
+    run = faulty(cases, None).until(MENDED)
+    assert (run.names, run.monitor.counters().fates["unlabelled"]) == (["PrecisionLow"], 0)
+
+
+def test_a_collapse_that_began_like_a_feed_fault_is_not_hidden_for_good():
+    cases = traffic()
+    sent = ~(cases.between(FAULT, FAULT + MINUTE) & cases.some(0.7))
+    cases.truth &= ~(cases.between(FAULT + MINUTE) & (cases.score > 0.5) & cases.some(0.7))
+    run = start(cases, cases.labels(cases.time, cases.truth & sent)).until(MENDED)
+    assert run.names[:2] == ["LabelsMissing", "PrecisionLow"]
+    assert run.resolved("LabelsMissing")[0]
+
+
+def test_more_labels_for_other_models_do_not_make_rarer_positives_a_fault():
+    cases = Cases.draw(END, 100 * END // SECOND)
+    is_own = cases.some(0.2)
+    turned = is_own & cases.between(FAULT) & cases.truth & cases.some(0.4)
+    cases.score[turned], cases.truth[turned] = 0.1, False
+    sent = cases.truth & (is_own | cases.between(FAULT) | cases.some(0.7))
+    run = start(cases, cases.labels(cases.time, sent))
+    run.events = run.events[0][is_own], run.events[1]
+    assert (run.until(MENDED).names, run.monitor.counters().fates["unlabelled"]) == ([], 0)
+
+
+@pytest.mark.parametrize(("is_lost", "pages"), [(True, 4), (False, 2)])
+def test_stops_become_usual_only_if_their_labels_come_afterwards(is_lost, pages):
+    cases = Cases.draw(100 * MINUTE, 30_000)
+    time, sent = cases.time.copy(), cases.truth.copy()
+    for start_ms in MINUTE * np.array([20, 40, 63, 85]):
+        during = cases.between(start_ms, start_ms + 5 * MINUTE)
+        time[during], sent[during & is_lost] = start_ms + 5 * MINUTE, False
+    run = start(cases, cases.labels(time, sent), wait="6m")
+    run.step_ms = MINUTE
+    assert run.until(100 * MINUTE).names == ["LabelsStopped"] * pages
+    precision = run.window("settled").total.pair(0)["precision"]
+    assert precision.reason or precision.value > 0.86
+
+
+@pytest.mark.parametrize("share", [1, 1 / 3])
+@pytest.mark.parametrize("with_labels", [False, True])
+def test_a_backlog_of_predictions_that_outlived_their_labels_has_no_negatives(share, with_labels):
+    cases = traffic()
+    is_late = cases.between(FAULT, MENDED) & cases.some(share)
+    arrival = MONDAY + np.where(is_late, MENDED, cases.time)
+    labels = cases.labels(cases.time)
+    labels = replace(labels, arrival=arrival[cases.truth]) if with_labels else labels
+    config = make_config(BOX, wait="2m", missing="negative", windows=["10m"])
+    predictions = replace(cases.predictions(), arrival=arrival)
+    run = Run(config, predictions, labels, step_ms=30 * SECOND).until(END)
+    assert "PrecisionLow" not in run.names
+    precision = run.window("settled").total.pair(0)["precision"]
+    if with_labels:
+        assert precision.value == pytest.approx(0.9, abs=0.02)
+        assert run.monitor.counters().fates["unlabelled"] == 0
+    else:
+        assert precision.reason == "labels_missed"
+
+
+def test_positives_that_grow_rare_at_night_leave_no_gap():
+    cases = Cases.draw(3 * DAY, 75_000)
+    share = 0.55 + 0.45 * np.sin(2 * np.pi * cases.time / DAY)
+    sent = (~cases.truth & (cases.score < 0.5)) | cases.some(share)
+    labels = cases.labels(cases.delayed(5 * MINUTE), cases.truth & sent)
+    config = make_config(wait="1h", missing="negative", windows=["1d"], history="0s")
+    run = Run(config, cases.predictions()[sent], labels, step_ms=2 * HOUR)
+    assert run.until(3 * DAY, evaluate=False).monitor.counters().fates["unlabelled"] == 0
+
+
 @pytest.mark.parametrize(("is_lost", "names"), [(False, []), (True, ["LabelsMissing"])])
 def test_a_dip_in_traffic_that_shows_in_the_labels_later_is_no_fault(is_lost, names):
     cases = Cases.draw(3 * HOUR, 200_000)
