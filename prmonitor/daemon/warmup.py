@@ -31,6 +31,7 @@ from prmonitor.ingest.decode.registry.client import Schema
 from prmonitor.ingest.kafka.batches import Fetched, Splitter
 from prmonitor.join.join import JoinState
 from prmonitor.kernels.compiler import NotCached, cached_only
+from prmonitor.labels import shortfall, silence
 from prmonitor.model.batch import Batch
 from prmonitor.model.events import Labels, Predictions, Segment
 from prmonitor.monitor import Monitor
@@ -104,6 +105,8 @@ def _reading() -> None:
 
 def _alerting() -> None:
     """On events like the decoder's, so as not to wait until that is compiled."""
+    shortfall.warm_up()
+    silence.warm_up()
     ids, times, zeros = np.arange(400, dtype=np.uint64), np.full(400, _NOW_MS), np.zeros(400, "i4")
     scores, place, truth = ids[:, None] / 399, Segment(zeros, ("é",)), (ids % 3 > 0).astype("i2")
     scored = Predictions(id=ids, time=times, arrival=times, score=scores, segments=(place,))

@@ -42,9 +42,20 @@ _LULL = 3
 """While predictions fall due this many times more slowly than usual, time counts for less."""
 
 
+@inlined
+def _of_both_sides(sums: Floats, low: int) -> float:
+    """Retractions can take a period's sum below zero."""
+    return float(max(sums[low] + sums[low + 1], 0.0))
+
+
 @kernel
 def matched(sums: Floats) -> float:
-    return float(max(sums[LOW_MATCHED] + sums[HIGH_MATCHED], 0.0))
+    return _of_both_sides(sums, LOW_MATCHED)
+
+
+@kernel
+def own_due(sums: Floats) -> float:
+    return _of_both_sides(sums, LOW_DUE)
 
 
 @kernel

@@ -27,6 +27,7 @@ from prmonitor.labels.expectation import (
     Expectation,
     busy_s,
     matched,
+    own_due,
 )
 from prmonitor.labels.gaps import HICCUP_S, Debt, Gap, GapLog, least_loss_s
 from prmonitor.labels.rhythm import DAY_S, Lulls, allowance_s, stop_after_s
@@ -65,17 +66,12 @@ _ABRUPT_S = 1800
 
 
 @kernel
-def _due(sums: Floats) -> float:
-    return float(max(sums[LOW_DUE] + sums[HIGH_DUE], 0.0))
-
-
-@kernel
 def _scale(sums: Floats, base: Floats) -> float:
     """How many times a baseline's labels were due. A surge of traffic may be of a kind that gets
     none, and delays may have changed, so it is no more than the clock or the predictions say."""
     if matched(base) < _FEWEST_LABELS:
         return 0.0
-    due, own = _due(sums) / max(_due(base), 1.0), max(sums[OWN], 0.0) / max(base[OWN], 1.0)
+    due, own = own_due(sums) / max(own_due(base), 1.0), max(sums[OWN], 0.0) / max(base[OWN], 1.0)
     return float(min(due, own, sums[SECONDS] / base[SECONDS]))
 
 
@@ -136,6 +132,12 @@ def _follow(state: Floats, totals: Floats, start: int) -> tuple[int, bool]:
     return len(totals), False
 
 
+def warm_up() -> None:
+    """The kernels that Python calls only once labels fall short."""
+    state = np.zeros((_MARKS + 1, PACE))
+    _absorb(state, own_due(state[0]) + _scale(state[0], state[0]) + _shards(state[0]))
+
+
 def _fall_evidence(seen: float, expected: float, baseline: float) -> float:
     """The log likelihood ratio of a fall, against a rate that rests on `baseline` labels."""
     pooled = (seen + baseline) / (expected + baseline)
@@ -162,12 +164,12 @@ def _both_sides(sums: Floats, base: Floats, scale: float, kept: float) -> float:
 def _scores_explain(sums: Floats, base: Floats, share: float) -> bool:
     """Have predictions moved to the side with fewer labels, as they do when positives get rarer?"""
     rates = base[_SIDES_MATCHED] / np.maximum(base[_SIDES_DUE], 1)
-    now, before = (rates @ own[_SIDES_DUE] / max(_due(own), 1) for own in (sums, base))
+    now, before = (rates @ own[_SIDES_DUE] / max(own_due(own), 1) for own in (sums, base))
     return bool(now < before * (1 - share / 3))
 
 
 def _scores_moved(sums: Floats, base: Floats) -> bool:
-    now, before = (own[HIGH_DUE] / max(_due(own), 1) for own in (sums, base))
+    now, before = (own[HIGH_DUE] / max(own_due(own), 1) for own in (sums, base))
     return bool(abs(now - before) > min(before, 1 - before) / 5)
 
 
@@ -307,8 +309,8 @@ class Shortfall(GapLog):
     def _close(self, gap: Gap, owed: float, now: Floats) -> None:
         if self.fault:
             before, sums = now[:PACE] - self.state[_EPISODE], self.state[_WORST]
-            rate = (matched(sums) + owed) / max(_due(sums), 1)
-            debt = Debt(matched(before), _due(before), rate, owed, gap.due_s())
+            rate = (matched(sums) + owed) / max(own_due(sums), 1)
+            debt = Debt(matched(before), own_due(before), rate, owed, gap.due_s())
             self.gaps.append(Gap(gap.start_s, gap.end_s, gap.share, debt))
         self.open = self.fault = self.suspicion = None
         _absorb(self.state, now[SECONDS])

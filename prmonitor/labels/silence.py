@@ -72,6 +72,13 @@ def _follow(
     return missed_since_s
 
 
+def warm_up() -> None:
+    """The kernels that Python calls only once a feed has paused."""
+    totals = np.zeros(COLUMNS)
+    missed(totals, totals, 0)
+    unanswered(totals, totals)
+
+
 @dataclass
 class LabelFeed(GapLog):
     is_partition: bool = False

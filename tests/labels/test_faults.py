@@ -35,6 +35,15 @@ def test_a_feed_fault_is_named_and_never_blamed_on_the_model(fault, name, says):
     assert run.resolved(name)[-1]
 
 
+@pytest.mark.parametrize(
+    "fault", ["ids", "repeat", "partitions", "rejected", "after settling", "vanished"]
+)
+def test_a_fault_is_named_as_soon_under_a_wait_of_minutes(fault):
+    run = faulty(traffic(1), fault, wait="5m").until(FAULT, evaluate=False).until(MENDED)
+    (name,) = set(run.names) - {"EventsRejected"}
+    assert name.startswith("Labels") and FAULT < run.fired(name)[0] <= FAULT + 2 * MINUTE
+
+
 @pytest.mark.parametrize(("fault", "metric"), [("rejected", "Recall"), ("partitions", "Precision")])
 def test_a_model_fault_on_the_sound_part_still_pages(fault, metric):
     cases = traffic()
@@ -218,6 +227,20 @@ def test_predictions_from_before_the_label_feed_began_are_no_negatives(wait, rul
     run = start(cases, labels, wait=wait, bound=BOX | rule).until(END)
     assert set(run.names) <= {"LabelsStopped"}
     assert abs(run.monitor.counters().fates["unlabelled"] - cases.between(0, FAULT).sum()) < 30
+    precision = run.window("settled", "11m").total.pair(0)["precision"]
+    assert precision.reason == "labels_missed" if wait == "15m" else precision.value > 0.87
+
+
+def test_a_label_feed_that_starts_three_hours_late_publishes_no_low_precision():
+    cases = Cases.draw(6 * HOUR, 40_000)
+    labels = cases.labels(cases.time, cases.truth & cases.between(3 * HOUR))
+    bound = BOX | {"rule": "plain", "min_labels": 100}
+    config = make_config(bound, wait="10m", missing="negative", windows=["2h"])
+    run, shown = Run(config, cases.predictions(), labels, step_ms=10 * MINUTE), []
+    for now_ms in range(HOUR, 6 * HOUR + 1, 20 * MINUTE):
+        shown.append(run.until(now_ms).window("settled").total.pair(0)["precision"].value)
+    assert run.names == ["LabelsStopped"]
+    assert shown[-1] and min(value for value in shown if value is not None) > 0.87
 
 
 def test_back_filled_corrections_hide_no_real_fall():
@@ -251,6 +274,12 @@ def test_reviews_in_office_hours_warn_on_the_first_weekend_at_most(wait_days):
     fates, settled = run.monitor.counters().fates, cases.between(0, (50 - wait_days) * DAY - SECOND)
     assert fates["unlabelled"] == 0
     assert fates["assumed_negative"] == (settled & ~cases.truth & ~reviewed).sum()
+    counts, flagged = run.window("settled").total.counts, cases.score > 0.5
+    inside = settled & (settled[::-1].cumsum()[::-1] <= counts.both().item())
+    cells = {"tp": (1, 1), "fp": (1, 0), "fn": (0, 1), "tn": (0, 0)}
+    assert inside.sum() > 6500
+    for cell, (side, truth) in cells.items():
+        assert getattr(counts, cell) == (inside & (flagged == side) & (cases.truth == truth)).sum()
 
 
 def test_a_weekend_does_not_excuse_a_tuesday():

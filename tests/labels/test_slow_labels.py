@@ -19,6 +19,7 @@ BOX = {"precision": {"min": 0.8}, "recall": {"min": 0.7}}
 def test_the_projection_of_a_young_cohort_is_unbiased_and_its_interval_holds(weekends):
     cases = Cases.draw(180 * DAY, 720_000, precision=0.8)
     for metric, (errors, held, _) in projection_errors(cases, weekends, range(68, 180)).items():
+        assert len(errors) == 112, "None is withheld."
         assert abs(np.mean(errors)) < 0.01, metric
         assert np.mean(held) >= 0.9, metric
 
@@ -51,6 +52,14 @@ def test_each_of_two_collapses_pages_within_three_days_and_ends_before_the_next(
         assert day * DAY < fired_ms <= (day + 3) * DAY
         assert resolved_ms < (day + 20) * DAY
     assert "labels may be the cause" not in run.alert(name).description
+
+
+def test_a_model_on_both_limits_keeps_to_the_budget_of_a_page_a_month():
+    cases = Cases.draw(180 * DAY, 180_000, precision=0.8, recall=0.7)
+    run = slow_run(cases, True, BOX, step_ms=2 * DAY).until(60 * DAY, evaluate=False)
+    run.until(180 * DAY)
+    assert run.monitor.counts.maturity(0).is_complete
+    assert max(run.names.count(name) for name in ("PrecisionLow", "RecallLow")) <= 4
 
 
 @pytest.mark.parametrize(
