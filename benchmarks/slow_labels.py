@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from prmonitor.aggregate.projection import TP
-from tests.support.faults import FAULT, MENDED, faulty, traffic
+from tests.support.faults import END, FAULT, MENDED, faulty, traffic
 from tests.support.feeds import DAY, HOUR, MINUTE, MONDAY, SECOND, Cases, Run
 from tests.support.scenes import make_config
 from tests.support.slow import add_errors, projection_errors, slow_run
@@ -77,10 +77,12 @@ def _knowable_s(run: Run, cases: Cases, kept: float, sides: list[bool]) -> float
 def faults() -> None:
     print("| Fault | Median seconds | 9 in 10 | Runs within two minutes | Of an ideal test |")
     ideal = {"one of twelve": (11 / 12, [False, True]), "vanished": (2 / 3, [False])}
-    for fault in ("partitions", "one of twelve", "rejected", "late", "vanished"):
+    every = "partitions", "one of twelve", "rejected", "late", "vanished"
+    # A silence is reported sooner under a short wait.
+    for fault, wait in [*product(every, ["50s"]), *product(every[:2], ["5m"])]:
         taken, behind = [], []
         for cases in map(traffic, range(FAULT_SEEDS)):
-            run = faulty(cases, fault, wait="50s").until(FAULT, evaluate=False)
+            run = faulty(cases, fault, wait=wait).until(FAULT, evaluate=False)
             run.step_ms, now_ms = 2 * SECOND, FAULT
             while now_ms < MENDED and not run.monitor.counters().feeds["labels"].faults:
                 run.until(now_ms := now_ms + run.step_ms, evaluate=False)
@@ -88,7 +90,17 @@ def faults() -> None:
             knowable_s = _knowable_s(run, cases, *ideal[fault]) if fault in ideal else 0
             behind.append(taken[-1] - knowable_s)
         figures = *np.quantile(taken, [0.5, 0.9]), *np.less_equal([taken, behind], 120).sum(axis=1)
-        print(f"| {fault} | {' | '.join(f'{own:.0f}' for own in figures)} |", flush=True)
+        print(f"| {fault}, {wait} | {' | '.join(f'{own:.0f}' for own in figures)} |", flush=True)
+
+
+def collapses_blamed_on_the_feed() -> None:
+    """Flagged cases lose 70% of their labels, and the others none."""
+    blamed = 0
+    for seed in range(FAULT_SEEDS):
+        cases = Cases.draw(END, 20 * END // SECOND, seed, recall=0.87)
+        cases.truth &= ~(cases.between(FAULT) & (cases.score > 0.5) & cases.some(0.7))
+        blamed += any("Labels" in name for name in faulty(cases, None).until(MENDED).names)
+    print(f"Collapses that raised a label alert: {blamed} of {FAULT_SEEDS}", flush=True)
 
 
 def _young_errors(run: Run, cases: Cases, times_ms: range) -> dict[str, _Errors]:
@@ -142,6 +154,7 @@ if __name__ == "__main__":
         real(sys.argv[1])
     else:
         faults()
+        collapses_blamed_on_the_feed()
         projections()
         collapses()
         false_pages()
