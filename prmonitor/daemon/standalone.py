@@ -36,8 +36,8 @@ _BUSY_CHECKPOINT_MS, _BUSY_EVENTS = 1000, 50_000
 _IDLE_CHECKPOINT_MS = 30_000
 """While no event comes, a crash costs only the moving of watermarks."""
 _QUIET_AFTER_MS = 10_000
-_MERGE_EVERY_MS = 30_000
-"""An attempt may read every held row."""
+_MERGE_EVERY_MS, _MERGE_REST = 30_000, 50
+"""An attempt may read every held row, so the next also waits this many times as long as it took."""
 _LAST_GOOD = "last-good"
 _ALERT_STATE = TypeAdapter(AlertState)
 
@@ -86,7 +86,8 @@ class Standalone:
         self._attempted_ms, self._unsaved = self._now(), 0
         self._write_error: str | None = None
         self._store, self._requests = Store(config.state.path), ResetRequests(config.state.path)
-        self._groups, self._merged_ms = Groups(self._store, {}), self._now()
+        self._groups = Groups(self._store, {})
+        self._merged_ms, self._merge_took_ms = self._now(), 0
         self._read: object = None
         self._status = SourceStatus()
         self._heard_ms: dict[str, int] = {}
@@ -240,11 +241,16 @@ class Standalone:
 
     def _merge(self) -> None:
         """Just after a checkpoint, which has the positions for the next connection."""
-        if not self._write_error and abs(self._now() - self._merged_ms) >= _MERGE_EVERY_MS:
-            self._merged_ms = self._now()
-            with self.lock:
-                if self._groups.merge(self._status):
-                    self._connect()
+        every_ms = _MERGE_EVERY_MS + _MERGE_REST * self._merge_took_ms
+        if self._write_error or abs(self._now() - self._merged_ms) < every_ms:
+            return
+        self._merged_ms = self._now()
+        with self.lock:
+            if self._groups.merge(self._status):
+                self._merge_took_ms = 0
+                self._connect()
+            else:
+                self._merge_took_ms = min(max(self._now() - self._merged_ms, 0), _MERGE_EVERY_MS)
 
     def _go_back(self) -> None:
         """To the last checkpoint, where those that disagree part before they read this again."""
