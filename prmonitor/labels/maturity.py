@@ -83,6 +83,16 @@ class Maturity:
         slopes = np.tensordot(self.blend(ages_ms), _slopes(self.shares, self.ages_ms), 1)
         return _felt_ms(lags_ms, self.lags_ms, np.maximum(ages_ms, 0)) * slopes
 
+    def backlog_ms(self, now_ms: float) -> Floats:
+        """How long labels have been held up at this time of the week. Shape (thresholds, CELLS)."""
+        lags_ms = np.tensordot(_phases(np.array(now_ms)), self.lags_ms, 1)
+        return cast(Floats, lags_ms - self.lags_ms.min(axis=0))
+
+    def prompt(self, age_ms: float) -> Floats:
+        """The shares at this young age, less what a backlog holds up."""
+        shares = self.shares - age_ms * _slopes(self.shares, self.ages_ms)
+        return np.maximum(np.tensordot(self.blend(np.array(age_ms)), shares, 1), 0)
+
     @cached_property
     def spreads(self) -> Floats:
         """`covariances`, and those of what cohorts average out of the lags: their hours."""

@@ -54,6 +54,14 @@ def test_each_of_two_collapses_pages_within_three_days_and_ends_before_the_next(
     assert "labels may be the cause" not in run.alert(name).description
 
 
+def test_a_busy_weekend_without_any_label_does_not_page():
+    cases = Cases.draw(71 * DAY, 71 * 15_000, seed=1)
+    run = slow_run(cases, True, {"precision": {"min": 0.8}}, step_ms=3 * DAY)
+    run.until(69 * DAY, evaluate=False).step_ms = 6 * HOUR
+    assert run.until(71 * DAY).names == []
+    assert run.monitor.counts.maturity(0).is_complete
+
+
 def test_a_model_on_both_limits_keeps_to_the_budget_of_a_page_a_month():
     cases = Cases.draw(180 * DAY, 180_000, precision=0.8, recall=0.7)
     run = slow_run(cases, True, BOX, step_ms=2 * DAY).until(60 * DAY, evaluate=False)

@@ -109,6 +109,11 @@ class ExpectedSums(PrefixSums):
             for ages, blur_ms in ((youngest, -_BLUR_MS), (oldest, _BLUR_MS))
         )
         least = np.maximum(young @ maturity.shares[:, column] - np.max(before, axis=0), 0)
+        if maturity.has_lags:
+            # A weekend's own predictions have no labels at all, and lags are not that exact.
+            backlog_ms = np.maximum(*(maturity.backlog_ms(now_ms - ms) for ms in (0, _BLUR_MS)))
+            prompt = np.minimum(least, maturity.prompt(self._lag_ms)[column])
+            least = np.where(youngest[:, None] < backlog_ms[column], prompt, least)
         most = np.maximum(old @ maturity.shares[:, column] - np.min(after, axis=0), 0)
         bad, has_assumed = check.seen[1], self._has_assumed
         others = [FN] * int(bad[BELOW, POSITIVE] > 0)
