@@ -24,6 +24,11 @@ def stop_after_s(usual_gap_s: int) -> int:
     return min(3 * usual_gap_s, usual_gap_s + DAY_S // 2)
 
 
+def doubt_after_s(usual_gap_s: int) -> float:
+    """Longer than ever. A holiday must hold back early alerts before anyone is told of it."""
+    return usual_gap_s + min(usual_gap_s / 4, 3600) + 1
+
+
 def allowance_s(age_s: int, patience_s: int) -> int:
     """Until it has run this long, a feed may be in its first batch, and may pause as long."""
     patience_s = min(patience_s, DAY_S + 3600)

@@ -214,11 +214,13 @@ class Settlement:
             return False
         return any(own.now[OWN] >= _UNANSWERED for own in self.expectations)
 
-    def _silences(self, spec: JoinSpec) -> Iterator[tuple[int, int | None, LabelFeed, Gap, int]]:
+    def _silences(
+        self, spec: JoinSpec, or_doubtful: bool = False
+    ) -> Iterator[tuple[int, int | None, LabelFeed, Gap, int]]:
         """Each feed that is overdue, with its gap and for how long it has been silent."""
         for channel, feed in self._feeds().items() if self.watches_labels else ():
             index, partition = _place(channel)
-            if found := feed.open_gap(spec.source(index), self.expectations[index]):
+            if found := feed.open_gap(spec.source(index), self.expectations[index], or_doubtful):
                 yield index, partition, feed, *found
 
     def _faults(self, spec: JoinSpec, now_s: int, least_s: int) -> Iterator[LabelFault]:
@@ -241,7 +243,7 @@ class Settlement:
     def _blind_spots(self, spec: JoinSpec) -> Iterator[BlindSpot]:
         yield from (BlindSpot(start_ms, end_ms) for start_ms, end_ms in self.blind)
         gaps = [_Found(*_place(c), gap) for c, feed in self._feeds().items() for gap in feed.gaps]
-        for index, partition, feed, gap, silence_s in self._silences(spec):
+        for index, partition, feed, gap, silence_s in self._silences(spec, or_doubtful=True):
             is_certain = silence_s > feed.loss_after_s(spec.source(index))
             gaps.append(_Found(index, partition, gap, True, is_certain))
         for index, own in enumerate(self.shortfalls):

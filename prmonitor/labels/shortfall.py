@@ -30,7 +30,14 @@ from prmonitor.labels.expectation import (
     own_due,
 )
 from prmonitor.labels.gaps import HICCUP_S, Debt, Gap, GapLog, least_loss_s
-from prmonitor.labels.rhythm import DAY_S, Lulls, allowance_s, stop_after_s
+from prmonitor.labels.rhythm import (
+    DAY_S,
+    SLOW_GAP_S,
+    Lulls,
+    allowance_s,
+    doubt_after_s,
+    stop_after_s,
+)
 from prmonitor.model.counters import ALL, LabelFault, Missing, Suspicion
 from prmonitor.model.events import MAX_TIME_MS, Floats
 from prmonitor.model.spec import SourceSpec
@@ -63,6 +70,8 @@ _REVIEWS = 32
 """An open episode is judged again after this part of its length."""
 _ABRUPT_S = 1800
 """Without wasted labels, a fall that takes longer to show may be the daily cycle."""
+_LEVEL_S = 3 * DAY_S
+"""After this, such a fall is the new level. A weekend must be seen to end, to be learned."""
 
 
 @kernel
@@ -281,7 +290,7 @@ class Shortfall(GapLog):
         marks[_EVIDENCE] = evidence = max(fall.evidence, marks[_EVIDENCE] * fall.is_in_shard)
         gap, cause, busy = fall.gap, fall.cause, fall.busy_s
         is_total, is_model = gap.share >= ALL, fall.is_model and not was_fault
-        usual_s = stop_after_s(self.lulls.usual_s(gap.start_s))
+        usual_s = stop_after_s(lull_s := self.lulls.usual_s(gap.start_s))
         if cause is None:
             allowed_s = allowance_s(gap.start_s - first_s, spec.wait_s)
             usual_s = max(spec.max_silence_s or usual_s, allowed_s)
@@ -297,10 +306,11 @@ class Shortfall(GapLog):
                 self.fault = fault if is_plain else None
                 if fall.is_in_shard and not is_plain:
                     self.suspicion = Suspicion(fault, fall.sides)
+        elif is_feed and evidence > CERTAIN and lull_s >= SLOW_GAP_S:
+            self.open = gap if busy > doubt_after_s(lull_s) else None
         if is_over and cause is None and not is_model and evidence > CERTAIN:
             self.forgive(self.lulls.learn(gap.start_s, gap.end_s, busy, busy > usual_s))
-        # A fall that nothing explains is the new level after a day.
-        is_level = cause is None and not fall.is_silence and length_s > max(DAY_S, usual_s)
+        is_level = cause is None and not fall.is_silence and length_s > max(_LEVEL_S, usual_s)
         if is_over or is_level or (is_model and fall.own_evidence > 2 * CERTAIN):
             self._close(gap, fall.owed, now)
         else:

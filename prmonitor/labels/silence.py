@@ -27,7 +27,7 @@ from prmonitor.labels.expectation import (
     unanswered,
 )
 from prmonitor.labels.gaps import Debt, Gap, GapLog, least_loss_s
-from prmonitor.labels.rhythm import DAY_S, SLOW_GAP_S, Rhythm
+from prmonitor.labels.rhythm import DAY_S, SLOW_GAP_S, Rhythm, doubt_after_s
 from prmonitor.model.events import Floats, Ints
 from prmonitor.model.spec import SourceSpec
 
@@ -98,20 +98,24 @@ class LabelFeed(GapLog):
         gaps = (gap for gap in self.gaps if gap.hole_s)
         return any(((gap.start_s < times) & (times < gap.end_s)).any() for gap in gaps)
 
-    def open_gap(self, spec: SourceSpec, source: Expectation) -> tuple[Gap, int] | None:
+    def open_gap(
+        self, spec: SourceSpec, source: Expectation, or_doubtful: bool = False
+    ) -> tuple[Gap, int] | None:
         """If it is overdue: the gap, and how long it has left predictions without labels.
 
         That time is 0 for a partition whose labels may have gone to the others.
         """
         feed, now = self.feed, source.now
-        if spec.max_silence_s is None or self.is_partition:
-            if not self.missed_since_s or not feed.has_rhythm:
-                return None
-            if missed(self.before, now, feed.events) <= MISSED_LABELS:
-                return None
+        is_missed = bool(self.missed_since_s) and feed.has_rhythm
+        is_missed = is_missed and missed(self.before, now, feed.events) > MISSED_LABELS
+        if not is_missed and (spec.max_silence_s is None or self.is_partition):
+            return None
         start_s = feed.last_s if feed.events else source.first_s
         silence_s = self._silence_s(spec, start_s, now)
-        if silence_s <= (spec.max_silence_s or feed.late_after_s):
+        after_s = spec.max_silence_s or feed.late_after_s
+        if or_doubtful and is_missed:
+            after_s = min(after_s, doubt_after_s(feed.usual_gap_s))
+        if silence_s <= after_s:
             return None
         share, is_plain = self._share_missing(spec, now, source.spread_s)
         return (Gap(start_s, int(now[SECONDS]), share), silence_s * is_plain) if share else None

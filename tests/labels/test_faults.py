@@ -282,6 +282,18 @@ def test_reviews_in_office_hours_warn_on_the_first_weekend_at_most(wait_days):
         assert getattr(counts, cell) == (inside & (flagged == side) & (cases.truth == truth)).sum()
 
 
+def test_a_source_that_only_slows_at_weekends_warns_on_the_first_at_most():
+    cases = Cases.draw(17 * DAY, 17 * 25_000)
+    time = cases.time + HOUR
+    is_held = (time // DAY % 7 >= 5) & cases.some(0.7)
+    time = np.where(is_held, (time // DAY // 7 + 1) * 7 * DAY + time % DAY, time)
+    config = make_config(wait="3d", missing="negative", windows=["1d"], history="0s")
+    run = Run(config, cases.predictions(), cases.labels(time), step_ms=6 * HOUR).until(17 * DAY)
+    assert all(at_ms < 7 * DAY for _, at_ms in run.episodes)
+    unlabelled = run.monitor.counters().fates["unlabelled"]
+    assert unlabelled == run.until(19 * DAY).monitor.counters().fates["unlabelled"] < 50_000
+
+
 def test_a_weekend_does_not_excuse_a_tuesday():
     cases = Cases.draw(17 * DAY, 60_000)
     time, stop_ms = in_office_hours(cases.rng, cases.time), 15 * DAY + 11 * HOUR

@@ -62,6 +62,19 @@ def test_a_busy_weekend_without_any_label_does_not_page():
     assert run.monitor.counts.maturity(0).is_complete
 
 
+@pytest.mark.parametrize("at_all_hours", [0, 0.2])
+def test_a_holiday_after_a_weekend_is_not_blamed_on_the_model(at_all_hours):
+    cases = Cases.draw(24 * DAY, 24 * 30_000, precision=0.85)
+    due = cases.delayed(2 * DAY)
+    time = in_office_hours(cases.rng, due)
+    time = np.where(cases.some(at_all_hours), due, time + DAY * (time // DAY == 21))
+    config = make_config(BOX, wait="12d", missing="negative", windows=["1d"], history="0s")
+    run = Run(config, cases.predictions(), cases.labels(time), step_ms=3 * DAY)
+    run.until(21 * DAY, evaluate=False).step_ms = 3 * HOUR
+    assert set(run.until(24 * DAY).names) <= {"LabelsStopped", "LabelsMissing"}
+    assert run.monitor.counts.maturity(0).is_complete
+
+
 def test_a_model_on_both_limits_keeps_to_the_budget_of_a_page_a_month():
     cases = Cases.draw(180 * DAY, 180_000, precision=0.8, recall=0.7)
     run = slow_run(cases, True, BOX, step_ms=2 * DAY).until(60 * DAY, evaluate=False)
