@@ -24,6 +24,8 @@ _LOOK_EVERY_MS = 60_000
 """Or every bucket, if that is shorter. A look takes a few milliseconds."""
 _LAGS = np.append(0, SPANS)
 """How far back spans end, so that some lie wholly among the predictions that have their labels."""
+_MARGIN = math.log(2)
+"""Of evidence, which halves the false pages. Without it, a small canary takes its whole budget."""
 
 
 @dataclass(frozen=True)
@@ -226,7 +228,7 @@ class ChampionRule(Rule):
         starts, stops = self._spans(buckets, buckets.row(floor_ms))
         gaps = Gaps.of(self.check, buckets.matched, starts, stops, buckets.width, is_best=True)
         evidence = gaps.evidence_of_more(self.check.setting)
-        for span in np.argsort(-evidence)[: (evidence > self._needed).sum()]:
+        for span in np.argsort(-evidence)[: (evidence > self._needed + _MARGIN).sum()]:
             if not self._is_biased(buckets, starts[span], stops[span]):
                 rate, baseline = float(gaps.variant.rate[span]), float(gaps.champion.rate[span])
                 limit = EffectiveLimit(baseline - self.check.setting, baseline=baseline)
