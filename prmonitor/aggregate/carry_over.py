@@ -22,6 +22,8 @@ def reconfigured(
     _hand_down_past(old, new, MAX_TIME_MS)
     # With variants the whole counts nothing, and cannot be divided among them.
     for own in new.histograms if bool(spec.max_variants) == bool(old.spec.max_variants) else ():
+        if own.ages_ms and _changes_a_wait(old.spec, spec):
+            continue  # Past cohorts got labels that would now be late, or the reverse.
         if own in old.histograms and (own.view == "settled" or spec.ahead_ms == old.spec.ahead_ms):
             new.histograms[own] = old.histograms[own]
             new.inherited[own] = old.inherited.get(own, [])
@@ -51,6 +53,11 @@ def rewound(old: Counts, to_ms: int) -> Counts:
         for heir, part in zip(new.family(own), old.family(own), strict=True):
             heir.inherit(part, before_ms=to_ms)
     return new
+
+
+def _changes_a_wait(old: MonitorSpec, new: MonitorSpec) -> bool:
+    sources = zip(old.sources, new.sources, strict=False)
+    return any((a.wait_ms or old.wait_ms) != (b.wait_ms or new.wait_ms) for a, b in sources)
 
 
 def _hand_down_past(old: Counts, new: Counts, before_ms: int) -> None:

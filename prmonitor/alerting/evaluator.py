@@ -60,14 +60,19 @@ class Evaluator:
         evaluation_ms: int,
         state: Any = None,
         reference: Counts | None = None,
+        monitor: MonitorConfig | None = None,
     ) -> None:
-        """`evaluation_ms` is how often `evaluate` is called; `state` is from an earlier one."""
+        """`evaluation_ms` is how often `evaluate` is called; `state` is from an earlier one.
+
+        `monitor` is the whole config, where this one has only some of its bounds.
+        """
+        self._is_critical = any(own.severity == "critical" for own in (monitor or config).bounds)
         self._config, self._evaluation_ms, self._reference = config, evaluation_ms, reference
         self._start(_STATE.validate_python(state or {}))
 
     def _start(self, saved: EvaluatorState) -> None:
         config = self._config
-        self._health = HealthRules(config, saved.health)
+        self._health = HealthRules(config, saved.health, self._is_critical)
         self._estimators = {
             _estimator_key(window.ms, name): Estimator(config, window, target, self._reference)
             for window in estimated_windows(config)

@@ -9,7 +9,6 @@ from prmonitor.aggregate.counts import Counts
 from prmonitor.alerting.diagnosis.wording import not_compared
 from prmonitor.alerting.doubts import Doubts
 from prmonitor.alerting.evaluator import Evaluator
-from prmonitor.alerting.health.conditions import BLINDING
 from prmonitor.alerting.rules.champion import Rivalry
 from prmonitor.alerting.verdict import Alert, Verdict, segment_values
 from prmonitor.config.monitor import MonitorConfig
@@ -112,7 +111,11 @@ class MonitorEvaluator:
             config = self._config.of_decisions()
             reference = reference and reference.open(Part(kind="decisions"))
         return Evaluator(
-            config, evaluation_ms=self._evaluation_ms, state=state, reference=reference
+            config,
+            evaluation_ms=self._evaluation_ms,
+            state=state,
+            reference=reference,
+            monitor=self._config,
         )
 
     def _follow(self, counts: Counts, counters: Counters) -> None:
@@ -151,14 +154,9 @@ class MonitorEvaluator:
 
     def _alerts(self, part: Part, verdict: Verdict) -> Iterator[Alert]:
         is_counted = bool(part.variant) == (self._config.predictions.variant is not None)
-        is_critical = any(bound.severity == "critical" for bound in self._config.bounds)
         for alert in verdict.alerts:
             if alert.bound or alert.name in _ABOUT_COUNTS:
                 if is_counted:
                     yield replace(alert, variant=part.variant) if part.variant else alert
-            elif part != WHOLE:
-                continue
-            elif alert.name in BLINDING and is_critical:
-                yield replace(alert, severity="critical")
-            else:
+            elif part == WHOLE:
                 yield alert

@@ -294,6 +294,18 @@ def test_a_source_that_only_slows_at_weekends_warns_on_the_first_at_most():
     assert unlabelled == run.until(19 * DAY).monitor.counters().fates["unlabelled"] < 50_000
 
 
+def test_a_first_weekend_is_a_warning_until_it_has_lasted_too_long():
+    cases = Cases.draw(10 * DAY, 30_000)
+    time = in_office_hours(cases.rng, cases.time)
+    bound = BOX | {"severity": "critical"}
+    config = make_config(bound, wait="30d", missing="negative", windows=["1d"])
+    labels = cases.labels(time, cases.truth & (time < 5 * DAY))
+    run = Run(config, cases.predictions(), labels, step_ms=3 * HOUR)
+    for day, severity in ((7, "warning"), (8, "warning"), (9, "critical")):
+        firing = [(a.name, a.severity) for a in run.until(day * DAY).verdict.alerts if a.firing]
+        assert firing == [("LabelsStopped", severity)]
+
+
 def test_a_weekend_does_not_excuse_a_tuesday():
     cases = Cases.draw(17 * DAY, 60_000)
     time, stop_ms = in_office_hours(cases.rng, cases.time), 15 * DAY + 11 * HOUR

@@ -7,6 +7,7 @@ import pytest
 
 from prmonitor.aggregate.history.buckets import Span
 from prmonitor.aggregate.history.past import Past
+from prmonitor.alerting.plan import monitor_spec
 from prmonitor.export import periods
 from tests.support.feeds import DAY, HOUR, MONDAY, Cases, Run, in_office_hours
 from tests.support.scenes import make_config
@@ -52,6 +53,25 @@ def test_each_of_two_collapses_pages_within_three_days_and_ends_before_the_next(
         assert day * DAY < fired_ms <= (day + 3) * DAY
         assert resolved_ms < (day + 20) * DAY
     assert "labels may be the cause" not in run.alert(name).description
+
+
+@pytest.mark.parametrize(("before", "after"), [(10, 2), (2, 10)])
+def test_another_wait_for_a_source_leaves_no_stale_projection(before, after):
+    def config(days):
+        source = {"sources": [{"topic": "chargebacks", "wait": f"{days}d"}]}
+        return make_config(wait="10d", missing="negative", labels=source, windows=["1d"])
+
+    cases, shown = Cases.draw(40 * DAY, 400_000), 0
+    time = cases.delayed(2 * DAY)
+    run = Run(config(before), cases.predictions(), cases.labels(time), step_ms=DAY)
+    run.until(24 * DAY, evaluate=False).monitor.reconfigure(monitor_spec(config(after)))
+    cases.truth &= time <= cases.time + after * DAY
+    for day in range(25, 41):
+        if window := run.until(day * DAY, evaluate=False).window("projected"):
+            final = cases.ratios(cases.between((day - 1) * DAY, day * DAY))["precision"]
+            assert window.total.counts.precision[0] == pytest.approx(final, abs=0.1), day
+            shown += 1
+    assert shown >= 3
 
 
 def test_a_busy_weekend_without_any_label_does_not_page():

@@ -39,6 +39,8 @@ class HealthCondition:
     fired_at_ms: int | None = None
     resolved_at_ms: int | None = None
     text: Text = ("", "")
+    warns_until_ms: int | None = None
+    """It is no more than a warning until then, whatever the bounds are."""
 
 
 @dataclass
@@ -51,9 +53,9 @@ class HealthState:
 
 
 class HealthRules:
-    def __init__(self, config: MonitorConfig, state: HealthState) -> None:
+    def __init__(self, config: MonitorConfig, state: HealthState, is_critical: bool) -> None:
         self.state = state
-        self._config = config
+        self._config, self._is_critical = config, is_critical
         self._conditions = {
             name: state.conditions.setdefault(name, HealthCondition()) for name in NAMES
         }
@@ -70,11 +72,13 @@ class HealthRules:
         self._now_ms, self._changed = 0, False
 
     def alerts(self) -> list[Alert]:
-        critical = any(bound.severity == "critical" for bound in self._config.bounds)
+        critical = BLINDING if self._is_critical else ()
         return [
             Alert(
                 name=name,
-                severity="critical" if critical and name in BLINDING else "warning",
+                severity="warning"
+                if condition.warns_until_ms or name not in critical
+                else "critical",
                 firing=condition.firing,
                 fired_at_ms=condition.fired_at_ms,
                 resolved_at_ms=condition.resolved_at_ms,
@@ -94,8 +98,9 @@ class HealthRules:
         self._set("PredictionsStopped", _stopped(counters))
         first_ms, missing = self.state.first_prediction_ms, self._conditions[labels.MISSING]
         texts = labels.label_alerts(self._config, counters, first_ms, missing.firing)
+        weekend_ends_ms = labels.weekend_ends_ms(self._config, counters, first_ms)
         for name in labels.NAMES:
-            self._set(name, texts.get(name))
+            self._set(name, texts.get(name), weekend_ends_ms)
         self._set("DataLost", _lost(counters))
         self._set("MonitorSampling", _sampling(counters))
         self._evaluate_lag(counters, problems)
@@ -109,6 +114,7 @@ class HealthRules:
         periods = state.rejected.values()
         times = [own.start_ms + shares.PERIOD_MS for own in periods if own.start_ms is not None]
         times += [feed.stops_at_ms or 0 for feed in counters.feeds.values()]
+        times += [own.warns_until_ms or 0 for own in self._conditions.values()]
         times.append((counters.last_loss_ms or 0) + LOSS_SHOWN_MS)
         settled = (window_histogram(c, "settled", None) for c in self._recall_checks.values())
         may_be_uneven = self._conditions[_UNEVEN].firing or counters.fates["unlabelled"]
@@ -116,13 +122,17 @@ class HealthRules:
             times.append((now_ms // self._coverage_every_ms + 1) * self._coverage_every_ms)
         return min((ms for ms in times if ms > now_ms), default=math.inf)
 
-    def _set(self, name: str, text: Text | None) -> None:
+    def _set(self, name: str, text: Text | None, warns_until_ms: int | None = None) -> None:
         condition = self._conditions[name]
         if text is None:
             if condition.firing:
                 condition.firing, condition.resolved_at_ms = False, self._now_ms
                 self._changed = True
-        elif not condition.firing or text != condition.text:
+        elif not condition.firing or (text, warns_until_ms) != (
+            condition.text,
+            condition.warns_until_ms,
+        ):
+            condition.warns_until_ms = warns_until_ms
             if not condition.firing:
                 condition.fired_at_ms, condition.resolved_at_ms = self._now_ms, None
             condition.firing, condition.text, self._changed = True, text, True

@@ -12,6 +12,7 @@ STOPPED, UNMATCHED, MISSING = NAMES = "LabelsStopped", "LabelsUnmatched", "Label
 WAITED_WITHOUT_LABEL = {"unknown": 100, "negative": 1000}
 """So many predictions must have waited before the lack of any label is more than chance."""
 _FEWEST_LABELS = 20
+_WEEK_MS, _LONG_WEEKEND_MS = 7 * 86_400_000, 4 * 86_400_000
 _INSTEAD = {
     "silent": "Kafka is reachable and has been read to its end, so look at the producer.",
     "unmatched": "Labels arrive, but find no prediction in time. Check that both sides use the "
@@ -57,6 +58,20 @@ def label_alerts(
     usual = f"The longest usual gap is {duration(feed.usual_gap_ms)}."
     usual = f"Its max_silence is {limit.text}." if limit else usual
     return {STOPPED: (f"No labels{where} since {since}", f"{usual} {text}")}
+
+
+def weekend_ends_ms(config: MonitorConfig, counters: Counters, first_ms: int | None) -> int | None:
+    """Until when the faults may be no more than the first weekend of labels that can wait."""
+    faults, now_ms = counters.feeds["labels"].faults, counters.watermark_ms
+    if not faults or first_ms is None or config.labels.wait.ms < _WEEK_MS:
+        return None
+    for fault in faults:
+        is_lull = fault.cause in ("silent", "fewer") and fault.partition is None
+        is_new = fault.since_ms < first_ms + _WEEK_MS
+        if not (is_lull and is_new) or config.labels.sources[fault.source].max_silence:
+            return None
+    end_ms = min(fault.since_ms for fault in faults) + _LONG_WEEKEND_MS
+    return end_ms if now_ms < end_ms else None
 
 
 def _pooled(suspicions: Sequence[Suspicion], were_missing: bool) -> list[LabelFault]:
