@@ -44,10 +44,18 @@ class _Found(NamedTuple):
     is_open: bool = False
     is_certain: bool = True
 
-    def meets(self, other: "_Found") -> bool:
-        """Is that of a partition of the same source, at the same time?"""
-        overlaps = other.gap.start_s < self.gap.end_s and self.gap.start_s < other.gap.end_s
-        return overlaps and other.source == self.source and other.partition is not None
+
+def _with_overlapping(gaps: list[_Found]) -> Iterator[_Found]:
+    """Each gap of a partition, with the share of all of its source's that were missing with it."""
+    for source in {found.source for found in gaps}:
+        own = sorted((f for f in gaps if f.source == source), key=lambda f: f.partition or 0)
+        rows = [(f.partition, f.gap.start_s, f.gap.end_s, f.gap.share) for f in own]
+        partitions, starts, ends, shares = np.array(rows).T
+        overlaps = (starts < ends[:, None]) & (starts[:, None] < ends)
+        firsts = np.flatnonzero(np.diff(partitions, prepend=-1))
+        totals = np.maximum.reduceat(overlaps * shares, firsts, axis=1).sum(axis=1)
+        for found, share in zip(own, totals.tolist(), strict=True):
+            yield found._replace(gap=replace(found.gap, share=min(share, 1)))
 
 
 @dataclass
@@ -252,19 +260,15 @@ class Settlement:
                 gaps.append(_Found(index, None, own.open, True, own.fault is not None))
             if self._began_late(index):
                 yield BlindSpot(self.first_predicted_ms, (own.first_answered_ms or 0) - 1)
-        yield from (self._reached_by(spec, found, gaps) for found in gaps)
+        if gaps:
+            whole = [found for found in gaps if found.partition is None]
+            partial = _with_overlapping([found for found in gaps if found.partition is not None])
+            yield from (self._reached_by(spec, found) for found in (*whole, *partial))
         if self._is_unanswered:
             yield BlindSpot(self.first_predicted_ms, MAX_TIME_MS)
 
-    def _reached_by(self, spec: JoinSpec, found: _Found, every: list[_Found]) -> BlindSpot:
+    def _reached_by(self, spec: JoinSpec, found: _Found) -> BlindSpot:
         gap, labels = found.gap, [source.feed.events for source in self.sources]
-        if found.partition is not None:
-            gap = replace(
-                gap,
-                share=min(
-                    sum({o.partition: o.gap.share for o in every if found.meets(o)}.values()), 1
-                ),
-            )
         weight = labels[found.source] / sum(labels) if labels[found.source] else 1.0
         reach_s = self.shortfalls[found.source].reach_s(self.expectations[found.source])
         reach_s = min(reach_s, spec.source(found.source).wait_s)
