@@ -1,6 +1,7 @@
 """Files as people save them."""
 
 import gzip
+import itertools
 import json
 import os
 import threading
@@ -218,6 +219,7 @@ def test_the_other_numbers_say_what_a_separator_means(saved, any_blocks, text, t
         (b"PAR1 and no more", {}, "Cannot read"),
         (FORMS["pretty JSON array"][:-20], {}, "line 26: expected a complete JSON object"),
     ],
+    ids=itertools.count(),  # A gzip holds the time, and parallel workers must agree on the names.
 )
 def test_what_cannot_be_read_is_explained(saved, content, settings, message):
     with pytest.raises(InputError, match=message):
