@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -34,6 +33,7 @@ _LEAST_VARIANCE = 1e-5
 """Shares are interpolated between ages, so they are never exact."""
 _LAGS = 15
 """Buckets up to a quarter of a window apart may have alike rates of labels."""
+_TAPER = 1 - np.abs(np.arange(-_LAGS, _LAGS + 1)) / (2 * _LAGS)
 _LABELLED = slice(POSITIVE, NEGATIVE + 1)
 _WITHIN_BUCKET = np.array([1, 3, 5, 7]) / 8
 
@@ -65,10 +65,12 @@ def _labels(table: Confusion) -> Floats:
     return table.cells[..., _LABELLED, CASES].reshape(*table.cells.shape[:-3], CELLS)
 
 
-def _lagged_products(first: Floats, second: Floats) -> Floats:
-    """For each lag up to _LAGS either way, summed over the buckets. Shape (..., lags)."""
-    padded = np.pad(second, [(_LAGS, _LAGS), (0, 0)])
-    return np.asarray(np.einsum("bt,btl->tl", first, sliding_window_view(padded, 2 * _LAGS + 1, 0)))
+def _lagged_products(series: Floats) -> Floats:
+    """From shape (..., series, buckets) to (..., series, series, lags up to _LAGS either way)."""
+    padded = np.zeros((*series.shape[:-1], series.shape[-1] + 2 * _LAGS))
+    padded[..., _LAGS:-_LAGS] = series
+    shifted = sliding_window_view(padded, series.shape[-1], -1)
+    return np.asarray(np.einsum("...ib,...jlb->...ijl", padded[..., _LAGS:-_LAGS], shifted))
 
 
 def _edges_ms(counts: CountRange) -> Floats:
@@ -219,23 +221,19 @@ class Projection:
         """
         if (buckets := self.buckets) is None:
             return 0.0
-        due = buckets.expected * buckets.shares
-        surprises = _labels(buckets.seen) - due
+        cells = [good] if bad is None else [good, bad]
+        signs, expected = np.array([1, -1][: len(cells)]), buckets.expected[..., cells]
+        due = expected * buckets.shares[..., cells]
+        surprises = _labels(buckets.seen)[..., cells] - due
         # How much more each bucket counts in the projection than it will in the end.
-        excess = np.nan_to_num(ratio(due, due.sum(axis=0)) - ratio(buckets.expected, self.expected))
-        taper = 1 - np.abs(np.arange(-_LAGS, _LAGS + 1)) / (2 * _LAGS)
-        variance = np.zeros(len(self.shares))
-        for first, second in product([good] if bad is None else [good, bad], repeat=2):
-            products, sizes, weights = (
-                _lagged_products(own[..., first], own[..., second])
-                for own in (surprises, due, excess)
-            )
-            products[:, _LAGS] -= due[..., first].sum(axis=0) * (first == second)  # By chance.
-            covariances = products / np.maximum(sizes, 1) * (1 if first == second else -1)
-            variance += (covariances * weights) @ taper
+        excess = ratio(due, due.sum(axis=0)) - ratio(expected, self.expected[..., cells])
+        excess[np.isnan(excess)] = 0
+        series = np.array([surprises, due, excess]).transpose(0, 2, 3, 1)
+        products, sizes, weights = _lagged_products(series)
+        products[..., _LAGS] -= due.sum(axis=0)[..., None] * np.eye(len(cells))  # By chance.
+        variance = (products / np.maximum(sizes, 1) * weights) @ _TAPER @ signs @ signs
         # The young buckets' own labels may already show that they differ.
-        shifts = (excess * surprises / (due + FEWEST_LABELS)).sum(axis=0)
-        shift = shifts[..., good] - (0 if bad is None else shifts[..., bad])
+        shift = (excess * surprises / (due + FEWEST_LABELS)).sum(axis=0) @ signs
         return np.asarray(np.maximum(variance, 0) + shift**2)
 
     def _relative(self, first: int, second: int) -> Floats:
