@@ -66,8 +66,8 @@ class _State:
             self._checkpoint()
 
     def pause_s(self) -> float:
-        """Of the checkpoint after CHANGE."""
-        times = np.full(CHANGE, self._monitor.counts.watermark_ms + 1000)
+        """Of the checkpoint after CHANGE, in which the watermark moves by a second."""
+        times = np.full(CHANGE, self._monitor.counts.watermark_ms + 2000)
         self._predict(times)
         labels = Labels(
             id=_ids(self._rng.integers(self.count, size=CHANGE)),

@@ -27,12 +27,13 @@ def _merged(parts: list[Ints]) -> Ints:
     return rows[: _merge(rows, empty_slots())]
 
 
-def _saved(parts: list[Ints]) -> list[list[int]]:
-    return list(_merged(parts).tolist())
+def _saved(parts: list[Ints]) -> list[int]:
+    """Row after row. A list for each would take ten times as long."""
+    return list(_merged(parts).ravel().tolist())
 
 
-def _loaded(rows: list[list[int]]) -> list[Ints]:
-    return [np.array(rows, np.int64)] if rows else []
+def _loaded(numbers: list[int]) -> list[Ints]:
+    return [np.array(numbers, np.int64).reshape(-1, 3)] if numbers else []
 
 
 Upcoming = Annotated[list[Ints], PlainValidator(_loaded), PlainSerializer(_saved)]

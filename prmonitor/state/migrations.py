@@ -62,7 +62,7 @@ def upgrade_outages(old: dict[str, Any]) -> dict[str, Any]:
         new["sources"].append(own | since | {"gaps": gaps, "before": before})
         new["expectations"].append({"now": now})
         new["shortfalls"].append({"first_answered_ms": LONG_AGO_MS if feed["events"] else None})
-    return old | new | {"upcoming": upcoming}
+    return old | new | {"upcoming": [number for row in upcoming for number in row]}
 
 
 def _totals(predictions: dict[str, Any], feed: dict[str, Any], second: int, count: int) -> Floats:
