@@ -30,7 +30,7 @@ from prmonitor.ingest.decode.registry import transcoder
 from prmonitor.ingest.decode.registry.client import Schema
 from prmonitor.ingest.kafka.batches import Fetched, Splitter
 from prmonitor.join.join import JoinState
-from prmonitor.kernels.compiler import NotCached, cached_only
+from prmonitor.kernels.compiler import cached_only
 from prmonitor.labels import shortfall, silence
 from prmonitor.model.batch import Batch
 from prmonitor.model.events import Labels, Predictions, Segment
@@ -72,11 +72,11 @@ def warm_up(
     try:
         with cached_only():
             _take(steps)
-    except NotCached:
+    except Exception:  # NotCached, which a library on the way may have wrapped.
         with ExitStack() as children:
             for child in [children.enter_context(_spawn(half)) for half in halves]:
                 child.wait()
-        _take(steps)  # Whatever stopped a child shows here.
+        _take(steps)  # Any other fault, ours or a child's, shows here.
 
 
 def _take(steps: Iterable[Callable[[], object]]) -> None:
