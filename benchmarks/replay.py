@@ -211,6 +211,8 @@ def backtest_year(folder: Path, options: argparse.Namespace) -> None:
     """Ten times the events may take up to ten times as long, and the idle time nothing."""
     most = options.rows or 10_000
     for rows in (most // 100, most // 10, most):
+        if rows < 30:  # They may have no positive, and so no average precision to check.
+            continue
         expected = _written("write_files", folder, rows, 365, options.shuffled)
         commands = {"no bounds": _replay(folder, "parquet")}
         commands |= {name: _replay(folder, "parquet", bounds=b) for name, b in YEAR_BOUNDS.items()}
