@@ -20,7 +20,7 @@ _SECOND_OPINION_EVERY = 20
 DEFAULTS = {
     **internals.CONNECTION_DEFAULTS,
     "request_timeout_ms": 10_000,
-    "fetch_max_bytes": 16 << 20,
+    "fetch_max_bytes": 8 << 20,
     "max_partition_fetch_bytes": 4 << 20,
 }
 
