@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,7 +20,7 @@ from prmonitor.alerting.rules.evidence import EvidenceRule
 from prmonitor.alerting.rules.gauges import GaugeRule, TradeoffRule
 from prmonitor.alerting.rules.record import Learned
 from prmonitor.alerting.rules.rule import Rule
-from prmonitor.alerting.verdict import Verdict
+from prmonitor.alerting.verdict import Identity, Verdict
 from prmonitor.config.monitor import MonitorConfig
 from prmonitor.model.batch import Problem
 from prmonitor.model.counters import Counters
@@ -138,12 +138,17 @@ class Evaluator:
             self._refreshed_ms = now_ms
             changed |= any([group.refresh(counts) for group in self._groups])  # noqa: C419
         if changed or not self._verdict.alerts:
-            alerts = [alert for group in self._groups for alert in group.alerts()]
-            self._verdict = replace(self._verdict, alerts=(*alerts, *self._health.alerts()))
+            self._collect_alerts()
             self._advised_ms = None
         if advise:
             self._advise(counts, now_ms)
         return self._verdict
+
+    def first_paged(self, pages: Collection[Identity]) -> None:
+        """Receivers hear of these only now, so what was found until now is no update."""
+        for group in self._groups:
+            group.first_paged(pages)
+        self._collect_alerts()
 
     def due_ms(self, counts: Counts, counters: Counters) -> float:
         """Until this time `evaluate` changes nothing more, unless events come or settle."""
@@ -163,6 +168,10 @@ class Evaluator:
         estimates = {key: estimator.state for key, estimator in self._estimators.items()}
         state = EvaluatorState(rules, self._health.state, estimates)
         return _STATE.dump_python(state, mode="json", exclude_defaults=True)
+
+    def _collect_alerts(self) -> None:
+        alerts = [alert for group in self._groups for alert in group.alerts()]
+        self._verdict = replace(self._verdict, alerts=(*alerts, *self._health.alerts()))
 
     def _rule(self, check: BoundCheck) -> Rule:
         if check.is_against_champion:

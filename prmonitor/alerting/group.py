@@ -1,7 +1,8 @@
 """One bound for one class: its rules, the alerts that they make together, and its advice."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from prmonitor.aggregate.counts import Counts
@@ -15,7 +16,7 @@ from prmonitor.alerting.episode import Episode, Measurement
 from prmonitor.alerting.plan import gauge_histogram
 from prmonitor.alerting.rules.champion import ChampionRule
 from prmonitor.alerting.rules.rule import NEW_FAULT, Rule
-from prmonitor.alerting.verdict import Advice, Alert, ChosenPoint
+from prmonitor.alerting.verdict import Advice, Alert, ChosenPoint, Identity
 from prmonitor.config.monitor import At
 from prmonitor.model.counters import FeedState
 from prmonitor.model.spec import BUCKETS_PER_WINDOW
@@ -73,6 +74,14 @@ class RuleGroup:
     def refresh(self, counts: Counts) -> bool:
         """Bring the figures of the firing alerts up to date. True if any changed."""
         return self._describe([key for key, alert in self._alerts.items() if alert.firing], counts)
+
+    def first_paged(self, pages: Collection[Identity]) -> None:
+        for (rule, value), alert in self._alerts.items():
+            if alert.firing and alert.identity in pages:
+                episodes = [own.episodes[value] for own in self._firing_with(rule, value)]
+                episodes[-1].updates, episodes[-1].told = (), None
+                self._tell_cause(episodes)
+                self._alerts[rule, value] = replace(alert, updates=())
 
     def due_ms(self, counts: Counts) -> float:
         diagnosis_ms = math.inf if self._awaits_counts(counts) else self._due_ms

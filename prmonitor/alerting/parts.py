@@ -84,6 +84,12 @@ class MonitorEvaluator:
         counts.pin(self, segment_values(alert for alert in self._verdict.alerts if alert.firing))
         return self._verdict
 
+    def first_paged(self, alerts: Sequence[Alert]) -> None:
+        """As `Evaluator.first_paged`."""
+        for part, evaluator in {WHOLE: self._whole, **self._parts}.items():
+            if own := [alert for alert in alerts if alert.variant == part.variant]:
+                evaluator.first_paged({replace(alert, variant="").identity for alert in own})
+
     def due_ms(self, counts: Counts, counters: Counters) -> float:
         """As `Evaluator.due_ms`. A variant that is dated ahead may soon outlast another."""
         if any(own.last_ms >= counts.watermark_ms for own in counters.variants.values()):

@@ -94,13 +94,23 @@ class Announcer:
             self._evaluator = self._new_evaluator(committed.rules)
         verdict = self._evaluator.evaluate(counts, counters, now_ms=now_ms, problems=problems)
         if leadership:
-            own = verdict if leadership.is_caught_up else _held_to(verdict, self._decided)
+            is_held = not leadership.is_caught_up
+            own = _held_to(verdict, self._decided) if is_held else self._paged(verdict)
             if self._episodes and (over := ended(self._decided, own.alerts, now_ms)):
                 self._episodes.add(over, now_ms)
             self._decided = tuple(firing(own.alerts).values())
             if store.propose(monitor, AlertState(self._evaluator.state(), self._decided)):
                 return self._announce(own)
         self._announce(_held_to(verdict, committed.announced))
+
+    def _paged(self, verdict: Verdict) -> Verdict:
+        """An alert may have fired unheard, as in catch-up. Its first page has all the news."""
+        new, heard = firing(verdict.alerts), firing(self._decided)
+        new = {key: replace(a, updates=()) for key, a in new.items() if key not in heard}
+        if not new:
+            return verdict
+        self._evaluator.first_paged(list(new.values()))
+        return replace(verdict, alerts=tuple(new.get(a.identity, a) for a in verdict.alerts))
 
     def _announce(self, verdict: Verdict) -> None:
         before, after = firing(self.verdict.alerts), firing(verdict.alerts)

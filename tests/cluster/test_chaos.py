@@ -83,10 +83,9 @@ class Scene(ExitStack):
             assert found.value("events_total") == self.traffic.sent
             assert counted(found, **labels) == counted(expected, **labels)
         eventually(lambda: len(self.pager.posts) >= len(self.expected))
-        told = [
-            (a["labels"]["alertname"], a["status"]) for p in self.pager.posts for a in p["alerts"]
-        ]
-        assert told == [("RecallLow", status) for status in self.expected]
+        alerts = [alert for post in self.pager.posts for alert in post["alerts"]]
+        told = [(a["labels"]["alertname"], a["labels"].get("update"), a["status"]) for a in alerts]
+        assert told == [("RecallLow", None, status) for status in self.expected]
         assert not self.slack.posts
 
     def victim(self):

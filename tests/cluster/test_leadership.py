@@ -38,6 +38,9 @@ class Replica:
         names = ("RecallLow", "MonitorLagging")
         return Verdict(tuple(Alert(n, "warning", firing=n in self.finds) for n in names))
 
+    def first_paged(self, alerts):
+        pass
+
     def state(self):
         return sorted(self.finds)
 
