@@ -19,6 +19,8 @@ from tests.support.replicas import Replicas, Traffic, counted, shards_of
 
 ROUNDS = int(os.environ.get("PRMONITOR_CHAOS_ROUNDS", 0))
 WAIT_S = 30
+BUCKET_S = 120
+"""Of the window that is compared."""
 BOUND = {"name": "b", "threshold": 0.5, "window": "1m", "recall": {"min": 0.8}}
 
 
@@ -72,9 +74,13 @@ class Scene(ExitStack):
 
     def compare(self, **labels):
         labels["window"] = "2h"
+        last_bucket_s = time.time() // BUCKET_S * BUCKET_S
 
         def has_all(metrics):
-            return (metrics.value("events_total") or 0) >= self.traffic.sent
+            """A window ends with the watermark's bucket, and after a restart that lags."""
+            if (metrics.value("events_total") or 0) < self.traffic.sent:
+                return False
+            return metrics.value("clock_timestamp_seconds") >= last_bucket_s
 
         expected = self.single.until(has_all, 180)
         assert expected.cells(window="2h", view="live", threshold=0.5) == self.traffic.cells()
